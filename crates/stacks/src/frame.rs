@@ -1,0 +1,24 @@
+use holdup_trace::ModuleId;
+
+/// A frame before it has a name. It does not depend on where its module was loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawFrame {
+    pub module: Option<ModuleId>,
+    /// The address to look up, as the module's file numbers it; the plain address if there is
+    /// no module.
+    pub offset: u64,
+    pub kind: FrameKind,
+    pub guessed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    /// `offset` is an instruction: where the thread stopped, or the jump of a tail call.
+    Instruction,
+    /// `offset` is a return address minus one, the last byte of the call.
+    Call,
+    /// The kernel's way back from a signal handler. Nothing called it.
+    SignalReturn,
+    /// `offset` is the start of a function that left by a jump from an unknown line.
+    Function,
+}

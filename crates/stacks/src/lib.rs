@@ -1,0 +1,23 @@
+//! From registers and a copy of a stack to named frames, with no privilege and no BPF.
+//!
+//! [`Unwinder`] walks a stack and notes every input that decided the result. [`Tree`] turns
+//! those notes into a decision tree that the kernel side can walk in place of unwinding.
+//! [`Symbolizer`] names the frames.
+
+mod address_space;
+mod bytes;
+mod frame;
+mod module;
+mod recognize;
+mod symbols;
+mod unwind;
+pub mod x86;
+
+pub use address_space::{AddressSpace, Mapping};
+pub use frame::{FrameKind, RawFrame};
+pub use module::{Module, open_regular_file};
+pub use recognize::{
+    Check, Edit, Evidence, Learned, Limits, Link, Node, Source, Test, Tree, kernel_recipe,
+};
+pub use symbols::Symbolizer;
+pub use unwind::{StackCopy, Unwinder, Unwound, UserSample};

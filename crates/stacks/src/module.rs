@@ -1,0 +1,173 @@
+//! One ELF file that a process has mapped, held open so that it outlives the process.
+
+use std::borrow::Cow;
+use std::fs::{File, Metadata, OpenOptions};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use holdup_trace::ModuleId;
+use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
+
+use crate::bytes::{Bytes, Section};
+use crate::unwind::UnwindTables;
+
+/// A section that claims to unpack to more than this is passed over.
+const MAX_UNPACKED_SECTION: u64 = 2 << 30;
+
+pub struct Module {
+    pub id: ModuleId,
+    pub path: PathBuf,
+    pub build_id: Vec<u8>,
+    /// `None` if the file could not be opened or is not ELF. Frames then have file offsets.
+    image: Option<Image>,
+    segments: Vec<Segment>,
+    entry: Option<u64>,
+    tables: Option<UnwindTables>,
+}
+
+struct Segment {
+    memory: Range<u64>,
+    file: Range<u64>,
+    executable: bool,
+}
+
+/// An ELF file's bytes.
+pub(crate) struct Image {
+    bytes: Bytes,
+    source: Option<(File, Version)>,
+}
+
+#[derive(PartialEq)]
+struct Version(u64, i64, i64);
+
+impl From<Metadata> for Version {
+    fn from(metadata: Metadata) -> Self {
+        Self(metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+    }
+}
+
+/// Opens a path that came from a target. Merely opening a pipe or a device can hang or have
+/// effects, so the kind is checked through a handle that opens nothing.
+pub fn open_regular_file(path: &Path) -> io::Result<File> {
+    let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
+    if !handle.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+}
+
+impl Image {
+    pub fn map(file: File) -> Option<Self> {
+        let version = file.metadata().ok()?.into();
+        // SAFETY: another process can rewrite the file under the mapping. Every use is preceded
+        // by `is_intact`, which leaves only a rewrite in the microseconds between. The parsers
+        // check all bounds against the mapping's fixed length.
+        let map = unsafe { memmap2::Mmap::map(&file) }.ok()?;
+        Some(Self { bytes: Bytes::mapped(map), source: Some((file, version)) })
+    }
+
+    /// False once the file has been rewritten in place, as `cp` does.
+    pub fn is_intact(&self) -> bool {
+        self.source.as_ref().is_none_or(|(file, version)| {
+            file.metadata().is_ok_and(|now| Version::from(now) == *version)
+        })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(self.bytes()).ok()
+    }
+
+    /// A section's address and contents, unpacked if need be.
+    pub fn section(&self, name: &str) -> Option<(u64, Section)> {
+        let elf = self.elf()?;
+        let section = elf.section_by_name(name)?;
+        let range = section.compressed_file_range().ok()?;
+        let contents = match range.format {
+            CompressionFormat::None => self.bytes.section(section.file_range()?)?,
+            _ if range.uncompressed_size > MAX_UNPACKED_SECTION => return None,
+            _ => {
+                Bytes::owned(section.uncompressed_data().map(Cow::into_owned).ok()?).into_section()
+            }
+        };
+        Some((section.address(), contents))
+    }
+}
+
+impl Module {
+    pub fn from_file(id: ModuleId, path: PathBuf, file: Option<File>) -> Self {
+        Self::new(id, path, file.and_then(Image::map))
+    }
+
+    pub fn from_bytes(id: ModuleId, path: PathBuf, bytes: Vec<u8>) -> Self {
+        Self::new(id, path, Some(Image { bytes: Bytes::owned(bytes), source: None }))
+    }
+
+    fn new(id: ModuleId, path: PathBuf, image: Option<Image>) -> Self {
+        let (build_id, segments) = Default::default();
+        let mut module =
+            Self { id, path, build_id, image: None, segments, entry: None, tables: None };
+        let Some(image) = image else { return module };
+        let Some(elf) = image.elf() else { return module };
+        module.build_id = elf.build_id().ok().flatten().unwrap_or_default().to_vec();
+        module.entry = Some(elf.entry()).filter(|&entry| entry != 0);
+        module.segments.extend(elf.segments().map(|segment| {
+            let (offset, size) = segment.file_range();
+            Segment {
+                memory: segment.address()..segment.address().saturating_add(segment.size()),
+                file: offset..offset.saturating_add(size),
+                executable: segment.permissions().executable(),
+            }
+        }));
+        module.tables = UnwindTables::new(&image, if elf.is_64() { 8 } else { 4 });
+        module.image = Some(image);
+        module
+    }
+
+    /// Whether the file's contents can be used: it was opened, and is as it was then.
+    pub fn is_readable(&self) -> bool {
+        self.image.as_ref().is_some_and(Image::is_intact)
+    }
+
+    /// What to subtract from an address in a mapping of `file_range` at `start` to get the
+    /// address as the file numbers it.
+    pub fn bias(&self, start: u64, file_range: Range<u64>) -> u64 {
+        let segment = self.segments.iter().find(|segment| {
+            segment.executable
+                && segment.file.start < file_range.end
+                && file_range.start < segment.file.end
+        });
+        let shift = segment.map_or(0, |it| it.memory.start.wrapping_sub(it.file.start));
+        start.wrapping_sub(file_range.start).wrapping_sub(shift)
+    }
+
+    pub(crate) fn image(&self) -> Option<&Image> {
+        self.image.as_ref()
+    }
+
+    pub(crate) fn tables(&self) -> Option<&UnwindTables> {
+        self.tables.as_ref()
+    }
+
+    pub(crate) fn entry(&self) -> Option<u64> {
+        self.entry
+    }
+
+    pub(crate) fn holds_data_at(&self, address: u64) -> bool {
+        self.segments.iter().any(|it| !it.executable && it.memory.contains(&address))
+    }
+
+    /// The code from `address` to the end of its segment.
+    pub(crate) fn code(&self, address: u64) -> Option<&[u8]> {
+        let segment =
+            self.segments.iter().find(|it| it.executable && it.memory.contains(&address))?;
+        let start = segment.file.start.checked_add(address - segment.memory.start)?;
+        self.image.as_ref()?.bytes.get(start as usize..segment.file.end as usize)
+    }
+}

@@ -1,0 +1,170 @@
+//! Restores the functions that ended in a jump and so left no frame.
+//!
+//! That is how compilers build a function whose last statement is `unlock()`, and how glibc's
+//! `pthread_mutex_unlock` and `sem_wait` reach code that has no name. The caller's `call`
+//! instruction says what it called. If that is not the function of the next frame, it jumped.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use holdup_trace::ModuleId;
+use rustc_hash::FxHashMap;
+
+use super::linkage::Linkage;
+use crate::x86::calls::{self, Target};
+use crate::{FrameKind, Module, RawFrame};
+
+/// The longest chain of jumps that is followed, and the most functions looked at for one gap.
+const MAX_JUMPS: usize = 4;
+const MAX_VISITS: usize = 200;
+
+/// A function, by its module and first address.
+type Start = (ModuleId, u64);
+
+#[derive(Default)]
+pub struct TailCalls {
+    linkage: FxHashMap<ModuleId, Rc<Linkage>>,
+    exits: FxHashMap<Start, Rc<[(u64, Target)]>>,
+}
+
+struct Search<'a> {
+    cache: &'a mut TailCalls,
+    modules: FxHashMap<ModuleId, &'a Module>,
+    visits: usize,
+}
+
+impl TailCalls {
+    pub fn restore(&mut self, frames: &[RawFrame], modules: &[Arc<Module>]) -> Vec<RawFrame> {
+        let readable = modules.iter().filter(|module| module.is_readable());
+        let modules = readable.map(|module| (module.id, &**module)).collect();
+        let mut search = Search { cache: self, modules, visits: 0 };
+        let mut restored = Vec::from_iter(frames.first().copied());
+        for pair in frames.windows(2) {
+            restored.extend(search.between(pair[0], pair[1]).into_iter().flatten().rev());
+            restored.push(pair[1]);
+        }
+        restored
+    }
+}
+
+impl Search<'_> {
+    /// The frames missing between a callee and its caller, outermost first.
+    fn between(&mut self, callee: RawFrame, caller: RawFrame) -> Option<Vec<RawFrame>> {
+        if caller.kind != FrameKind::Call || callee.kind == FrameKind::SignalReturn {
+            return None;
+        }
+        let (from, to) = (*self.modules.get(&caller.module?)?, *self.modules.get(&callee.module?)?);
+        let function = to.tables()?.function(callee.offset)?;
+        let goal = (to.id, function.range.start);
+        let target = calls::call_target(from, caller.offset.wrapping_add(1))?;
+        let called = self.resolve(from, target, goal);
+        if called.contains(&goal) {
+            return None;
+        }
+        self.visits = 0;
+        let mut paths = Vec::new();
+        for &start in &called {
+            self.follow(start, goal, &mut Vec::new(), &mut paths);
+        }
+        if function.is_fragment {
+            // The last jump stays within one function, whose cold part the callee's frame is.
+            paths.iter_mut().for_each(|path| path.truncate(path.len() - 1));
+        }
+        let (first, others) = match paths.split_first() {
+            Some(found) => found,
+            // The jump went through a pointer. What was called is still certain, unless the
+            // dynamic linker is only now looking it up.
+            None if function.is_fragment || is_dynamic_linker(to) => return None,
+            None => return (called.len() == 1).then(|| vec![frame(called[0], None)]),
+        };
+        // Of several ways to the callee, keep what they agree on.
+        let agreed = first.iter().enumerate().map_while(|(depth, &(start, jump))| {
+            let steps = || others.iter().map(|path| path.get(depth));
+            let same_function = steps().all(|step| step.is_some_and(|(other, _)| *other == start));
+            let same_jump = steps().all(|step| step == Some(&(start, jump)));
+            same_function.then(|| frame(start, same_jump.then_some(jump)))
+        });
+        Some(agreed.collect())
+    }
+
+    /// Collects each chain of (function, its jump) that leads from `start` to `goal`.
+    fn follow(
+        &mut self,
+        start: Start,
+        goal: Start,
+        path: &mut Vec<(Start, u64)>,
+        paths: &mut Vec<Vec<(Start, u64)>>,
+    ) {
+        self.visits += 1;
+        let Some(&module) = self.modules.get(&start.0) else { return };
+        if path.len() == MAX_JUMPS
+            || self.visits > MAX_VISITS
+            || path.iter().any(|step| step.0 == start)
+        {
+            return;
+        }
+        let exits = self.cache.exits.entry(start).or_insert_with(|| {
+            let function = module.tables().and_then(|tables| tables.function(start.1));
+            function.map(|it| calls::exits(module, it.range)).unwrap_or_default().into()
+        });
+        for &(jump, target) in exits.clone().iter() {
+            path.push((start, jump));
+            for next in self.resolve(module, target, goal) {
+                if next == goal {
+                    paths.push(path.clone());
+                } else {
+                    self.follow(next, goal, path, paths);
+                }
+            }
+            path.pop();
+        }
+    }
+
+    /// The functions that a branch can mean: several if several modules export its name.
+    fn resolve(&mut self, from: &Module, target: Target, goal: Start) -> Vec<Start> {
+        match target {
+            Target::Code(address) => {
+                let Some(function) = from.tables().and_then(|it| it.function(address)) else {
+                    return Vec::new();
+                };
+                let start = (from.id, function.range.start);
+                let enters = if function.is_fragment { start == goal } else { start.1 == address };
+                Vec::from_iter(enters.then_some(start))
+            }
+            Target::Slot(slot) => {
+                let linkage = self.linkage(from);
+                let Some(name) = linkage.import(slot) else { return Vec::new() };
+                let modules: Vec<&Module> = self.modules.values().copied().collect();
+                let mut exported = |module: &Module| -> Vec<Start> {
+                    self.linkage(module).exports(name).iter().map(|&at| (module.id, at)).collect()
+                };
+                // Nearly always it is the callee itself, and no other module need be read.
+                if modules
+                    .iter()
+                    .any(|module| module.id == goal.0 && exported(module).contains(&goal))
+                {
+                    return vec![goal];
+                }
+                modules.into_iter().flat_map(exported).collect()
+            }
+        }
+    }
+
+    fn linkage(&mut self, module: &Module) -> Rc<Linkage> {
+        self.cache
+            .linkage
+            .entry(module.id)
+            .or_insert_with(|| Rc::new(Linkage::load(module)))
+            .clone()
+    }
+}
+
+fn frame((module, start): Start, jump: Option<u64>) -> RawFrame {
+    let (offset, kind) =
+        jump.map_or((start, FrameKind::Function), |jump| (jump, FrameKind::Instruction));
+    RawFrame { module: Some(module), offset, kind, guessed: false }
+}
+
+fn is_dynamic_linker(module: &Module) -> bool {
+    module.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-"))
+}

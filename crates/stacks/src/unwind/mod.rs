@@ -1,0 +1,150 @@
+//! Walks a user stack without frame pointers.
+
+mod machine;
+mod sample;
+mod tables;
+
+use std::rc::Rc;
+
+use holdup_trace::{ModuleId, Time};
+use rustc_hash::FxHashMap;
+
+use self::machine::{Machine, Stop};
+pub use self::sample::{StackCopy, UserSample};
+pub(crate) use self::tables::{Cfa, Recovery, Rule, UnwindTables};
+use crate::recognize::Check;
+use crate::x86::{self, RAX, RIP, guess};
+use crate::{AddressSpace, FrameKind, Mapping, Module, RawFrame};
+
+/// A deeper stack keeps its innermost frames and counts as truncated.
+const MAX_FRAMES: usize = 1024;
+
+/// How far past a file's entry point its start-up stub can reach.
+const ENTRY_STUB_BYTES: u64 = 128;
+
+#[derive(Debug)]
+pub struct Unwound {
+    /// Innermost first.
+    pub frames: Vec<RawFrame>,
+    /// The last frame is the thread's entry point.
+    pub whole: bool,
+    /// Everything that the result depends on. `None` if the walk was cut short by something
+    /// missing, so that the same inputs could give more another time.
+    pub recipe: Option<Vec<Check>>,
+    /// The latest time at which code in this stack took the place of other code.
+    pub replaced_at: Option<Time>,
+}
+
+#[derive(Clone)]
+enum Step {
+    Rule(Rc<Rule>),
+    /// Start-up code without a table, which has no caller.
+    Entry,
+}
+
+pub struct Unwinder {
+    steps: FxHashMap<(ModuleId, u64), Step>,
+    frame_pointer: Rc<Rule>,
+}
+
+impl Default for Unwinder {
+    fn default() -> Self {
+        Self { steps: FxHashMap::default(), frame_pointer: Rc::new(guess::frame_pointer()) }
+    }
+}
+
+impl Unwinder {
+    pub fn unwind(&mut self, sample: &UserSample, space: &AddressSpace) -> Unwound {
+        let mut machine = Machine::new(sample);
+        let mut unwound =
+            Unwound { frames: Vec::new(), whole: false, recipe: None, replaced_at: None };
+        let stop = self.walk(sample, space, &mut machine, &mut unwound);
+        unwound.whole = matches!(stop, Stop::Entry);
+        unwound.recipe = (!matches!(stop, Stop::Unreadable)).then_some(machine.checks);
+        unwound
+    }
+
+    fn walk(
+        &mut self,
+        sample: &UserSample,
+        space: &AddressSpace,
+        machine: &mut Machine,
+        out: &mut Unwound,
+    ) -> Stop {
+        let (mut pc, mut kind, mut guessed) =
+            (sample.registers[RIP], FrameKind::Instruction, false);
+        while out.frames.len() < MAX_FRAMES {
+            let address = if kind == FrameKind::Call { pc.wrapping_sub(1) } else { pc };
+            let Some(mapping) = space.code_at(address) else {
+                // A guess led to something that is no code. Otherwise a mapping was missed.
+                return if guessed { Stop::DeadEnd } else { Stop::Unreadable };
+            };
+            let offset = address.wrapping_sub(mapping.bias);
+            let mut frame = RawFrame { module: mapping.module_id(), offset, kind, guessed };
+            let step = self.step(mapping, offset, pc.wrapping_sub(mapping.bias));
+            out.replaced_at = out.replaced_at.max(mapping.replaced_at);
+            let Step::Rule(rule) = step else {
+                out.frames.push(frame);
+                return Stop::Entry;
+            };
+            if rule.signal_return {
+                (frame.offset, frame.kind) =
+                    (pc.wrapping_sub(mapping.bias), FrameKind::SignalReturn);
+            } else if guessed && !could_return_to(mapping, pc) {
+                return Stop::DeadEnd;
+            }
+            out.frames.push(frame);
+            // glibc ends the table before `clone`'s system call, since it cannot fit both sides.
+            if out.frames.len() == 1 && rule.guessed && is_new_thread(sample) {
+                machine.pin(RAX as u32);
+                return Stop::Entry;
+            }
+            pc = match machine.step(&rule) {
+                Ok(pc) => pc,
+                Err(stop) => return stop,
+            };
+            kind = if rule.signal_return { FrameKind::Instruction } else { FrameKind::Call };
+            guessed = rule.guessed;
+        }
+        Stop::DeadEnd
+    }
+
+    /// `resume` is where the frame goes on running: one past `offset` for a caller.
+    fn step(&mut self, mapping: &Mapping, offset: u64, resume: u64) -> Step {
+        let fallback = || Step::Rule(self.frame_pointer.clone());
+        let Some(module) = &mapping.module else { return fallback() };
+        if let Some(step) = self.steps.get(&(module.id, offset)) {
+            return step.clone();
+        }
+        if !module.is_readable() {
+            return fallback();
+        }
+        let step = find_step(module, offset, resume).unwrap_or_else(fallback);
+        self.steps.insert((module.id, offset), step.clone());
+        step
+    }
+}
+
+fn find_step(module: &Module, offset: u64, resume: u64) -> Option<Step> {
+    let rule = match module.tables().and_then(|tables| tables.rule(offset)) {
+        Some(rule) => rule,
+        None => match guess::from_code(module, resume) {
+            Some(rule) => rule,
+            None => {
+                let in_stub = offset.wrapping_sub(module.entry()?) < ENTRY_STUB_BYTES;
+                return in_stub.then_some(Step::Entry);
+            }
+        },
+    };
+    Some(Step::Rule(Rc::new(rule)))
+}
+
+fn could_return_to(mapping: &Mapping, pc: u64) -> bool {
+    let module = mapping.module.as_ref().filter(|module| module.is_readable());
+    module.is_none_or(|module| guess::follows_call(module, pc.wrapping_sub(mapping.bias)))
+}
+
+fn is_new_thread(sample: &UserSample) -> bool {
+    sample.registers[RAX] == 0
+        && sample.syscall.is_some_and(|call| x86::THREAD_STARTING_CALLS.contains(&call))
+}

@@ -1,0 +1,58 @@
+//! Decodes where calls and jumps go, through the PLT if need be.
+
+use std::ops::Range;
+
+use iced_x86::{FlowControl, Instruction, Mnemonic};
+
+use super::instructions;
+use crate::Module;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    /// Code in the same module.
+    Code(u64),
+    /// Whatever the dynamic linker put in the GOT slot at this address.
+    Slot(u64),
+}
+
+/// What the call that ends at `return_address` called. `None` for a call through a register.
+///
+/// Bytes read backwards can be mistaken, so the caller must check that the target is real.
+pub fn call_target(module: &Module, return_address: u64) -> Option<Target> {
+    [5, 6].into_iter().find_map(|length| {
+        let call = instructions(module, return_address.checked_sub(length)?).next()?;
+        let fits = call.mnemonic() == Mnemonic::Call && call.next_ip() == return_address;
+        fits.then(|| target(module, &call))?
+    })
+}
+
+/// The jumps that leave a function, each with its own address.
+pub fn exits(module: &Module, function: Range<u64>) -> Vec<(u64, Target)> {
+    use FlowControl::{ConditionalBranch, IndirectBranch, UnconditionalBranch};
+
+    instructions(module, function.start)
+        .take_while(|it| it.ip() < function.end)
+        .filter(|it| {
+            matches!(it.flow_control(), UnconditionalBranch | ConditionalBranch | IndirectBranch)
+        })
+        .filter(|it| !function.contains(&it.near_branch_target()))
+        .filter_map(|jump| Some((jump.ip(), target(module, &jump)?)))
+        .collect()
+}
+
+fn target(module: &Module, branch: &Instruction) -> Option<Target> {
+    if branch.is_ip_rel_memory_operand() {
+        return Some(Target::Slot(branch.ip_rel_memory_address()));
+    }
+    let address = Some(branch.near_branch_target()).filter(|&address| address != 0)?;
+    let first = instructions(module, address).find(|it| it.mnemonic() != Mnemonic::Endbr64)?;
+    // A function that is one jump through the GOT looks like a PLT entry, but has its own table
+    // entry of just that size.
+    let own = module.tables().and_then(|tables| tables.function(address));
+    let is_function = own.is_some_and(|it| it.range == (address..first.next_ip()));
+    if first.is_jmp_near_indirect() && first.is_ip_rel_memory_operand() && !is_function {
+        Some(Target::Slot(first.ip_rel_memory_address()))
+    } else {
+        Some(Target::Code(address))
+    }
+}

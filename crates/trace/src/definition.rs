@@ -1,0 +1,96 @@
+//! What a trace describes once and refers to by id afterwards.
+//!
+//! The order of fields and variants is the file format: see `record.rs` before changing one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FutexId, LocationId, ModuleId, StackId, ThreadId, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Definition {
+    Recording(Recording),
+    Thread(ThreadId, Thread),
+    Module(ModuleId, Module),
+    Location(LocationId, Location),
+    Stack(StackId, Stack),
+    Futex(FutexId, Futex),
+}
+
+/// Where, when and what was recorded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recording {
+    pub start: Time,
+    /// The wall clock at `start`, in nanoseconds since 1970.
+    pub unix_start_ns: u64,
+    pub host: String,
+    pub kernel: String,
+    pub cpus: u32,
+    /// What the user pointed holdup at. Of a command this is the program alone, because
+    /// arguments can hold secrets.
+    pub target: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    /// As seen from the recorder's pid namespace; 0 for a task outside it.
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: String,
+    /// False for a bystander, which appears only because it woke a recorded thread or took
+    /// turns with one on a CPU.
+    pub recorded: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    pub build_id: Vec<u8>,
+    pub kernel: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    /// `None` for code that no file backs, such as a JIT's.
+    pub module: Option<ModuleId>,
+    /// The address as the module's ELF file numbers it. For a caller it is the return address
+    /// minus one, which lies inside the call. In the kernel it is the offset into the function.
+    pub offset: u64,
+    /// The frame was found without an unwind table.
+    pub guessed: bool,
+    /// Inlined functions first, then the function that they were inlined into.
+    pub symbols: Vec<Symbol>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Symbol {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stack {
+    /// Innermost first.
+    pub locations: Vec<LocationId>,
+    /// It reaches the thread's entry point.
+    pub whole: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Futex {
+    pub pid: u32,
+    pub address: u64,
+    /// The variable that contains the word, if it is a module's static data and has a name.
+    pub variable: Option<Variable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Variable {
+    pub module: ModuleId,
+    pub name: String,
+    /// Where the variable starts, as the module's ELF file numbers it.
+    pub start: u64,
+    pub size: u64,
+    /// Where the futex word is within the variable.
+    pub offset: u64,
+}

@@ -1,0 +1,167 @@
+//! What happened, in order of time.
+//!
+//! The order of fields and variants is the file format: see `record.rs` before changing one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FutexId, StackId, Thread, ThreadId, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub time: Time,
+    pub what: What,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum What {
+    Switch(Switch),
+    Wakeup(Wakeup),
+    Birth(Birth),
+    /// A thread took a new name, or a new tid at exec.
+    Rename(ThreadId, Thread),
+    Loss(Loss),
+    /// The recording ended in good order. A trace without this is cut short.
+    End(End),
+}
+
+/// A CPU went from one thread to another. `None` is the CPU's idle task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Switch {
+    pub cpu: u32,
+    pub prev: Option<ThreadId>,
+    pub next: Option<ThreadId>,
+    /// Present when `prev` is a recorded thread.
+    pub departure: Option<Departure>,
+}
+
+/// How and where a recorded thread left its CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Departure {
+    pub state: TaskState,
+    /// Which of the kernel's two switch counters this switch added to.
+    pub voluntary: bool,
+    /// The kernel accounts this sleep as waiting for I/O.
+    pub io_wait: bool,
+    /// The thread's long-lived registers are as they were at its previous futex sleep, as they
+    /// must be if it is still in the same call.
+    pub same_call: bool,
+    pub place: Place,
+}
+
+/// Where a thread was at an event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub kernel_stack: Option<StackId>,
+    /// `None` when the thread has no user side, as while it exits. A stack that was given up
+    /// is an empty stack that is not whole.
+    pub user_stack: Option<StackId>,
+    /// The x86-64 number of the system call that it was in.
+    pub syscall: Option<u32>,
+    pub futex: Option<FutexCall>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FutexCall {
+    pub futex: FutexId,
+    pub op: FutexOp,
+    /// The process asked for a futex that other processes can share.
+    pub shared: bool,
+    /// A sleeper expected the word to be 2, which is how most mutexes say "held, with
+    /// waiters". The word itself is the program's data and is not kept.
+    pub expects_two: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum FutexOp {
+    Wait,
+    WaitBitset,
+    /// `futex_waitv`. The futex is the first of its list.
+    WaitMany,
+    WaitRequeuePi,
+    LockPi,
+    Wake,
+    UnlockPi,
+    /// Requeue and `FUTEX_WAKE_OP`, which also act on a second word.
+    WakeTwo,
+}
+
+impl FutexOp {
+    pub fn sleeps(self) -> bool {
+        !matches!(self, Self::Wake | Self::UnlockPi | Self::WakeTwo)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum TaskState {
+    Runnable,
+    Sleeping,
+    Uninterruptible,
+    Stopped,
+    Traced,
+    Dead,
+    Zombie,
+    Parked,
+    Idle,
+}
+
+impl TaskState {
+    /// The letter that the kernel, `ps` and perf use.
+    pub fn letter(self) -> char {
+        match self {
+            Self::Runnable => 'R',
+            Self::Sleeping => 'S',
+            Self::Uninterruptible => 'D',
+            Self::Stopped => 'T',
+            Self::Traced => 't',
+            Self::Dead => 'X',
+            Self::Zombie => 'Z',
+            Self::Parked => 'P',
+            Self::Idle => 'I',
+        }
+    }
+
+    /// The thread will never run again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Dead | Self::Zombie)
+    }
+}
+
+/// A recorded thread was woken. This can come just before the switch that puts it to sleep.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wakeup {
+    pub cpu: u32,
+    pub thread: ThreadId,
+    pub waker: Waker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Waker {
+    /// A bystander's place is empty.
+    Thread(ThreadId, Place),
+    /// The handler's kernel stack, without the frames of whatever it interrupted.
+    Interrupt(Option<StackId>),
+    /// The kernel stack that tells a thread from an interrupt could not be had.
+    Unknown,
+}
+
+/// A recorded thread was created, and is runnable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Birth {
+    pub thread: ThreadId,
+    pub parent: Option<ThreadId>,
+}
+
+/// Events are missing somewhere in the `span_ns` that follow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    pub span_ns: u64,
+    pub events: u64,
+    /// The part of `events` that were switches out of recorded threads.
+    pub switches: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    /// Recorded threads that were still alive.
+    pub survivors: u64,
+}

@@ -1,0 +1,35 @@
+//! Times and ids, as distinct types so that they cannot be mixed up.
+
+use serde::{Deserialize, Serialize};
+
+/// Nanoseconds on the recorded machine's `CLOCK_MONOTONIC`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub u64);
+
+impl Time {
+    /// Nanoseconds from `earlier` until now; 0 if it is not earlier.
+    pub fn since(self, earlier: Time) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+    )*};
+}
+
+ids! {
+    /// One thread for its whole life. Unlike a tid, it is never reused and survives exec.
+    ThreadId;
+    /// A mapped file, or the kernel or one of its modules.
+    ModuleId;
+    /// A place in a module's code.
+    LocationId;
+    /// A kernel stack or a user stack.
+    StackId;
+    /// A futex word in one address space.
+    FutexId;
+}

@@ -1,0 +1,25 @@
+//! The events of a recording, and the file that holds them.
+//!
+//! This crate knows nothing of BPF. `docs/trace-format.md` describes the bytes.
+
+mod chunk;
+mod definition;
+mod event;
+mod ids;
+mod reader;
+mod record;
+mod tables;
+mod writer;
+
+pub use definition::*;
+pub use event::*;
+pub use ids::*;
+pub use reader::{Damage, ReadError, Reader};
+pub use tables::{Frame, Tables};
+pub use writer::{EventBatch, Writer};
+
+/// The first bytes of every trace. The line ends catch a transfer in text mode.
+const MAGIC: [u8; 12] = *b"\x89HOLDUP\r\n\x1a\n\0";
+
+/// The format that this build writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,160 @@
+//! Reads a trace as a stream of events, passing over damage.
+
+use std::io::{self, BufRead, Read};
+
+use crate::chunk::Chunk;
+use crate::record::{self, Record};
+use crate::{Event, FORMAT_VERSION, Loss, MAGIC, Tables, Time, What};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the file is empty")]
+    Empty,
+    #[error("it is not a holdup trace")]
+    Foreign,
+    #[error("it is cut short or damaged, and no whole part of it is left")]
+    NothingWhole,
+    #[error(
+        "it has format version {0} and this holdup reads up to {FORMAT_VERSION}: upgrade holdup"
+    )]
+    TooNew(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// What is wrong with the part of a trace that has been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Damage {
+    /// The recorder's closing record is missing.
+    pub ends_early: bool,
+    /// Places inside the file where something could not be read.
+    pub holes: u64,
+}
+
+impl Damage {
+    pub fn any(self) -> bool {
+        self != Self::default()
+    }
+}
+
+pub struct Reader<R> {
+    input: R,
+    tables: Tables,
+    chunk: Chunk,
+    position: usize,
+    chunk_time: Time,
+    /// The time of the latest event. Events never go back before it.
+    now: Time,
+    holes: u64,
+    /// A hole has been passed and the consumer has not heard of it yet.
+    hole_open: bool,
+    after_hole: Option<Event>,
+    ended: bool,
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(mut input: R) -> Result<Self, ReadError> {
+        let mut head = Vec::new();
+        input.by_ref().take(MAGIC.len() as u64 + 4).read_to_end(&mut head)?;
+        match head.strip_prefix(&MAGIC).and_then(|rest| rest.try_into().ok()) {
+            Some(version) if u32::from_le_bytes(version) > FORMAT_VERSION => {
+                return Err(ReadError::TooNew(u32::from_le_bytes(version)));
+            }
+            Some(_) => {}
+            None if head.is_empty() => return Err(ReadError::Empty),
+            None if head.starts_with(&MAGIC) || MAGIC.starts_with(&head) => {
+                return Err(ReadError::NothingWhole);
+            }
+            None => return Err(ReadError::Foreign),
+        }
+        let zero = Time::default();
+        let mut reader = Self {
+            input,
+            tables: Tables::default(),
+            chunk: Chunk { sequence: u32::MAX, first: zero, last: zero, records: Vec::new() },
+            position: 0,
+            chunk_time: zero,
+            now: zero,
+            holes: 0,
+            hole_open: false,
+            after_hole: None,
+            ended: false,
+        };
+        if reader.next_chunk()? { Ok(reader) } else { Err(ReadError::NothingWhole) }
+    }
+
+    /// The next event. Everything that it refers to is in [`Self::tables`], unless the file is
+    /// damaged. A hole in the file comes as a [`Loss`] of an unknown number of events, 0.
+    pub fn next_event(&mut self) -> io::Result<Option<Event>> {
+        let event = match self.after_hole.take() {
+            Some(event) => event,
+            None => match self.decode_event()? {
+                Some(event) => event,
+                None => return Ok(None),
+            },
+        };
+        if std::mem::take(&mut self.hole_open) && self.now != Time::default() {
+            let loss = Loss { span_ns: event.time.since(self.now), events: 0, switches: 0 };
+            self.after_hole = Some(event);
+            return Ok(Some(Event { time: self.now, what: What::Loss(loss) }));
+        }
+        self.now = self.now.max(event.time);
+        match &event.what {
+            What::Rename(id, thread) => self.tables.rename(*id, thread),
+            What::End(_) => self.ended = true,
+            _ => {}
+        }
+        Ok(Some(Event { time: self.now, what: event.what }))
+    }
+
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    /// Complete once [`Self::next_event`] has returned `None`.
+    pub fn damage(&self) -> Damage {
+        Damage { ends_early: !self.ended, holes: self.holes }
+    }
+
+    fn decode_event(&mut self) -> io::Result<Option<Event>> {
+        loop {
+            let bytes = self.chunk.records.get(self.position..).unwrap_or_default();
+            if bytes.is_empty() {
+                if self.next_chunk()? {
+                    continue;
+                }
+                return Ok(None);
+            }
+            let Ok((record, rest)) = record::decode(bytes, &mut self.chunk_time) else {
+                self.position = self.chunk.records.len();
+                self.note_hole();
+                continue;
+            };
+            self.position = self.chunk.records.len() - rest.len();
+            match record {
+                Record::Event(event) => return Ok(Some(event)),
+                Record::Definition(definition) => self.tables.define(definition),
+                Record::Unknown => {}
+            }
+        }
+    }
+
+    fn next_chunk(&mut self) -> io::Result<bool> {
+        let mut skipped = 0;
+        let Some(chunk) = Chunk::read(&mut self.input, &mut skipped)? else {
+            // Without an end record, a broken tail is just where the trace was cut.
+            self.holes += u64::from(skipped > 0 && self.ended);
+            return Ok(false);
+        };
+        if skipped > 0 || chunk.sequence != self.chunk.sequence.wrapping_add(1) {
+            self.note_hole();
+        }
+        (self.position, self.chunk_time, self.chunk) = (0, chunk.first, chunk);
+        Ok(true)
+    }
+
+    fn note_hole(&mut self) {
+        self.holes += 1;
+        self.hole_open = true;
+    }
+}

@@ -1,0 +1,93 @@
+//! One record's bytes: a kind, a length, and a postcard body.
+//!
+//! Released traces must open for ever, so a kind's number and the layout of its body never
+//! change. New facts go into a new kind, which older readers skip, or after the end of a body,
+//! where they are ignored.
+
+use serde::Serialize;
+
+use crate::{Definition, Event, Time, What};
+
+const RECORDING: u32 = 1;
+const THREAD: u32 = 2;
+const MODULE: u32 = 3;
+const LOCATION: u32 = 4;
+const STACK: u32 = 5;
+const FUTEX: u32 = 6;
+const SWITCH: u32 = 32;
+const WAKEUP: u32 = 33;
+const BIRTH: u32 = 34;
+const RENAME: u32 = 35;
+const LOSS: u32 = 36;
+const END: u32 = 37;
+
+/// Builds a chunk's records.
+#[derive(Default)]
+pub struct Encoder {
+    pub bytes: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn definition(&mut self, definition: &Definition) -> postcard::Result<()> {
+        match definition {
+            Definition::Recording(recording) => self.put(RECORDING, 0, recording),
+            Definition::Thread(id, thread) => self.put(THREAD, 0, &(id, thread)),
+            Definition::Module(id, module) => self.put(MODULE, 0, &(id, module)),
+            Definition::Location(id, location) => self.put(LOCATION, 0, &(id, location)),
+            Definition::Stack(id, stack) => self.put(STACK, 0, &(id, stack)),
+            Definition::Futex(id, futex) => self.put(FUTEX, 0, &(id, futex)),
+        }
+    }
+
+    pub fn event(&mut self, delta: u64, what: &What) -> postcard::Result<()> {
+        match what {
+            What::Switch(switch) => self.put(SWITCH, delta, switch),
+            What::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
+            What::Birth(birth) => self.put(BIRTH, delta, birth),
+            What::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
+            What::Loss(loss) => self.put(LOSS, delta, loss),
+            What::End(end) => self.put(END, delta, end),
+        }
+    }
+
+    fn put(&mut self, kind: u32, delta: u64, body: &impl Serialize) -> postcard::Result<()> {
+        self.body.clear();
+        postcard::to_io(body, &mut self.body)?;
+        postcard::to_io(&(delta, kind, self.body.len()), &mut self.bytes)?;
+        self.bytes.extend_from_slice(&self.body);
+        Ok(())
+    }
+}
+
+pub enum Record {
+    Definition(Definition),
+    Event(Event),
+    Unknown,
+}
+
+/// Decodes the record that starts `bytes`, advances `time`, and returns what follows it.
+pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record, &'a [u8])> {
+    use postcard::from_bytes as parse;
+
+    let ((delta, kind, body), rest): ((u64, u32, &[u8]), _) = postcard::take_from_bytes(bytes)?;
+    time.0 = time.0.saturating_add(delta);
+    let event = |what| Record::Event(Event { time: *time, what });
+    let define = Record::Definition;
+    let record = match kind {
+        RECORDING => define(Definition::Recording(parse(body)?)),
+        THREAD => parse(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
+        MODULE => parse(body).map(|(id, it)| define(Definition::Module(id, it)))?,
+        LOCATION => parse(body).map(|(id, it)| define(Definition::Location(id, it)))?,
+        STACK => parse(body).map(|(id, it)| define(Definition::Stack(id, it)))?,
+        FUTEX => parse(body).map(|(id, it)| define(Definition::Futex(id, it)))?,
+        SWITCH => event(What::Switch(parse(body)?)),
+        WAKEUP => event(What::Wakeup(parse(body)?)),
+        BIRTH => event(What::Birth(parse(body)?)),
+        RENAME => parse(body).map(|(id, it)| event(What::Rename(id, it)))?,
+        LOSS => event(What::Loss(parse(body)?)),
+        END => event(What::End(parse(body)?)),
+        _ => Record::Unknown,
+    };
+    Ok((record, rest))
+}

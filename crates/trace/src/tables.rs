@@ -1,0 +1,114 @@
+//! The definitions read so far, by id. Every lookup can fail, because a file can be damaged.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::{
+    Definition, Futex, FutexId, Location, LocationId, Module, ModuleId, Recording, Stack, StackId,
+    Symbol, Thread, ThreadId,
+};
+
+#[derive(Default)]
+pub struct Tables {
+    recording: Option<Recording>,
+    threads: FxHashMap<ThreadId, Thread>,
+    modules: FxHashMap<ModuleId, Module>,
+    locations: FxHashMap<LocationId, Location>,
+    stacks: FxHashMap<StackId, Stack>,
+    futexes: FxHashMap<FutexId, Futex>,
+}
+
+/// One line of a stack as users see it. An inlined function is a frame of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Frame<'a> {
+    pub function: Option<&'a str>,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    pub module: Option<&'a str>,
+    pub offset: u64,
+    pub kernel: bool,
+    pub inlined: bool,
+    pub guessed: bool,
+}
+
+impl Frame<'_> {
+    /// The module's file name without its folder.
+    pub fn module_name(&self) -> Option<&str> {
+        self.module?.rsplit('/').next()
+    }
+
+    /// The function, or `module+offset` where it has no name.
+    pub fn label(&self) -> String {
+        match (self.function, self.module_name()) {
+            (Some(function), _) => function.to_owned(),
+            (None, Some(module)) => format!("{module}+{:#x}", self.offset),
+            (None, None) => format!("{:#x}", self.offset),
+        }
+    }
+}
+
+impl Tables {
+    pub fn define(&mut self, definition: Definition) {
+        match definition {
+            Definition::Recording(recording) => self.recording = Some(recording),
+            Definition::Thread(id, thread) => drop(self.threads.insert(id, thread)),
+            Definition::Module(id, module) => drop(self.modules.insert(id, module)),
+            Definition::Location(id, location) => drop(self.locations.insert(id, location)),
+            Definition::Stack(id, stack) => drop(self.stacks.insert(id, stack)),
+            Definition::Futex(id, futex) => drop(self.futexes.insert(id, futex)),
+        }
+    }
+
+    pub fn rename(&mut self, id: ThreadId, thread: &Thread) {
+        self.threads.insert(id, thread.clone());
+    }
+
+    pub fn recording(&self) -> Option<&Recording> {
+        self.recording.as_ref()
+    }
+
+    /// The thread under the name that it had at the latest event.
+    pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
+        self.threads.get(&id)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = (ThreadId, &Thread)> {
+        self.threads.iter().map(|(id, thread)| (*id, thread))
+    }
+
+    pub fn module(&self, id: ModuleId) -> Option<&Module> {
+        self.modules.get(&id)
+    }
+
+    pub fn stack(&self, id: StackId) -> Option<&Stack> {
+        self.stacks.get(&id)
+    }
+
+    pub fn futex(&self, id: FutexId) -> Option<&Futex> {
+        self.futexes.get(&id)
+    }
+
+    /// A stack's frames, innermost first. It stops at a location that damage has taken, rather
+    /// than join two frames that never called each other.
+    pub fn frames(&self, id: Option<StackId>) -> impl Iterator<Item = Frame<'_>> {
+        let stack = id.and_then(|id| self.stack(id));
+        let locations = stack.into_iter().flat_map(|stack| &stack.locations);
+        locations.map_while(|id| self.locations.get(id)).flat_map(|location| self.expand(location))
+    }
+
+    fn expand<'a>(&'a self, location: &'a Location) -> impl Iterator<Item = Frame<'a>> {
+        static NAMELESS: [Symbol; 1] = [Symbol { function: None, file: None, line: None }];
+        let symbols = if location.symbols.is_empty() { &NAMELESS[..] } else { &location.symbols };
+        let module = location.module.and_then(|id| self.module(id));
+        symbols.iter().enumerate().map(move |(depth, symbol)| Frame {
+            function: symbol.function.as_deref(),
+            file: symbol.file.as_deref(),
+            line: symbol.line,
+            module: module.map(|module| module.path.as_str()),
+            offset: location.offset,
+            kernel: module.is_some_and(|module| module.kernel),
+            inlined: depth + 1 < symbols.len(),
+            guessed: location.guessed,
+        })
+    }
+}
