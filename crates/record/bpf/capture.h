@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Says where the current task is: by a leaf if its stack is recognised, else by a sample.
+#pragma once
+
+#include "recognize.h"
+#include "tasks.h"
+
+// How much of a stack is copied, at most.
+const volatile u64 user_reach = 256 << 10;
+#define USER_REACH_OF_UNKNOWN_STACK (32 << 10)
+#define KERNEL_REACH (2 * PAGE_SIZE)
+
+// Set in the leaf of a kernel stack that is an interrupt's.
+const volatile u32 interrupt_bit = 1U << 31;
+
+// The differential check: sample every stack, recognised or not.
+const volatile bool verify;
+
+struct copy {
+    struct scratch *scratch;
+    u64 address;
+    u64 end;
+};
+
+// A page that cannot be read is skipped. A large, unused buffer leaves such holes in a stack.
+static __always_inline long copy_page(struct copy *copy, bool user)
+{
+    struct scratch *scratch = copy->scratch;
+    u64 size = rest_of_page(copy->address);
+
+    if (copy->address >= copy->end)
+        return 1;
+    if (size > copy->end - copy->address)
+        size = copy->end - copy->address;
+    scratch->page.header.address = copy->address;
+    if (read_page(scratch, copy->address, size, user)) {
+        barrier_var(size);
+        if (size > PAGE_SIZE || !send(own_ring(), &scratch->page, sizeof(struct page_header) + size))
+            return 1;
+    }
+    copy->address += size;
+    return 0;
+}
+
+static long copy_user_page(u32 index, struct copy *copy)
+{
+    return copy_page(copy, true);
+}
+
+static long copy_kernel_page(u32 index, struct copy *copy)
+{
+    return copy_page(copy, false);
+}
+
+static __always_inline void copy_stack(struct scratch *scratch, u64 time, u64 start, u64 end, bool user)
+{
+    struct copy copy = {.scratch = scratch, .address = start, .end = end};
+
+    scratch->page.header.header.time = time;
+    scratch->page.header.header.kind = user ? MESSAGE_USER_PAGE : MESSAGE_KERNEL_PAGE;
+    bpf_loop(user_reach / PAGE_SIZE + 1, user ? copy_user_page : copy_kernel_page, &copy, 0);
+}
+
+// Hides from the verifier that a value is a pointer, so that it can be used in sums.
+static __always_inline u64 address_of(struct scratch *scratch, const void *pointer)
+{
+    volatile u64 *cell = &scratch->page.header.address;
+
+    *cell = (u64)pointer;
+    return *cell;
+}
+
+// The base is the tracepoint's arguments, which are on the stack just under the frames. The
+// kernel shifts its stack at random in each system call, and that moves them all alike, except
+// the outermost return address. So that one is an input.
+static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, struct pt_regs *regs, struct sched_message *message)
+{
+    struct kernel_sample *sample = &scratch->kernel;
+    u64 base = address_of(scratch, ctx);
+    u64 top = address_of(scratch, regs);
+    u64 hook = message->header.kind;
+    u32 bucket = bucket_of(hook << 32 | (u32)message->place.syscall);
+    long bytes;
+
+    scratch->user.inputs[0] = hook;
+    bpf_probe_read_kernel(&scratch->user.inputs[1], 8, (void *)(top - 8));
+    message->place.kernel_leaf = recognize(scratch, bucket, base, false);
+    if ((message->place.kernel_leaf && !verify) || !has_room(own_ring(), 3))
+        return;
+
+    bytes = bpf_get_stack(ctx, sample->frames, sizeof sample->frames, 0);
+    sample->header.time = message->header.time;
+    sample->header.kind = MESSAGE_KERNEL_SAMPLE;
+    sample->base = base;
+    sample->inputs[0] = hook;
+    sample->inputs[1] = scratch->user.inputs[1];
+    sample->bucket = bucket;
+    sample->count = bytes > 0 ? (u64)bytes / 8 : 0;
+    if (send(own_ring(), sample, sizeof *sample))
+        copy_stack(scratch, message->header.time, base, top - base < KERNEL_REACH ? top : base + KERNEL_REACH, false);
+}
+
+static __always_inline u64 nearer(u64 best, u64 candidate, u64 sp)
+{
+    return candidate >= sp && candidate < best ? candidate : best;
+}
+
+// The main thread's stack ends at its arguments. Another's ends where it was born, and before
+// its thread-local storage. A coroutine's ends nobody knows where.
+static __always_inline u64 end_of_stack(struct task_struct *task, struct thread_state *thread, u64 sp)
+{
+    u64 end = nearer(-1ULL, task->mm->start_stack, sp);
+
+    end = nearer(end, thread->first_sp, sp);
+    end = nearer(end, task->thread.fsbase, sp);
+    if (end - sp > 64 * user_reach)
+        return sp + USER_REACH_OF_UNKNOWN_STACK;
+    end += RED_ZONE;
+    return end < sp - RED_ZONE + user_reach ? end : sp - RED_ZONE + user_reach;
+}
+
+static __always_inline void capture_user(struct task_struct *task, struct thread_state *thread, struct scratch *scratch, struct pt_regs *regs, struct sched_message *message)
+{
+    struct user_sample *sample = &scratch->user;
+    u64 *inputs = sample->inputs;
+    u64 sp = regs->sp;
+
+    // In DWARF's order, then what the Rust side calls SPACE_INPUT and PAGE_OFFSET_INPUT.
+    inputs[0] = regs->ax;
+    inputs[1] = regs->dx;
+    inputs[2] = regs->cx;
+    inputs[3] = regs->bx;
+    inputs[4] = regs->si;
+    inputs[5] = regs->di;
+    inputs[6] = regs->bp;
+    inputs[7] = sp;
+    inputs[8] = regs->r8;
+    inputs[9] = regs->r9;
+    inputs[10] = regs->r10;
+    inputs[11] = regs->r11;
+    inputs[12] = regs->r12;
+    inputs[13] = regs->r13;
+    inputs[14] = regs->r14;
+    inputs[15] = regs->r15;
+    inputs[16] = regs->ip;
+    inputs[17] = thread->space;
+    inputs[18] = sp & (PAGE_SIZE - 1);
+
+    sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
+    message->has_user_side = true;
+    message->place.user_leaf = recognize(scratch, sample->bucket, sp - RED_ZONE, true);
+    if ((message->place.user_leaf && !verify) || !has_room(own_ring(), 2))
+        return;
+
+    sample->header.time = message->header.time;
+    sample->header.kind = MESSAGE_USER_SAMPLE;
+    sample->is_32_bit = regs->cs == USER32_CS;
+    if (send(own_ring(), sample, sizeof *sample))
+        copy_stack(scratch, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp), true);
+}
+
+// A `sys_enter` hook would tax every system call on the machine. The saved registers are free.
+static __always_inline void capture_syscall(struct thread_state *thread, struct pt_regs *regs, struct place *place)
+{
+    s32 syscall = regs->cs == USER32_CS ? -1 : (s32)regs->orig_ax;
+
+    // A call that is restarted after a stop keeps its arguments, but not its number.
+    if (syscall == SYS_RESTART)
+        syscall = thread->last_syscall;
+    else if (syscall >= 0)
+        thread->last_syscall = syscall;
+    place->syscall = syscall;
+    place->address = regs->di;
+    place->arguments[0] = regs->si;
+    place->arguments[1] = regs->dx;
+    place->arguments[2] = regs->r10;
+    // These take a list of futexes, whose first entry has its address in its second word.
+    if (syscall == SYS_FUTEX_WAITV || syscall == SYS_FUTEX_REQUEUE)
+        bpf_probe_read_user(&place->address, 8, (void *)(place->address + 8));
+}
+
+// `task` is the current one. Of a bystander, whose `thread` is null, only the kernel stack is
+// taken, to tell whether an interrupt is running on top of it.
+static __always_inline void capture(void *ctx, struct task_struct *task, struct thread_state *thread, struct sched_message *message)
+{
+    u32 zero = 0;
+    struct scratch *scratch = bpf_map_lookup_elem(&scratches, &zero);
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    bool in_user_process = !(task->flags & (PF_KTHREAD | PF_IO_WORKER));
+
+    if (!scratch)
+        return;
+    if (thread && in_user_process)
+        capture_syscall(thread, regs, &message->place);
+    capture_kernel(ctx, scratch, regs, message);
+    if (message->place.kernel_leaf & interrupt_bit)
+        return;
+    if (thread && in_user_process && thread->mm && thread->mm == (u64)task->mm)
+        capture_user(task, thread, scratch, regs, message);
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The few kernel types that the programs use. libbpf finds each field by name at load time.
+#pragma once
+
+typedef unsigned char __u8, u8;
+typedef unsigned short __u16, u16, __be16;
+typedef unsigned int __u32, u32, __be32, __wsum;
+typedef unsigned long long __u64, u64;
+typedef int __s32, s32;
+typedef long long __s64;
+typedef _Bool bool;
+#define true 1
+#define false 0
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+enum {
+    BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+    BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
+    BPF_MAP_TYPE_RINGBUF = 27,
+    BPF_MAP_TYPE_TASK_STORAGE = 29,
+};
+
+#define BPF_F_NO_PREALLOC 1
+#define BPF_LOCAL_STORAGE_GET_F_CREATE 1
+#define BPF_RB_NO_WAKEUP 1
+#define BPF_RB_AVAIL_DATA 0
+
+#define PAGE_SIZE 4096ULL
+#define TASK_DEAD 0x80
+#define PF_IO_WORKER 0x10
+#define PF_KTHREAD 0x200000
+#define COMM_BYTES 16
+
+// x86-64. This layout is ptrace's ABI, so it needs no relocation.
+struct pt_regs {
+    u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip;
+    u16 cs, cs_high[3];
+    u64 flags, sp, ss;
+};
+
+#define USER32_CS 0x23
+#define RED_ZONE 128
+#define SYS_FUTEX 202
+#define SYS_RESTART 219
+#define SYS_FUTEX_WAITV 449
+#define SYS_FUTEX_WAIT 455
+#define SYS_FUTEX_REQUEUE 456
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct upid {
+    int nr;
+    void *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct mm_struct {
+    unsigned long start_stack;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+};
+
+struct task_struct {
+    unsigned int __state;
+    void *stack;
+    unsigned int flags;
+    struct mm_struct *mm;
+    int exit_state;
+    unsigned int in_iowait : 1;
+    int pid;
+    int tgid;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    unsigned long nvcsw;
+    unsigned long nivcsw;
+    char comm[COMM_BYTES];
+    struct thread_struct thread;
+};
+
+#pragma clang attribute pop

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What the programs send to user space, and the per-CPU rings that carry it. The Rust side gets
+// these types from the object's BTF.
+#pragma once
+
+#include "kernel.h"
+
+enum message_kind {
+    MESSAGE_SWITCH,
+    MESSAGE_WAKING,
+    MESSAGE_BIRTH,
+    // A thread whose birth did not fit in the ring.
+    MESSAGE_LATE_BIRTH,
+    MESSAGE_EXEC,
+    // The rest describe a stack that was not recognised. They come just before their event, on
+    // the same ring and with the same time.
+    MESSAGE_KERNEL_SAMPLE,
+    MESSAGE_KERNEL_PAGE,
+    MESSAGE_USER_SAMPLE,
+    MESSAGE_USER_PAGE,
+};
+
+struct header {
+    u64 time;
+    enum message_kind kind;
+    // The recorded thread that leaves the CPU, is woken or is described; 0 for none.
+    u32 thread;
+};
+
+struct identity {
+    u32 pid;
+    u32 tid;
+    u8 comm[COMM_BYTES];
+};
+
+struct place {
+    // A leaf of the recognition tree; 0 if the stack was not recognised.
+    u32 kernel_leaf;
+    u32 user_leaf;
+    // Negative outside a system call.
+    s32 syscall;
+    // The first argument, and the low halves of the next three.
+    u32 arguments[3];
+    u64 address;
+};
+
+struct sched_message {
+    struct header header;
+    struct place place;
+    // The recorded thread that takes the CPU or does the waking; 0 for none.
+    u32 other;
+    u32 state;
+    u8 voluntary;
+    u8 io_wait;
+    u8 same_call;
+    u8 has_user_side;
+    // One of the two tasks is neither recorded nor the idle task.
+    u8 has_bystander;
+    u8 unused[3];
+    struct identity bystander;
+};
+
+struct thread_message {
+    struct header header;
+    struct identity identity;
+    u32 parent;
+    u32 shares_memory;
+};
+
+#define MAX_KERNEL_FRAMES 127
+#define INPUTS 32
+
+struct kernel_sample {
+    struct header header;
+    u64 base;
+    // The hook, and the outermost return address of the task's own stack.
+    u64 inputs[2];
+    u32 bucket;
+    u32 count;
+    u64 frames[MAX_KERNEL_FRAMES];
+};
+
+struct user_sample {
+    struct header header;
+    u64 inputs[INPUTS];
+    u32 bucket;
+    u32 is_32_bit;
+};
+
+struct page_header {
+    struct header header;
+    u64 address;
+};
+
+struct ring {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, PAGE_SIZE);
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+    __uint(max_entries, 1);
+    __type(key, u32);
+    __array(values, struct ring);
+} rings SEC(".maps");
+
+const volatile u64 ring_bytes;
+
+u64 lost_switches;
+u64 lost_others;
+
+static __always_inline void *own_ring(void)
+{
+    u32 cpu = bpf_get_smp_processor_id();
+
+    return bpf_map_lookup_elem(&rings, &cpu);
+}
+
+// The reader polls: waking it would cost more than everything else here together.
+static __always_inline bool send(void *ring, void *message, u64 size)
+{
+    return ring && bpf_ringbuf_output(ring, message, size, BPF_RB_NO_WAKEUP) == 0;
+}
+
+// Whether the ring is less than this many quarters full. Stacks are given up before events are.
+static __always_inline bool has_room(void *ring, u64 quarters)
+{
+    return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) < ring_bytes / 4 * quarters;
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Walks the decision tree that user space builds from the stacks it has unwound.
+#pragma once
+
+#include "messages.h"
+
+#define NODES (1 << 18)
+#define BUCKETS (1 << 16)
+#define STEPS_PER_ROUND 8
+
+enum test {
+    TEST_NEVER,
+    TEST_LEAF,
+    TEST_INPUT,
+    TEST_SLOT,
+};
+
+// When its test holds, the walk goes on to the next node in the array.
+struct node {
+    u64 value;
+    // An index into the inputs, or an offset from the base.
+    u32 at;
+    u32 otherwise;
+    enum test test;
+    // The bytes from this slot on that later tests will want.
+    u16 window;
+    u16 relative;
+};
+
+struct node nodes[NODES];
+u32 buckets[BUCKETS];
+// Changes before nodes are reused, which voids any walk that is under way.
+volatile u32 generation;
+
+const volatile u32 max_steps = 4096;
+
+// Nothing interrupts the programs that use this: the scheduler calls them with interrupts off.
+struct scratch {
+    struct user_sample user;
+    struct kernel_sample kernel;
+    struct {
+        struct page_header header;
+        u8 bytes[PAGE_SIZE + 8];
+    } page;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, u32);
+    __type(value, struct scratch);
+} scratches SEC(".maps");
+
+struct walk {
+    struct scratch *scratch;
+    u64 base;
+    u64 at;
+    // The slots that are in `scratch->page`: `span` offsets from `start` on.
+    u64 start;
+    u64 span;
+    u64 leaf;
+};
+
+static __always_inline u64 rest_of_page(u64 address)
+{
+    return PAGE_SIZE - (address & (PAGE_SIZE - 1));
+}
+
+static __always_inline bool read_page(struct scratch *scratch, u64 address, u64 size, bool user)
+{
+    // Keeps the compiler from dropping the bound that the verifier needs to see.
+    barrier_var(size);
+    if (size > PAGE_SIZE)
+        return false;
+    if (user)
+        return bpf_probe_read_user(scratch->page.bytes, size, (void *)address) == 0;
+    return bpf_probe_read_kernel(scratch->page.bytes, size, (void *)address) == 0;
+}
+
+static __always_inline bool holds(struct walk *walk, struct node *node, bool user)
+{
+    u64 word;
+
+    if (node->test == TEST_SLOT) {
+        u64 offset = node->at - walk->start;
+
+        if (offset >= walk->span) {
+            // Only this page is sure to be there: the window may come from a deeper stack.
+            u64 address = walk->base + node->at;
+            u64 size = rest_of_page(address) < node->window ? rest_of_page(address) : node->window;
+
+            walk->span = 0;
+            if (size < 8 || !read_page(walk->scratch, address, size, user))
+                return false;
+            walk->start = node->at;
+            walk->span = size - 7;
+            offset = 0;
+        }
+        word = *(u64 *)&walk->scratch->page.bytes[offset & (PAGE_SIZE - 1)];
+    } else if (node->test == TEST_INPUT) {
+        word = walk->scratch->user.inputs[node->at & (INPUTS - 1)];
+    } else {
+        return false;
+    }
+    return word - (node->relative ? walk->base : 0) == node->value;
+}
+
+// Several steps at a time, because each round of `bpf_loop` costs a call.
+static __always_inline long walk_round(struct walk *walk, bool user)
+{
+    u64 at = walk->at;
+
+#pragma unroll
+    for (int step = 0; step < STEPS_PER_ROUND; step++) {
+        struct node *node = &nodes[at & (NODES - 1)];
+
+        if (node->test == TEST_LEAF) {
+            walk->leaf = node->value;
+            return 1;
+        }
+        at = holds(walk, node, user) ? at + 1 : node->otherwise;
+        if (!at)
+            return 1;
+    }
+    walk->at = at;
+    return 0;
+}
+
+static long walk_user(u32 round, struct walk *walk)
+{
+    return walk_round(walk, true);
+}
+
+static long walk_kernel(u32 round, struct walk *walk)
+{
+    return walk_round(walk, false);
+}
+
+static __always_inline u32 bucket_of(u64 key)
+{
+    return (key * 0x9e3779b97f4a7c15ULL >> 48) & (BUCKETS - 1);
+}
+
+// The leaf that the stack at `base` and the inputs in `scratch` lead to, or 0.
+static __always_inline u32 recognize(struct scratch *scratch, u32 bucket, u64 base, bool user)
+{
+    u32 before = generation;
+    struct walk walk = {.scratch = scratch, .base = base};
+
+    barrier();
+    walk.at = buckets[bucket & (BUCKETS - 1)];
+    if (!walk.at)
+        return 0;
+    bpf_loop(max_steps / STEPS_PER_ROUND, user ? walk_user : walk_kernel, &walk, 0);
+    return generation == before ? walk.leaf : 0;
+}

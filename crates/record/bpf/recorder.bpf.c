@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The hooks in the scheduler, and two small programs that user space calls.
+#include "capture.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+// Unused. They put the types that are otherwise only on a stack into the BTF.
+struct sched_message *sched_message_type;
+struct thread_message *thread_message_type;
+
+// Sums up the registers that a loop around a futex call has no reason to change. Two sleeps with
+// different prints are in different calls, which tells a new wait from a lost race.
+static __always_inline u64 call_print(struct task_struct *task)
+{
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    u64 print = regs->bx;
+
+    print = print * 31 + regs->bp;
+    print = print * 31 + regs->r8;
+    print = print * 31 + regs->r9;
+    print = print * 31 + regs->r12;
+    print = print * 31 + regs->r13;
+    print = print * 31 + regs->r14;
+    return print * 31 + regs->r15;
+}
+
+// Reads the kernel's own counters, so that a switch that was never seen here is counted as lost.
+static __always_inline void count_switch(struct task_struct *task, struct thread_state *thread, struct sched_message *message)
+{
+    u64 voluntary = task->nvcsw;
+    u64 switches = voluntary + task->nivcsw;
+
+    if (switches > thread->switches + 1)
+        __sync_fetch_and_add(&lost_switches, switches - thread->switches - 1);
+    message->voluntary = voluntary != thread->voluntary;
+    thread->voluntary = voluntary;
+    thread->switches = switches;
+}
+
+static __always_inline void name_bystander(struct task_struct *task, struct sched_message *message)
+{
+    if (task->pid) {
+        message->has_bystander = true;
+        identify(task, &message->bystander);
+    }
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(u64 *ctx)
+{
+    struct task_struct *prev = (void *)ctx[1];
+    struct task_struct *next = (void *)ctx[2];
+    struct thread_state *leaving = recorded(prev);
+    struct thread_state *arriving = recorded(next);
+
+    if (!leaving && !arriving)
+        return 0;
+
+    u64 time = bpf_ktime_get_ns();
+    struct sched_message message = {.header = {.time = time, .kind = MESSAGE_SWITCH}, .place.syscall = -1};
+
+    if (arriving)
+        message.other = introduce(next, arriving, time);
+    else
+        name_bystander(next, &message);
+
+    if (!leaving) {
+        name_bystander(prev, &message);
+        if (!send(own_ring(), &message, sizeof message))
+            __sync_fetch_and_add(&lost_others, 1);
+        return 0;
+    }
+
+    message.header.thread = introduce(prev, leaving, time);
+    count_switch(prev, leaving, &message);
+    // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
+    if (!(bool)ctx[0] && prev->__state)
+        message.state = ctx[3] | prev->exit_state;
+    message.io_wait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
+    capture(ctx, prev, leaving, &message);
+    if (message.state && (message.place.syscall == SYS_FUTEX || message.place.syscall == SYS_FUTEX_WAIT)) {
+        u64 print = call_print(prev);
+
+        message.same_call = print == leaving->call_print;
+        leaving->call_print = print;
+    }
+    if (!send(own_ring(), &message, sizeof message))
+        __sync_fetch_and_add(&lost_switches, 1);
+    if (message.state & TASK_DEAD)
+        __sync_fetch_and_add(&live_threads, -1);
+    return 0;
+}
+
+// Unlike `sched_wakeup`, this always runs in the waker's context.
+SEC("tp_btf/sched_waking")
+int on_waking(u64 *ctx)
+{
+    struct task_struct *task = (void *)ctx[0];
+    struct task_struct *current = bpf_get_current_task_btf();
+    struct thread_state *woken = recorded(task);
+
+    // A task that is woken while it is current never sleeps. It is also the one case in which
+    // interrupts may be on.
+    if (!woken || task == current)
+        return 0;
+
+    u64 time = bpf_ktime_get_ns();
+    struct thread_state *waker = recorded(current);
+    struct sched_message message = {.header = {.time = time, .kind = MESSAGE_WAKING}, .place.syscall = -1};
+
+    message.header.thread = introduce(task, woken, time);
+    if (waker)
+        message.other = introduce(current, waker, time);
+    else
+        name_bystander(current, &message);
+    capture(ctx, current, waker, &message);
+    if (!send(own_ring(), &message, sizeof message))
+        __sync_fetch_and_add(&lost_others, 1);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(u64 *ctx)
+{
+    struct task_struct *parent = (void *)ctx[0];
+    struct task_struct *task = (void *)ctx[1];
+    struct thread_state *from = recorded(parent);
+    struct thread_state *thread;
+
+    if (!from && ((u64)parent != launcher || task->tgid == parent->tgid))
+        return 0;
+    thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    if (!thread) {
+        __sync_fetch_and_add(&lost_threads, 1);
+        return 0;
+    }
+    __sync_fetch_and_add(&live_threads, 1);
+    thread->id = __sync_fetch_and_add(&last_thread, 1) + 1;
+    thread->last_syscall = SYS_RESTART;
+    // Until it execs, the command runs the recorder's code. With no `mm` it has no user stack.
+    if (from) {
+        u64 sp = ((struct pt_regs *)bpf_task_pt_regs(task))->sp;
+        bool same_stack = sp == ((struct pt_regs *)bpf_task_pt_regs(parent))->sp;
+
+        thread->parent = from->id;
+        thread->mm = (u64)task->mm;
+        thread->shares_memory = thread->mm == from->mm;
+        thread->space = thread->shares_memory ? from->space : new_space();
+        thread->first_sp = same_stack ? from->first_sp : sp;
+    }
+    thread->described = describe(task, thread, MESSAGE_BIRTH, bpf_ktime_get_ns());
+    if (!thread->described)
+        __sync_fetch_and_add(&lost_others, 1);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int on_exec(u64 *ctx)
+{
+    struct task_struct *task = (void *)ctx[0];
+    struct thread_state *thread = recorded(task);
+
+    if (!thread)
+        return 0;
+    thread->mm = (u64)task->mm;
+    thread->space = new_space();
+    thread->first_sp = 0;
+    if (!describe(task, thread, MESSAGE_EXEC, bpf_ktime_get_ns()))
+        __sync_fetch_and_add(&lost_others, 1);
+    return 0;
+}
+
+u64 caller_task;
+u64 caller_time;
+
+// Tells the programs who the recorder is, and the recorder what the time is outside any time
+// namespace.
+SEC("syscall")
+int meet_caller(void *ctx)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    struct upid *upid;
+
+    pid_level = BPF_CORE_READ(pid, level);
+    upid = pid_at_own_level(pid);
+    pid_namespace = (u64)BPF_CORE_READ(upid, ns);
+    caller_task = (u64)task;
+    caller_time = bpf_ktime_get_ns();
+    return 0;
+}
+
+u64 symbol_address;
+u8 symbol_name[640];
+
+// Names one kernel return address. That spares reading all of /proc/kallsyms at start-up, and
+// covers modules that are loaded later.
+SEC("syscall")
+int name_symbol(void *ctx)
+{
+    static const char format[] = "%pB";
+    u64 address = symbol_address;
+
+    return bpf_snprintf((char *)symbol_name, sizeof symbol_name, format, &address, sizeof address) < 0;
+}

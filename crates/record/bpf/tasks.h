@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Which tasks are recorded. A task is recorded exactly when it has a `thread_state`.
+#pragma once
+
+#include "messages.h"
+
+struct thread_state {
+    u32 id;
+    u32 parent;
+    // Names the address space for recognition. It is never reused.
+    u64 space;
+    // The `mm` that `space` stands for. In the midst of exec or exit the task has another.
+    u64 mm;
+    // The stack pointer that the thread was born with, which bounds what is worth copying.
+    u64 first_sp;
+    // The kernel's counters at the last switch that was seen.
+    u64 voluntary;
+    u64 switches;
+    u64 call_print;
+    s32 last_syscall;
+    bool shares_memory;
+    bool described;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct thread_state);
+} threads SEC(".maps");
+
+// The recorder's thread whose next child process is the command.
+u64 launcher;
+
+// The recorder's pid namespace, in which all pids are given.
+u64 pid_namespace;
+u32 pid_level;
+
+u32 last_thread;
+u64 last_space;
+u64 live_threads;
+// Tasks that could not be followed, for want of memory.
+u64 lost_threads;
+
+static __always_inline struct thread_state *recorded(struct task_struct *task)
+{
+    return bpf_task_storage_get(&threads, task, 0, 0);
+}
+
+static __always_inline struct upid *pid_at_own_level(struct pid *pid)
+{
+    u64 offset = bpf_core_field_offset(pid->numbers) + pid_level * (u64)bpf_core_type_size(struct upid);
+
+    return (void *)pid + offset;
+}
+
+static __always_inline u32 visible_id(struct pid *pid)
+{
+    struct upid *upid = pid_at_own_level(pid);
+
+    if (BPF_CORE_READ(pid, level) < pid_level || (u64)BPF_CORE_READ(upid, ns) != pid_namespace)
+        return 0;
+    return BPF_CORE_READ(upid, nr);
+}
+
+static __always_inline void identify(struct task_struct *task, struct identity *identity)
+{
+    if (pid_level == 0) {
+        identity->pid = task->tgid;
+        identity->tid = task->pid;
+    } else {
+        identity->pid = visible_id(BPF_CORE_READ(task, group_leader, thread_pid));
+        identity->tid = visible_id(BPF_CORE_READ(task, thread_pid));
+    }
+    bpf_core_read(identity->comm, COMM_BYTES, &task->comm);
+}
+
+static __noinline bool describe(struct task_struct *task, struct thread_state *thread, enum message_kind kind, u64 time)
+{
+    struct thread_message message = {
+        .header = {.time = time, .kind = kind, .thread = thread->id},
+        .parent = thread->parent,
+        .shares_memory = thread->shares_memory,
+    };
+
+    identify(task, &message.identity);
+    return send(own_ring(), &message, sizeof message);
+}
+
+// Returns the thread's id, after making sure that user space has been told who it is.
+static __always_inline u32 introduce(struct task_struct *task, struct thread_state *thread, u64 time)
+{
+    if (!thread->described)
+        thread->described = describe(task, thread, MESSAGE_LATE_BIRTH, time);
+    return thread->id;
+}
+
+static __always_inline u64 new_space(void)
+{
+    return __sync_fetch_and_add(&last_space, 1) + 1;
+}

@@ -1,0 +1,138 @@
+//! The recorded command, and the signals that reach holdup while it runs.
+//!
+//! Signals are blocked and read from a descriptor, not handled. A handler would turn a signal
+//! that the command should inherit as ignored, as under nohup, back into a deadly one.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Child;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+
+const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {}: {}", program.display(), describe(cause))]
+pub struct StartError {
+    program: OsString,
+    cause: io::Error,
+}
+
+fn describe(cause: &io::Error) -> String {
+    match cause.kind() {
+        io::ErrorKind::NotFound => "command not found".into(),
+        _ => cause.to_string(),
+    }
+}
+
+impl StartError {
+    /// As a shell would give it.
+    pub fn exit_status(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+pub(crate) struct Signals {
+    descriptor: SignalFd,
+    inherited_mask: SigSet,
+    inherited_child_handler: SigHandler,
+}
+
+impl Signals {
+    /// Must come before any thread is started, since each inherits the mask.
+    pub fn block() -> nix::Result<Self> {
+        let status = procfs::process::Process::myself().and_then(|process| process.status());
+        let under_nohup = status.is_ok_and(|it| it.sigign & 1 << (Signal::SIGHUP as u32 - 1) != 0);
+        let ending = ENDING.into_iter().filter(|&it| !(it == Signal::SIGHUP && under_nohup));
+        let set: SigSet =
+            ending.chain(PASSED_ON).chain([Signal::SIGCHLD, Signal::SIGXFSZ]).collect();
+        let inherited_mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // SAFETY: no handler is installed. Were SIGCHLD ignored, the exit status would be lost.
+        let inherited_child_handler = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        let descriptor =
+            SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        Ok(Self { descriptor, inherited_mask, inherited_child_handler })
+    }
+}
+
+pub struct Command {
+    child: Child,
+    signals: Signals,
+    status: Option<u8>,
+}
+
+impl Command {
+    pub(crate) fn spawn(
+        program: &OsString,
+        arguments: &[OsString],
+        signals: Signals,
+    ) -> Result<Self, StartError> {
+        let (mask, child_handler) = (signals.inherited_mask, signals.inherited_child_handler);
+        let mut command = std::process::Command::new(program);
+        // SAFETY: between fork and exec this makes only two system calls, both async-signal-safe,
+        // and the handler that it restores is "default" or "ignore".
+        unsafe {
+            command.args(arguments).pre_exec(move || {
+                signal(Signal::SIGCHLD, child_handler)?;
+                Ok(mask.thread_set_mask()?)
+            })
+        };
+        let child =
+            command.spawn().map_err(|cause| StartError { program: program.clone(), cause })?;
+        Ok(Self { child, signals, status: None })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The exit status as a shell would give it, once the command has ended.
+    pub fn status(&self) -> Option<u8> {
+        self.status
+    }
+
+    /// Waits for the command's end, or for a signal that asks holdup to give up on it.
+    pub fn wait(mut self) -> u8 {
+        loop {
+            if let Some(status) = self.status {
+                return status;
+            }
+            if let Some(signal) = self.pause(Duration::from_secs(1)) {
+                return self.status.unwrap_or(128 + signal as u8);
+            }
+        }
+    }
+
+    /// Sleeps until `timeout` or a signal. Returns a signal that asks holdup to end.
+    pub(crate) fn pause(&mut self, timeout: Duration) -> Option<Signal> {
+        let mut watched = [PollFd::new(self.signals.descriptor.as_fd(), PollFlags::POLLIN)];
+        if ppoll(&mut watched, Some(timeout.into()), None).unwrap_or(0) == 0 {
+            return None;
+        }
+        let mut ending = None;
+        while let Ok(Some(info)) = self.signals.descriptor.read_signal() {
+            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
+            if let Ok(Some(status)) = self.child.try_wait() {
+                self.status =
+                    status.code().or(status.signal().map(|it| 128 + it)).map(|it| it as u8);
+            }
+            // The terminal signals the whole foreground group, so the command has it already.
+            let for_command = info.ssi_code != libc::SI_KERNEL && info.ssi_pid != self.pid();
+            if for_command
+                && self.status.is_none()
+                && (ENDING.contains(&signal) || PASSED_ON.contains(&signal))
+            {
+                let _ = kill(Pid::from_raw(self.pid() as i32), signal);
+            }
+            ending = ending.or(ENDING.contains(&signal).then_some(signal));
+        }
+        ending
+    }
+}

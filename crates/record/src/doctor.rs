@@ -1,0 +1,120 @@
+//! What recording needs of the machine, and the fix for what is missing.
+
+use std::mem::MaybeUninit;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use procfs::KernelVersion;
+use serde::Serialize;
+
+use crate::probe::Probe;
+use crate::sideband::Sideband;
+
+const OLDEST_KERNEL: (u8, u8) = (6, 1);
+const BTF: &str = "/sys/kernel/btf/vmlinux";
+const CAP_SYS_ADMIN: u64 = 1 << 21;
+const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    /// `None` if it could not be tried, because an earlier check failed.
+    pub ok: Option<bool>,
+    /// What was found, or the cause and the fix.
+    pub detail: String,
+}
+
+type Examination = (&'static str, fn() -> Result<String>);
+
+/// What can be told without loading anything.
+const QUICK: [Examination; 3] = [("kernel", kernel), ("BTF", btf), ("privilege", privilege)];
+const TRIALS: [Examination; 2] = [("BPF", bpf), ("perf events", perf_events)];
+
+pub fn examine() -> Vec<Check> {
+    let run = |(name, examine): Examination| match examine() {
+        Ok(detail) => Check { name, ok: Some(true), detail },
+        Err(error) => Check { name, ok: Some(false), detail: format!("{error:#}") },
+    };
+    let skip = |(name, _): Examination| Check { name, ok: None, detail: "not tried".into() };
+    let quick = QUICK.map(run);
+    let trials = TRIALS.map(if quick.iter().all(|it| it.ok == Some(true)) { run } else { skip });
+    quick.into_iter().chain(trials).collect()
+}
+
+pub(crate) fn require_ready() -> Result<()> {
+    QUICK.iter().try_for_each(|(_, examine)| examine().map(drop))
+}
+
+pub(crate) fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
+    let denied = error.chain().any(|cause| {
+        let kind = cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+        let bpf_kind = cause.downcast_ref::<libbpf_rs::Error>().map(libbpf_rs::Error::kind);
+        kind == Some(std::io::ErrorKind::PermissionDenied)
+            || bpf_kind == Some(libbpf_rs::ErrorKind::PermissionDenied)
+    });
+    let fix = if denied {
+        "In a container, run it privileged or run holdup on the host; also check \
+         /sys/kernel/security/lockdown"
+    } else {
+        "Run again with HOLDUP_BPF_LOG=1 for the details"
+    };
+    anyhow!("the kernel refused the recorder: {error:#}. {fix}")
+}
+
+pub(crate) fn online_cpus() -> Result<Vec<u32>> {
+    const LIST: &str = "/sys/devices/system/cpu/online";
+    let list = std::fs::read_to_string(LIST).with_context(|| format!("cannot read {LIST}"))?;
+    let mut cpus = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u32>()?..=last.parse()?);
+    }
+    Ok(cpus)
+}
+
+fn kernel() -> Result<String> {
+    let release = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
+    let (major, minor) = OLDEST_KERNEL;
+    if release.parse::<KernelVersion>().is_ok_and(|it| (it.major, it.minor) < OLDEST_KERNEL) {
+        bail!(
+            "this kernel, Linux {release}, is too old to record: boot Linux {major}.{minor} or later"
+        );
+    }
+    Ok(format!("Linux {release}"))
+}
+
+fn btf() -> Result<String> {
+    if !Path::new(BTF).exists() {
+        bail!(
+            "this kernel has no BTF ({BTF} is missing): boot one built with \
+             CONFIG_DEBUG_INFO_BTF=y, as distributions' kernels are"
+        );
+    }
+    Ok(BTF.into())
+}
+
+fn privilege() -> Result<String> {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    let held = status.context("cannot read /proc/self/status: mount /proc")?.capeff;
+    if held & CAP_SYS_ADMIN == 0 && held & CAP_PERFMON_AND_BPF != CAP_PERFMON_AND_BPF {
+        let fix = if nix::unistd::geteuid().is_root() {
+            "this root lacks them, so run the container privileged"
+        } else {
+            "run holdup with sudo"
+        };
+        bail!("recording needs root's privileges (CAP_BPF and CAP_PERFMON): {fix}");
+    }
+    Ok("may load BPF programs".into())
+}
+
+fn bpf() -> Result<String> {
+    Probe::load(&mut MaybeUninit::uninit(), &online_cpus()?, 4096, false)
+        .map_err(explain_refusal)?;
+    Ok("the scheduler hooks load and attach".into())
+}
+
+fn perf_events() -> Result<String> {
+    let cpus = online_cpus()?;
+    Sideband::open(&cpus).map_err(explain_refusal)?;
+    Ok(format!("mappings can be followed on {} CPUs", cpus.len()))
+}

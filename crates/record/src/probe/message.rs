@@ -1,0 +1,194 @@
+//! Turns one ring's bytes into messages, joining each stack sample to its event.
+
+use holdup_stacks::{Evidence, Source, StackCopy, UserSample};
+use holdup_trace::{TaskState, Time};
+
+use super::skeleton::types::{
+    header, identity, kernel_sample, message_kind as kind, page_header, sched_message,
+    thread_message, user_sample,
+};
+use crate::sideband::Note;
+
+pub struct Message {
+    pub time: Time,
+    pub body: Body,
+}
+
+pub enum Body {
+    Switch(Sched),
+    Waking(Sched),
+    Birth(thread_message),
+    LateBirth(thread_message),
+    Exec(thread_message),
+    Note(Box<Note>),
+}
+
+pub struct Sched {
+    pub cpu: u32,
+    pub raw: sched_message,
+    pub samples: Option<Box<Samples>>,
+}
+
+#[derive(Default)]
+pub struct Samples {
+    pub kernel: Option<KernelSample>,
+    pub user: Option<UserCapture>,
+}
+
+pub struct KernelSample {
+    pub bucket: u32,
+    pub base: u64,
+    pub inputs: [u64; 2],
+    /// From the kernel's own unwinder, innermost first.
+    pub frames: Vec<u64>,
+    pub stack: StackCopy,
+}
+
+pub struct UserCapture {
+    pub bucket: u32,
+    pub is_32_bit: bool,
+    pub sample: UserSample,
+}
+
+impl KernelSample {
+    pub const HOOK_INPUT: u32 = 0;
+    pub const ENTRY_INPUT: u32 = 1;
+}
+
+impl Evidence for KernelSample {
+    fn base(&self) -> u64 {
+        self.base
+    }
+
+    fn read(&self, source: Source) -> Option<u64> {
+        match source {
+            Source::Input(index) => self.inputs.get(index as usize).copied(),
+            Source::Slot(offset) => self.stack.word(self.base.wrapping_add(offset.into())),
+        }
+    }
+}
+
+impl Sched {
+    pub fn bystander(&self) -> Option<&identity> {
+        (self.raw.has_bystander != 0).then_some(&self.raw.bystander)
+    }
+
+    /// Reads the kernel's state bits, in which the exit state takes precedence.
+    pub fn state(&self) -> TaskState {
+        const STATES: [(u32, TaskState); 8] = [
+            (0x20, TaskState::Zombie),
+            (0x80, TaskState::Dead),
+            (0x400, TaskState::Idle),
+            (0x40, TaskState::Parked),
+            (0x8, TaskState::Traced),
+            (0x4, TaskState::Stopped),
+            (0x1, TaskState::Sleeping),
+            (u32::MAX, TaskState::Uninterruptible),
+        ];
+        let found = STATES.iter().find(|(bits, _)| self.raw.state & bits != 0);
+        found.map_or(TaskState::Runnable, |(_, state)| *state)
+    }
+}
+
+impl identity {
+    pub fn name(&self) -> String {
+        text(&self.comm)
+    }
+}
+
+/// The text up to the first NUL.
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// A type made of integers alone, so that any bytes are a valid value.
+trait Plain: Copy {}
+impl Plain for header {}
+impl Plain for sched_message {}
+impl Plain for thread_message {}
+impl Plain for kernel_sample {}
+impl Plain for user_sample {}
+impl Plain for page_header {}
+
+fn parse<T: Plain>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+    // SAFETY: `head` has the size of a `T`, the read needs no alignment, and `T` is `Plain`.
+    Some((unsafe { head.as_ptr().cast::<T>().read_unaligned() }, rest))
+}
+
+pub struct Assembler {
+    pub messages: Vec<Message>,
+    pub until: Time,
+    cpu: u32,
+    user_reach: u64,
+    /// Samples that wait for their event, and its time.
+    pending: Option<(u64, Box<Samples>)>,
+}
+
+impl Assembler {
+    pub fn new(cpu: u32, user_reach: u64) -> Self {
+        Self { messages: Vec::new(), until: Time(0), cpu, user_reach, pending: None }
+    }
+
+    /// Takes one record, and says whether older ones than `until` can still follow.
+    pub fn take(&mut self, bytes: &[u8]) -> bool {
+        let Some((header, _)) = parse::<header>(bytes) else { return true };
+        // Samples of another time belong to an event that did not fit in the ring.
+        self.pending.take_if(|(time, _)| *time != header.time);
+        if let Some(body) = self.body(header, bytes) {
+            self.messages.push(Message { time: Time(header.time), body });
+        }
+        header.time <= self.until.0
+    }
+
+    fn body(&mut self, header: header, bytes: &[u8]) -> Option<Body> {
+        match header.kind {
+            kind::MESSAGE_SWITCH => self.sched(bytes).map(Body::Switch),
+            kind::MESSAGE_WAKING => self.sched(bytes).map(Body::Waking),
+            kind::MESSAGE_BIRTH => Some(Body::Birth(parse(bytes)?.0)),
+            kind::MESSAGE_LATE_BIRTH => Some(Body::LateBirth(parse(bytes)?.0)),
+            kind::MESSAGE_EXEC => Some(Body::Exec(parse(bytes)?.0)),
+            _ => {
+                self.add_sample(header, bytes);
+                None
+            }
+        }
+    }
+
+    fn sched(&mut self, bytes: &[u8]) -> Option<Sched> {
+        let samples = self.pending.take().map(|(_, samples)| samples);
+        Some(Sched { cpu: self.cpu, raw: parse(bytes)?.0, samples })
+    }
+
+    fn add_sample(&mut self, header: header, bytes: &[u8]) -> Option<()> {
+        let (_, samples) = self.pending.get_or_insert_with(|| (header.time, Box::default()));
+        match header.kind {
+            kind::MESSAGE_KERNEL_SAMPLE => {
+                let kernel_sample { bucket, base, inputs, frames, count, .. } = parse(bytes)?.0;
+                let frames = frames.get(..count as usize)?.to_vec();
+                let stack = StackCopy::default();
+                samples.kernel = Some(KernelSample { bucket, base, inputs, frames, stack });
+            }
+            kind::MESSAGE_USER_SAMPLE => {
+                let user_sample { bucket, inputs, is_32_bit, .. } = parse(bytes)?.0;
+                let sample = UserSample {
+                    registers: *inputs.first_chunk()?,
+                    space: inputs[UserSample::SPACE_INPUT as usize],
+                    syscall: None,
+                    reach: self.user_reach,
+                    stack: StackCopy::default(),
+                };
+                samples.user = Some(UserCapture { bucket, is_32_bit: is_32_bit != 0, sample });
+            }
+            page_kind => {
+                let (page, contents) = parse::<page_header>(bytes)?;
+                let stack = match page_kind {
+                    kind::MESSAGE_KERNEL_PAGE => &mut samples.kernel.as_mut()?.stack,
+                    _ => &mut samples.user.as_mut()?.sample.stack,
+                };
+                stack.add(page.address, contents);
+            }
+        }
+        Some(())
+    }
+}

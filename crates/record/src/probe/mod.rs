@@ -1,0 +1,201 @@
+//! The BPF programs, loaded into the kernel. Dropping the probe removes all of it.
+
+mod message;
+mod shared;
+mod skeleton;
+
+use std::cell::RefCell;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use holdup_stacks::Limits;
+use holdup_trace::Time;
+use libbpf_rs::libbpf_sys::{bpf_map_create_opts, bpf_prog_get_info_by_fd, bpf_prog_info};
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{
+    Link, MapCore, MapFlags, MapHandle, MapType, OpenObject, ProgramInput, RingBuffer,
+    RingBufferBuilder,
+};
+use nix::time::ClockId;
+
+use self::message::Assembler;
+pub use self::message::{Body, KernelSample, Message, Sched, UserCapture};
+pub use self::shared::Shared;
+pub use self::skeleton::types::{
+    identity as Identity, place as RawPlace, thread_message as ThreadMessage,
+};
+use self::skeleton::{RecorderSkel, RecorderSkelBuilder};
+
+/// Failed checks in one walk of the recognition tree, past which unwinding is no dearer.
+const MAX_DETOURS: u32 = 256;
+
+pub struct Probe<'obj> {
+    links: Vec<Link>,
+    rings: Vec<Ring>,
+    skeleton: RecorderSkel<'obj>,
+    shared: Shared<'obj>,
+    /// The kernel's clock minus this process's, which differ in a time namespace.
+    clock_offset: u64,
+    constants: Constants,
+}
+
+/// What the programs were built with.
+#[derive(Clone, Copy)]
+pub struct Constants {
+    pub limits: Limits,
+    pub interrupt_bit: u32,
+    pub user_reach: u64,
+}
+
+struct Ring {
+    buffer: RingBuffer<'static>,
+    assembler: Rc<RefCell<Assembler>>,
+    map: MapHandle,
+}
+
+/// Counts since the probe was loaded.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Losses {
+    pub switches: u64,
+    pub others: u64,
+}
+
+impl<'obj> Probe<'obj> {
+    /// Loads the programs and attaches the hooks. Nothing is recorded until [`Self::launch`].
+    /// `ring_bytes` is a power of two of at least a page.
+    pub fn load(
+        storage: &'obj mut MaybeUninit<OpenObject>,
+        cpus: &[u32],
+        ring_bytes: u32,
+        verify: bool,
+    ) -> Result<Self> {
+        if std::env::var_os("HOLDUP_BPF_LOG").is_none() {
+            libbpf_rs::set_print(None);
+        }
+        let mut open = RecorderSkelBuilder::default().open(storage)?;
+        open.maps.rings.set_max_entries(libbpf_rs::num_possible_cpus()? as u32)?;
+        let settings = open.maps.rodata_data.as_mut().context("the BPF object has no settings")?;
+        (settings.ring_bytes, settings.verify) = (ring_bytes.into(), verify);
+        let settings = **settings;
+        let mut skeleton = open.load()?;
+        let shared =
+            Shared::new(skeleton.maps.bss_data.take().context("the BPF object has no variables")?);
+        let limits =
+            Limits { nodes: shared.node_count(), steps: settings.max_steps, detours: MAX_DETOURS };
+        let constants = Constants {
+            limits,
+            interrupt_bit: settings.interrupt_bit,
+            user_reach: settings.user_reach,
+        };
+
+        let rings = cpus
+            .iter()
+            .map(|&cpu| Ring::new(cpu, ring_bytes, constants))
+            .collect::<Result<Vec<_>>>()?;
+        // One call for all: each update of a map of maps waits for an RCU grace period.
+        let keys: Vec<u8> = cpus.iter().flat_map(|cpu| cpu.to_ne_bytes()).collect();
+        let fds: Vec<u8> =
+            rings.iter().flat_map(|ring| ring.map.as_fd().as_raw_fd().to_ne_bytes()).collect();
+        skeleton.maps.rings.update_batch(
+            &keys,
+            &fds,
+            cpus.len() as u32,
+            MapFlags::ANY,
+            MapFlags::ANY,
+        )?;
+
+        let programs = &skeleton.progs;
+        programs.meet_caller.test_run(ProgramInput::default())?;
+        let difference = shared.caller_time().wrapping_sub(own_clock());
+        // Outside a time namespace the difference is just the time between the two readings.
+        let clock_offset =
+            if (difference as i64).unsigned_abs() < 100_000_000 { 0 } else { difference };
+        let hooks =
+            [&programs.on_switch, &programs.on_waking, &programs.on_fork, &programs.on_exec];
+        let links = hooks.into_iter().map(|hook| hook.attach()).collect::<Result<_, _>>()?;
+        Ok(Self { links, rings, skeleton, shared, clock_offset, constants })
+    }
+
+    pub fn constants(&self) -> Constants {
+        self.constants
+    }
+
+    pub fn shared(&self) -> &Shared<'obj> {
+        &self.shared
+    }
+
+    pub fn now(&self) -> Time {
+        Time(own_clock().wrapping_add(self.clock_offset))
+    }
+
+    /// Records the process that `spawn` creates, from its fork on. It must be called on the
+    /// thread that loaded the probe.
+    pub fn launch<T>(&self, spawn: impl FnOnce() -> T) -> T {
+        self.shared.set_launching(true);
+        let spawned = spawn();
+        self.shared.set_launching(false);
+        spawned
+    }
+
+    /// Takes all messages that are older than `until`, and maybe a few more. Each CPU's are in
+    /// order of time.
+    pub fn drain(&self, until: Time, messages: &mut Vec<Message>) {
+        for ring in &self.rings {
+            ring.assembler.borrow_mut().until = until;
+            ring.buffer.consume_raw();
+            messages.append(&mut ring.assembler.borrow_mut().messages);
+        }
+    }
+
+    /// With `thorough`, also asks the kernel how often it skipped a hook, which takes a few
+    /// system calls. A skipped switch shows in the thread's own counters, so is not added.
+    pub fn losses(&self, thorough: bool) -> Losses {
+        let programs = &self.skeleton.progs;
+        let hooks = [&programs.on_waking, &programs.on_fork, &programs.on_exec];
+        let skipped =
+            hooks.into_iter().filter(|_| thorough).map(|hook| times_skipped(hook.as_fd()));
+        let counted = self.shared.losses();
+        Losses { others: counted.others + skipped.sum::<u64>(), ..counted }
+    }
+
+    /// A kernel return address as the kernel prints it: `function+0x1c/0x80 [module]`.
+    pub fn kernel_symbol(&self, address: u64) -> Option<String> {
+        self.shared.ask_symbol(address);
+        let output = self.skeleton.progs.name_symbol.test_run(ProgramInput::default()).ok()?;
+        (output.return_value == 0).then(|| message::text(&self.shared.symbol_name()))
+    }
+
+    pub fn detach(&mut self) {
+        self.links.clear();
+    }
+}
+
+impl Ring {
+    fn new(cpu: u32, bytes: u32, constants: Constants) -> Result<Self> {
+        let options =
+            bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
+        let map =
+            MapHandle::create(MapType::RingBuf, Some("holdup_ring"), 0, 0, bytes, &options)
+                .with_context(|| format!("cannot make a buffer of {bytes} bytes for CPU {cpu}"))?;
+        let assembler = Rc::new(RefCell::new(Assembler::new(cpu, constants.user_reach)));
+        let target = assembler.clone();
+        let mut builder = RingBufferBuilder::new();
+        // A negative result stops the reading, or a busy CPU could keep the reader for ever.
+        builder.add(&map, move |bytes| if target.borrow_mut().take(bytes) { 0 } else { -1 })?;
+        Ok(Self { buffer: builder.build()?, assembler, map })
+    }
+}
+
+fn times_skipped(program: BorrowedFd) -> u64 {
+    let (mut info, mut size) = (bpf_prog_info::default(), size_of::<bpf_prog_info>() as u32);
+    // SAFETY: `info` has `size` bytes, and its null pointers ask the kernel for no arrays.
+    unsafe { bpf_prog_get_info_by_fd(program.as_raw_fd(), &mut info, &mut size) };
+    info.recursion_misses
+}
+
+fn own_clock() -> u64 {
+    let now = ClockId::CLOCK_MONOTONIC.now();
+    now.map_or(0, |now| std::time::Duration::from(now).as_nanos() as u64)
+}

@@ -1,0 +1,118 @@
+//! The programs' global variables, which are mapped into this process too.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::atomic::{Ordering, fence};
+
+use holdup_stacks::{Edit, Link, Source, Test};
+
+use super::Losses;
+use super::skeleton::types::{bss, node, test as Kind};
+
+/// The kernel reads and writes this memory at any time, so no reference into it is ever held.
+pub struct Shared<'obj> {
+    memory: NonNull<bss>,
+    node_count: usize,
+    bucket_count: usize,
+    _mapping: PhantomData<&'obj mut bss>,
+}
+
+macro_rules! load {
+    ($shared:expr, $($field:tt)+) => {
+        // SAFETY: the pointer came from a reference that lives for 'obj, array indices are
+        // checked, and every field is plain integers.
+        unsafe { (&raw const (*$shared.memory.as_ptr()).$($field)+).read_volatile() }
+    };
+}
+
+macro_rules! store {
+    ($shared:expr, $value:expr => $($field:tt)+) => {{
+        let value = $value;
+        // SAFETY: as for `load`.
+        unsafe { (&raw mut (*$shared.memory.as_ptr()).$($field)+).write_volatile(value) }
+    }};
+}
+
+impl<'obj> Shared<'obj> {
+    pub(super) fn new(memory: &'obj mut bss) -> Self {
+        let (node_count, bucket_count) = (memory.nodes.len(), memory.buckets.len());
+        Self { memory: NonNull::from(memory), node_count, bucket_count, _mapping: PhantomData }
+    }
+
+    pub(super) fn node_count(&self) -> u32 {
+        self.node_count as u32
+    }
+
+    pub(super) fn caller_time(&self) -> u64 {
+        load!(self, caller_time)
+    }
+
+    pub(super) fn set_launching(&self, launching: bool) {
+        store!(self, if launching { load!(self, caller_task) } else { 0 } => launcher);
+    }
+
+    pub(super) fn losses(&self) -> Losses {
+        let others = load!(self, lost_others) + load!(self, lost_threads);
+        Losses { switches: load!(self, lost_switches), others }
+    }
+
+    pub(super) fn ask_symbol(&self, address: u64) {
+        store!(self, address => symbol_address);
+    }
+
+    pub(super) fn symbol_name(&self) -> Vec<u8> {
+        load!(self, symbol_name).to_vec()
+    }
+
+    /// Recorded threads that have not yet made their last switch.
+    pub fn live_threads(&self) -> u64 {
+        load!(self, live_threads)
+    }
+
+    pub fn grow_tree(&self, edit: &Edit) {
+        for (index, test) in (edit.first as usize..).zip(&edit.tests) {
+            store!(self, encode(test) => nodes[index]);
+        }
+        fence(Ordering::Release);
+        match edit.link {
+            Link::Bucket(bucket) => store!(self, edit.first => buckets[bucket as usize]),
+            Link::Otherwise(index) => store!(self, edit.first => nodes[index as usize].otherwise),
+        }
+    }
+
+    pub fn withdraw_leaf(&self, index: u32) {
+        store!(self, Kind::TEST_NEVER => nodes[index as usize].test);
+    }
+
+    pub fn clear_tree(&self) {
+        for bucket in 0..self.bucket_count {
+            store!(self, 0 => buckets[bucket]);
+        }
+        // After the buckets: a walk that began at an old root must see the generation change.
+        fence(Ordering::Release);
+        store!(self, load!(self, generation).wrapping_add(1) => generation);
+        fence(Ordering::Release);
+    }
+}
+
+fn encode(from: &Test) -> node {
+    match *from {
+        Test::Never => node::default(),
+        Test::Leaf(value) => node { test: Kind::TEST_LEAF, value: value.into(), ..node::default() },
+        Test::Check { check, window } => {
+            let (test, at) = match check.source {
+                Source::Input(index) => (Kind::TEST_INPUT, index),
+                Source::Slot(offset) => (Kind::TEST_SLOT, offset),
+            };
+            let window = window.try_into().unwrap_or(u16::MAX);
+            node {
+                value: check.value,
+                at,
+                otherwise: 0,
+                test,
+                window,
+                relative: check.relative.into(),
+            }
+        }
+    }
+}

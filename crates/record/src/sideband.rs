@@ -1,0 +1,109 @@
+//! Timestamped notes of mappings and names, from a dummy perf event on each CPU.
+//!
+//! A per-task event would be simpler, but the kernel ends one when its process regains
+//! capabilities at exec, as the workers of many servers do. So the notes come for the whole
+//! machine, and those of other processes are dropped unread.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use holdup_trace::Time;
+use perf_event::data::Record;
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, SampleFlag, Sampler};
+
+use crate::probe::{Body, Message};
+
+const RING_BYTES: usize = 512 << 10;
+const MISC_COMM_EXEC: u16 = 1 << 13;
+
+pub enum Note {
+    Mapped {
+        pid: u32,
+        region: Region,
+    },
+    /// The process has dropped its address space for a new program's.
+    NewProgram {
+        pid: u32,
+    },
+    Renamed {
+        tid: u32,
+        comm: String,
+    },
+    Lost(u64),
+}
+
+/// Executable memory.
+pub struct Region {
+    pub range: Range<u64>,
+    pub file_offset: u64,
+    pub path: PathBuf,
+    pub file: FileKey,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum FileKey {
+    BuildId(Vec<u8>),
+    /// Without the device, which overlay file systems report in two ways. 0 for no file.
+    Inode(u64),
+}
+
+pub struct Sideband {
+    samplers: Vec<Sampler>,
+}
+
+impl Sideband {
+    pub fn open(cpus: &[u32]) -> Result<Self> {
+        let mut builder = Builder::new(Software::DUMMY);
+        builder.any_pid().enabled(true).sample(SampleFlag::TIME).sample_id_all(true);
+        builder.clockid(Clock::MONOTONIC).mmap(true).mmap2(true).build_id(true);
+        builder.comm(true).comm_exec(true);
+        let open = |&cpu: &u32| {
+            let sampler =
+                builder.one_cpu(cpu as usize).build().and_then(|it| it.sampled(RING_BYTES));
+            sampler.with_context(|| format!("cannot open a perf event on CPU {cpu}"))
+        };
+        Ok(Self { samplers: cpus.iter().map(open).collect::<Result<_>>()? })
+    }
+
+    /// Takes all notes that are older than `until`, and maybe a few more.
+    pub fn drain(&mut self, until: Time, messages: &mut Vec<Message>) {
+        for sampler in &mut self.samplers {
+            while let Some(record) = sampler.next_record() {
+                // With only the time sampled, it is each record's last word.
+                let stamp = record.to_contiguous().last_chunk().copied();
+                let time = Time(stamp.map_or(0, u64::from_ne_bytes));
+                if let Some(note) =
+                    record.parse_record().ok().and_then(|it| note(it, record.misc()))
+                {
+                    messages.push(Message { time, body: Body::Note(Box::new(note)) });
+                }
+                if time > until {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+fn note(record: Record, misc: u16) -> Option<Note> {
+    Some(match record {
+        Record::Mmap2(map) => {
+            let file = match map.build_id() {
+                Some(build_id) => FileKey::BuildId(build_id.to_vec()),
+                None => FileKey::Inode(map.ino().unwrap_or(0)),
+            };
+            let range = map.addr..map.addr.saturating_add(map.len);
+            let region =
+                Region { range, file_offset: map.pgoff, path: map.filename_os().into(), file };
+            Note::Mapped { pid: map.pid, region }
+        }
+        Record::Comm(comm) if misc & MISC_COMM_EXEC != 0 => Note::NewProgram { pid: comm.pid },
+        Record::Comm(comm) => {
+            Note::Renamed { tid: comm.tid, comm: String::from_utf8_lossy(&comm.comm).into_owned() }
+        }
+        Record::Lost(lost) => Note::Lost(lost.lost),
+        _ => return None,
+    })
+}

@@ -1,0 +1,125 @@
+//! User stacks.
+
+use std::rc::Rc;
+
+use holdup_stacks::{RawFrame, Unwinder};
+use holdup_trace::{ModuleId, StackId, Time};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Context, StackCounts};
+use crate::probe::UserCapture;
+use crate::scribe::{Order, Orders};
+use crate::tasks::Memory;
+
+/// A stack outside a system call is learned only once it has been seen this often. Preemption
+/// strikes at any instruction, so most never repeat.
+const SIGHTINGS_TO_LEARN: u8 = 3;
+
+/// The kernel side goes on recognising replaced code until we hear of it, and those stacks are
+/// cut short. So code that has just replaced other code, and may go the same way, is not learned.
+const SETTLING_NS: u64 = 1_000_000_000;
+
+type Key = (Rc<[RawFrame]>, bool);
+
+#[derive(Default)]
+pub struct UserStacks {
+    unwinder: Unwinder,
+    ids: FxHashMap<Key, StackId>,
+    known: FxHashMap<StackId, Known>,
+    /// The stacks that stand in for those of withdrawn leaves.
+    stubs: FxHashSet<StackId>,
+    pub counts: StackCounts,
+}
+
+struct Known {
+    frames: Rc<[RawFrame]>,
+    sightings: u8,
+}
+
+impl UserStacks {
+    pub fn resolve(
+        &mut self,
+        cx: &mut Context,
+        memory: &mut Memory,
+        time: Time,
+        leaf: u32,
+        capture: Option<&UserCapture>,
+    ) -> StackId {
+        let mut recognised = cx.recognizer.stack(leaf);
+        let unwound = capture.filter(|it| !it.is_32_bit).and_then(|capture| {
+            recognised.take_if(|id| self.stubs.contains(id));
+            self.unwind(cx, memory, time, capture, recognised)
+        });
+        let id = self.counts.settle(recognised, unwound);
+        id.unwrap_or_else(|| self.intern(cx.orders, memory, &[], false))
+    }
+
+    fn unwind(
+        &mut self,
+        cx: &mut Context,
+        memory: &mut Memory,
+        time: Time,
+        capture: &UserCapture,
+        recognised: Option<StackId>,
+    ) -> Option<StackId> {
+        let unwound = self.unwinder.unwind(&capture.sample, &memory.code);
+        // A copy that was cut short cannot dispute the part that it lacks.
+        if unwound.recipe.is_none()
+            && let Some(known) = recognised.and_then(|id| self.known.get(&id))
+            && known.frames.starts_with(&unwound.frames)
+        {
+            return None;
+        }
+        let id = self.intern(cx.orders, memory, &unwound.frames, unwound.whole);
+        let sightings = &mut self.known.get_mut(&id)?.sightings;
+        *sightings = sightings.saturating_add(1);
+        let repeats = capture.sample.syscall.is_some() || *sightings >= SIGHTINGS_TO_LEARN;
+        let settled = unwound.replaced_at.is_none_or(|then| time.since(then) > SETTLING_NS);
+        if let Some(recipe) = unwound.recipe.filter(|_| recognised.is_none() && repeats && settled)
+        {
+            let leaf = cx.recognizer.learn(
+                cx.probe,
+                capture.bucket,
+                &recipe,
+                &capture.sample,
+                (id, false),
+            );
+            if memory.leaves.first().is_some_and(|&oldest| !cx.recognizer.is_live(oldest)) {
+                memory.leaves.retain(|&leaf| cx.recognizer.is_live(leaf));
+            }
+            memory.leaves.extend(leaf);
+        }
+        Some(id)
+    }
+
+    /// Withdraws the stacks that run through replaced code. One that the kernel side has
+    /// recognised in the meantime keeps only the frames that are still sure.
+    pub fn forget(&mut self, cx: &mut Context, memory: &mut Memory, replaced: &[Option<ModuleId>]) {
+        let mut leaves = std::mem::take(&mut memory.leaves);
+        leaves.retain(|&leaf| {
+            cx.recognizer.revise(cx.probe, leaf, |id| {
+                let frames = self.known.get(&id)?.frames.clone();
+                let sure = frames.iter().position(|frame| replaced.contains(&frame.module))?;
+                let stub = self.intern(cx.orders, memory, &frames[..sure], false);
+                self.stubs.insert(stub);
+                Some(stub)
+            })
+        });
+        memory.leaves = leaves;
+    }
+
+    fn intern(
+        &mut self,
+        orders: &mut Orders,
+        memory: &Memory,
+        frames: &[RawFrame],
+        whole: bool,
+    ) -> StackId {
+        *self.ids.entry((frames.into(), whole)).or_insert_with_key(|(shared, _)| {
+            let (id, modules) = (orders.new_stack_id(), memory.code.modules());
+            self.known.insert(id, Known { frames: shared.clone(), sightings: 0 });
+            orders.push(Order::UserStack { id, frames: frames.to_vec(), whole, modules });
+            id
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! The recorded threads and processes that are alive, and their address spaces.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use holdup_stacks::AddressSpace;
+use holdup_trace::{Definition, FutexId, Thread, ThreadId};
+use rustc_hash::FxHashMap;
+
+use crate::probe::{Identity, ThreadMessage};
+use crate::scribe::{Order, Orders};
+use crate::stacks::LeafRef;
+
+/// What belongs to one address space. A vfork child shares its parent's.
+#[derive(Default)]
+pub struct Memory {
+    pub code: AddressSpace,
+    pub futexes: FxHashMap<u64, FutexId>,
+    /// The stacks learned here, to be withdrawn if their code is replaced.
+    pub leaves: Vec<LeafRef>,
+}
+
+pub type SharedMemory = Rc<RefCell<Memory>>;
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub id: ThreadId,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+struct Process {
+    memory: SharedMemory,
+    threads: usize,
+    /// The sideband has told of an exec that the BPF hook has not confirmed yet.
+    mid_exec: bool,
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    /// By the number that the BPF programs gave.
+    threads: FxHashMap<u32, Task>,
+    by_tid: FxHashMap<u32, Task>,
+    processes: FxHashMap<u32, Process>,
+    bystanders: FxHashMap<(u32, u32, [u8; 16]), ThreadId>,
+    last_id: u32,
+}
+
+impl Tasks {
+    pub fn get(&self, number: u32) -> Option<Task> {
+        self.threads.get(&number).copied()
+    }
+
+    pub fn by_tid(&self, tid: u32) -> Option<Task> {
+        self.by_tid.get(&tid).copied()
+    }
+
+    pub fn memory(&self, pid: u32) -> Option<&SharedMemory> {
+        self.processes.get(&pid).map(|process| &process.memory)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.keys().copied().collect()
+    }
+
+    pub fn add(&mut self, message: &ThreadMessage, orders: &mut Orders) -> Task {
+        let Identity { pid, tid, .. } = message.identity;
+        let task = Task { id: self.define(&message.identity, true, orders), pid, tid };
+        if pid == tid || !self.processes.contains_key(&pid) {
+            let parent = self.get(message.parent).and_then(|parent| self.memory(parent.pid));
+            let memory = match parent {
+                Some(memory) if message.shares_memory != 0 => memory.clone(),
+                Some(memory) => {
+                    let code = memory.borrow().code.clone();
+                    Rc::new(RefCell::new(Memory { code, ..Memory::default() }))
+                }
+                None => SharedMemory::default(),
+            };
+            self.processes.insert(pid, Process { memory, threads: 0, mid_exec: false });
+        }
+        self.processes.entry(pid).and_modify(|process| process.threads += 1);
+        self.threads.insert(message.header.thread, task);
+        self.by_tid.insert(tid, task);
+        task
+    }
+
+    pub fn begin_exec(&mut self, pid: u32) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            (process.memory, process.mid_exec) = (SharedMemory::default(), true);
+        }
+    }
+
+    /// Gives the thread its leader's tid, as exec does. Also says whether the sideband told of
+    /// this exec; if not, the new mappings are unknown.
+    pub fn finish_exec(&mut self, message: &ThreadMessage) -> Option<(Task, bool)> {
+        let task = self.threads.get_mut(&message.header.thread)?;
+        self.by_tid.remove(&task.tid);
+        task.tid = message.identity.tid;
+        self.by_tid.insert(task.tid, *task);
+        let process = self.processes.get_mut(&task.pid)?;
+        let announced = std::mem::take(&mut process.mid_exec);
+        if !announced {
+            process.memory = SharedMemory::default();
+        }
+        Some((*task, announced))
+    }
+
+    pub fn remove(&mut self, number: u32) {
+        let Some(task) = self.threads.remove(&number) else { return };
+        if self.by_tid(task.tid).is_some_and(|current| current.id == task.id) {
+            self.by_tid.remove(&task.tid);
+        }
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.threads = process.threads.saturating_sub(1);
+            if process.threads == 0 {
+                self.processes.remove(&task.pid);
+            }
+        }
+    }
+
+    pub fn bystander(&mut self, identity: &Identity, orders: &mut Orders) -> ThreadId {
+        let key = (identity.pid, identity.tid, identity.comm);
+        if let Some(&id) = self.bystanders.get(&key) {
+            return id;
+        }
+        let id = self.define(identity, false, orders);
+        self.bystanders.insert(key, id);
+        id
+    }
+
+    fn define(&mut self, identity: &Identity, recorded: bool, orders: &mut Orders) -> ThreadId {
+        self.last_id += 1;
+        let id = ThreadId(self.last_id);
+        let thread =
+            Thread { pid: identity.pid, tid: identity.tid, comm: identity.name(), recorded };
+        orders.push(Order::Define(Definition::Thread(id, thread)));
+        id
+    }
+}
