@@ -1,1 +1,25 @@
+//! From a stream of events to answers. It does no I/O, and its memory grows with threads, stacks
+//! and locks, not with events.
+//!
+//! The [`Timeline`] joins switches and wakeups into [`Absence`]s from the CPU. Each analysis is an
+//! [`Observer`] of those, and ends in plain values that text and JSON both show.
 
+mod distribution;
+mod findings;
+pub mod locks;
+mod quality;
+mod scope;
+pub mod script;
+mod sites;
+#[cfg(test)]
+mod story;
+pub mod summary;
+mod threads;
+mod timeline;
+pub mod units;
+
+pub use findings::{Finding, FindingKind};
+pub use quality::Quality;
+pub use scope::{Scope, ThreadFilter};
+pub use threads::{Idle, ThreadTotals};
+pub use timeline::{Absence, Observer, Timeline};

@@ -111,6 +111,10 @@ impl<R: BufRead> Reader<R> {
         &self.tables
     }
 
+    pub fn into_tables(self) -> Tables {
+        self.tables
+    }
+
     /// Complete once [`Self::next_event`] has returned `None`.
     pub fn damage(&self) -> Damage {
         Damage { ends_early: !self.ended, holes: self.holes }

@@ -1,5 +1,7 @@
 //! The definitions read so far, by id. Every lookup can fail, because a file can be damaged.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -11,7 +13,7 @@ use crate::{
 #[derive(Default)]
 pub struct Tables {
     recording: Option<Recording>,
-    threads: FxHashMap<ThreadId, Thread>,
+    threads: FxHashMap<ThreadId, Rc<Thread>>,
     modules: FxHashMap<ModuleId, Module>,
     locations: FxHashMap<LocationId, Location>,
     stacks: FxHashMap<StackId, Stack>,
@@ -51,7 +53,7 @@ impl Tables {
     pub fn define(&mut self, definition: Definition) {
         match definition {
             Definition::Recording(recording) => self.recording = Some(recording),
-            Definition::Thread(id, thread) => drop(self.threads.insert(id, thread)),
+            Definition::Thread(id, thread) => drop(self.threads.insert(id, thread.into())),
             Definition::Module(id, module) => drop(self.modules.insert(id, module)),
             Definition::Location(id, location) => drop(self.locations.insert(id, location)),
             Definition::Stack(id, stack) => drop(self.stacks.insert(id, stack)),
@@ -60,7 +62,7 @@ impl Tables {
     }
 
     pub fn rename(&mut self, id: ThreadId, thread: &Thread) {
-        self.threads.insert(id, thread.clone());
+        self.threads.insert(id, thread.clone().into());
     }
 
     pub fn recording(&self) -> Option<&Recording> {
@@ -68,12 +70,12 @@ impl Tables {
     }
 
     /// The thread under the name that it had at the latest event.
-    pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
+    pub fn thread(&self, id: ThreadId) -> Option<&Rc<Thread>> {
         self.threads.get(&id)
     }
 
     pub fn threads(&self) -> impl Iterator<Item = (ThreadId, &Thread)> {
-        self.threads.iter().map(|(id, thread)| (*id, thread))
+        self.threads.iter().map(|(id, thread)| (*id, &**thread))
     }
 
     pub fn module(&self, id: ModuleId) -> Option<&Module> {

@@ -1,0 +1,88 @@
+//! Totals and percentiles of durations, in bounded memory.
+
+use hdrhistogram::Histogram;
+
+/// Up to here the values themselves are smaller than a histogram, and exact.
+const MAX_EXACT: usize = 2048;
+
+#[derive(Clone, Default)]
+pub struct Distribution {
+    pub count: u64,
+    pub total: u64,
+    pub max: u64,
+    exact: Vec<u64>,
+    /// Within 1%.
+    rough: Option<Box<Histogram<u64>>>,
+}
+
+impl Distribution {
+    pub fn add(&mut self, value: u64) {
+        self.add_many(value, 1);
+        self.count += 1;
+        self.total = self.total.saturating_add(value);
+        self.max = self.max.max(value);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.exact.iter().for_each(|&value| self.add_many(value, 1));
+        for bucket in other.rough.iter().flat_map(|rough| rough.iter_recorded()) {
+            self.add_many(bucket.value_iterated_to(), bucket.count_at_value());
+        }
+        self.count += other.count;
+        self.total = self.total.saturating_add(other.total);
+        self.max = self.max.max(other.max);
+    }
+
+    fn add_many(&mut self, value: u64, count: u64) {
+        if self.rough.is_none() && self.exact.len() + count as usize <= MAX_EXACT {
+            return self.exact.extend((0..count).map(|_| value));
+        }
+        if self.rough.is_none() {
+            self.rough = Histogram::new(2).ok().map(Box::new);
+        }
+        let Some(rough) = &mut self.rough else { return };
+        let earlier = std::mem::take(&mut self.exact).into_iter().map(|value| (value, 1));
+        for (value, count) in earlier.chain([(value, count)]) {
+            if rough.record_n(value, count).is_err() {
+                rough.saturating_record_n(value, count);
+            }
+        }
+    }
+
+    /// The smallest value that at least `percent` of all values do not exceed; 0 if there are none.
+    pub fn percentile(&self, percent: u64) -> u64 {
+        if let Some(rough) = &self.rough {
+            return rough.value_at_percentile(percent as f64).min(self.max);
+        }
+        let mut sorted = self.exact.clone();
+        sorted.sort_unstable();
+        let rank = (self.count * percent).div_ceil(100).saturating_sub(1);
+        sorted.get(rank as usize).copied().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(values: impl Iterator<Item = u64>) -> Distribution {
+        let mut distribution = Distribution::default();
+        values.for_each(|value| distribution.add(value));
+        distribution
+    }
+
+    #[test]
+    fn few_values_give_exact_percentiles() {
+        let few = of((1..=200).map(|it| it * 1001));
+        assert_eq!([50, 99, 100].map(|it| few.percentile(it)), [100_100, 198_198, 200_200]);
+    }
+
+    #[test]
+    fn many_values_stay_within_one_percent_through_a_merge() {
+        let mut all = of(1..=1000);
+        all.merge(&of(1001..=100_000));
+        assert_eq!((all.count, all.total, all.max), (100_000, 5_000_050_000, 100_000));
+        assert!(all.percentile(50).abs_diff(50_000) <= 500);
+        assert!(all.percentile(99).abs_diff(99_000) <= 990);
+    }
+}

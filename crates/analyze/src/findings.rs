@@ -1,0 +1,160 @@
+//! Decides which waits are problems, and puts them in words.
+
+use std::cmp::Reverse;
+
+use holdup_trace::Tables;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::locks::{Lock, Locks};
+use crate::sites::{self, Spot};
+use crate::threads::{Threads, add, sum};
+use crate::units::{counted, duration, percent};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FindingKind {
+    Lock,
+    Cpu,
+    Disk,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding<'a> {
+    pub kind: FindingKind,
+    pub title: String,
+    pub lost_ns: u64,
+    pub lock: Option<String>,
+    #[serde(skip)]
+    pub evidence: Evidence<'a>,
+}
+
+#[derive(Debug)]
+pub enum Evidence<'a> {
+    Lock(Box<Lock<'a>>),
+    /// Where the time was lost, costliest first.
+    Spots(Vec<(Spot<'a>, u64)>),
+    None,
+}
+
+/// A wait is a problem if it passes all three marks.
+struct Threshold {
+    ns: u64,
+    percent_of_duration: u64,
+    /// Of the time in which threads ran or were kept from it.
+    percent_of_activity: u64,
+}
+
+const LOCK: Threshold =
+    Threshold { ns: 10_000_000, percent_of_duration: 2, percent_of_activity: 1 };
+const DISK: Threshold =
+    Threshold { ns: 20_000_000, percent_of_duration: 10, percent_of_activity: 10 };
+/// Every wakeup has some delay, so it takes more to call it a shortage.
+const CPU: Threshold =
+    Threshold { ns: 50_000_000, percent_of_duration: 10, percent_of_activity: 20 };
+
+pub(crate) fn find<'a>(
+    threads: &Threads,
+    locks: Locks<'a>,
+    duration_ns: u64,
+    tables: &'a Tables,
+) -> Vec<Finding<'a>> {
+    let accounts = || threads.accounts.values();
+    let contended: Vec<_> = locks.locks.into_iter().filter(|lock| lock.contention).collect();
+    let runnable_in_locks = sum(contended.iter().map(|lock| lock.queued_ns));
+    let activity =
+        sum(accounts().map(|it| it.times.running_ns + it.times.runnable_ns + it.disk_ns))
+            .saturating_add(sum(contended.iter().map(|lock| lock.wait_ns)))
+            .saturating_sub(runnable_in_locks);
+    let passes = |threshold: &Threshold, ns: u64| {
+        ns >= threshold.ns
+            && ns >= duration_ns / 100 * threshold.percent_of_duration
+            && ns >= activity / 100 * threshold.percent_of_activity
+    };
+
+    let harmful = contended.into_iter().filter(|lock| passes(&LOCK, lock.wait_ns));
+    let mut findings: Vec<_> = harmful.map(|it| lock(it, threads)).collect();
+    let queued = sum(threads.queued_behind.values().copied()).saturating_sub(runnable_in_locks);
+    findings.extend(passes(&CPU, queued).then(|| cpu(queued, threads, tables)));
+    let disk_ns = sum(accounts().map(|it| it.disk_ns));
+    findings.extend(passes(&DISK, disk_ns).then(|| disk(disk_ns, threads, tables)));
+    findings.sort_by_key(|finding| Reverse(finding.lost_ns));
+    findings
+}
+
+fn lock<'a>(lock: Lock<'a>, threads: &Threads) -> Finding<'a> {
+    let lives = lock
+        .threads
+        .iter()
+        .filter_map(|it| threads.accounts.get(&it.id))
+        .map(|it| it.times.life_ns());
+    let title = format!(
+        "{} {} cost {} of waiting in {} ({} of {} time)",
+        lock.kind.noun(),
+        lock.name,
+        duration(lock.wait_ns),
+        counted(lock.threads.len() as u64, "thread"),
+        percent(lock.wait_ns, sum(lives)),
+        if lock.threads.len() == 1 { "its" } else { "their" },
+    );
+    let (lost_ns, name) = (lock.wait_ns, Some(lock.name.clone()));
+    Finding {
+        kind: FindingKind::Lock,
+        title,
+        lost_ns,
+        lock: name,
+        evidence: Evidence::Lock(Box::new(lock)),
+    }
+}
+
+fn cpu<'a>(lost_ns: u64, threads: &Threads, tables: &Tables) -> Finding<'a> {
+    // By process: its share, and its thread with the largest.
+    let mut processes = FxHashMap::default();
+    for (thread, &ns) in
+        threads.queued_behind.iter().filter_map(|(&id, ns)| Some((tables.thread(id)?, ns)))
+    {
+        let (total, most) = processes.entry(thread.pid).or_insert((0, (0, thread)));
+        add(total, ns);
+        *most = if ns > most.0 { (ns, thread) } else { *most };
+    }
+    let all = sum(threads.queued_behind.values().copied());
+    let own = sum(processes.values().filter(|(_, (_, thread))| thread.recorded).map(|(ns, _)| *ns));
+    let cpus = tables
+        .recording()
+        .map(|it| format!(" (the machine has {})", counted(it.cpus.into(), "CPU")));
+    let cause = match processes.values().find(|(ns, _)| *ns > all / 2) {
+        Some((_, (_, thread))) if !thread.recorded => {
+            format!(", most of it behind {} (pid {})", thread.comm, thread.pid)
+        }
+        _ if own > all / 2 => {
+            format!(", most of it behind other recorded threads{}", cpus.unwrap_or_default())
+        }
+        _ => ", most of it behind other programs".into(),
+    };
+    let title = format!("Waiting for a CPU cost {}{cause}", duration(lost_ns));
+    Finding { kind: FindingKind::Cpu, title, lost_ns, lock: None, evidence: Evidence::None }
+}
+
+fn disk<'a>(lost_ns: u64, threads: &Threads, tables: &'a Tables) -> Finding<'a> {
+    let mut spots: FxHashMap<Spot, u64> = FxHashMap::default();
+    for (spot, &ns) in
+        threads.disk_waits.iter().filter_map(|(&stack, ns)| Some((sites::spot(stack, tables)?, ns)))
+    {
+        add(spots.entry(spot).or_default(), ns);
+    }
+    let mut spots = Vec::from_iter(spots);
+    spots.sort_by_key(|(spot, ns)| (Reverse(*ns), spot.clone()));
+    let waiting = threads.accounts.values().filter(|it| it.disk_ns > 0).count() as u64;
+    let title = format!(
+        "Waiting for the disk cost {} in {}",
+        duration(lost_ns),
+        counted(waiting, "thread")
+    );
+    Finding {
+        kind: FindingKind::Disk,
+        title,
+        lost_ns,
+        lock: None,
+        evidence: Evidence::Spots(spots),
+    }
+}

@@ -1,0 +1,175 @@
+//! Charges the waiting at one lock to the holds that caused it.
+//!
+//! While threads sleep on a lock, its holder must wake one to release it. So all sleeping since
+//! the lock was last handed over is the next releaser's doing. From a release until the woken
+//! thread runs, or another finds the lock taken, the lock may be free: that is nobody's hold.
+
+use std::collections::VecDeque;
+
+use holdup_trace::{StackId, Time};
+use rustc_hash::FxHashMap;
+
+use super::State;
+use crate::threads::add;
+use crate::timeline::{Absence, Ending};
+
+/// How far back a holder's activity is known: its own absences, and changes in the queue.
+const MAX_HISTORY: usize = 64;
+const MAX_MARKS: usize = 1024;
+
+/// From `time` on, `sleepers` slept. Before it, the hold had cost `total_ns`.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    time: Time,
+    total_ns: u64,
+    sleepers: u64,
+}
+
+impl Mark {
+    fn total_at(self, time: Time) -> u64 {
+        self.total_ns.saturating_add(time.since(self.time).saturating_mul(self.sleepers))
+    }
+}
+
+/// The threads asleep on one lock.
+#[derive(Default)]
+pub struct Queue {
+    sleepers: u64,
+    /// The current hold; empty if nobody sleeps or the lock is being handed over.
+    marks: Vec<Mark>,
+    /// The handover that is under way.
+    handover: Option<Mark>,
+    pub handover_ns: u64,
+    pub last_release: Time,
+}
+
+/// What the holds that ended at one stack caused.
+#[derive(Clone, Default)]
+pub struct Charge {
+    pub caused_ns: u64,
+    pub activity: FxHashMap<(State, Option<StackId>), u64>,
+}
+
+/// A thread's latest absences.
+#[derive(Default)]
+pub struct History {
+    absences: VecDeque<(Time, Time, Time, Option<StackId>)>,
+    known_since: Time,
+}
+
+impl History {
+    pub fn note(&mut self, absence: &Absence) {
+        if absence.ending == Ending::Lost {
+            *self = Self { known_since: absence.end, ..Self::default() };
+            return;
+        }
+        if self.absences.len() == MAX_HISTORY
+            && let Some((_, _, end, _)) = self.absences.pop_front()
+        {
+            self.known_since = end;
+        }
+        let stack = absence.departure().and_then(|departure| departure.place.user_stack);
+        self.absences.push_back((absence.start, absence.ready(), absence.end, stack));
+    }
+}
+
+impl Queue {
+    pub fn has_sleepers(&self) -> bool {
+        self.sleepers > 0
+    }
+
+    /// A thread found the lock taken.
+    pub fn join(&mut self, now: Time) {
+        self.sleepers += 1;
+        self.end_handover(now);
+        self.mark(now);
+    }
+
+    /// A sleeper was woken, by a release or not.
+    pub fn leave(&mut self, now: Time) {
+        self.sleepers = self.sleepers.saturating_sub(1);
+        if self.handover.is_some() {
+            self.begin_handover(now);
+        } else {
+            self.mark(now);
+        }
+    }
+
+    /// A woken thread is on a CPU. It either takes the lock or finds it taken.
+    pub fn resume(&mut self, now: Time) {
+        if self.handover.is_some() {
+            self.end_handover(now);
+            self.mark(now);
+        }
+    }
+
+    /// Ends the hold, and charges it if the holder is known. Returns what it cost.
+    pub fn release(&mut self, now: Time, holder: Option<(&mut Charge, &History)>) -> u64 {
+        let caused_ns = holder.map_or(0, |(charge, history)| self.charge(now, charge, history));
+        self.marks.clear();
+        self.last_release = now;
+        self.begin_handover(now);
+        caused_ns
+    }
+
+    pub fn is_held(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
+    /// Forgets who sleeps, because events are missing.
+    pub fn reset(&mut self) {
+        *self = Self {
+            handover_ns: self.handover_ns,
+            last_release: self.last_release,
+            ..Self::default()
+        };
+    }
+
+    fn charge(&self, now: Time, charge: &mut Charge, history: &History) -> u64 {
+        let Some(first) = self.marks.first() else { return 0 };
+        let known_since = first.time.max(history.known_since);
+        let total_at = |time: Time| {
+            let time = time.max(known_since);
+            self.marks[self.marks.partition_point(|mark| mark.time <= time) - 1].total_at(time)
+        };
+        let caused_ns = total_at(now);
+        let mut running = caused_ns - total_at(known_since);
+        for &(start, ready, end, stack) in
+            history.absences.iter().rev().take_while(|it| it.2 > known_since)
+        {
+            for (state, from, until) in
+                [(State::Blocked, start, ready), (State::Runnable, ready, end)]
+            {
+                let ns = total_at(until).saturating_sub(total_at(from));
+                if ns > 0 {
+                    running = running.saturating_sub(ns);
+                    add(charge.activity.entry((state, stack)).or_default(), ns);
+                }
+            }
+        }
+        add(charge.activity.entry((State::Running, None)).or_default(), running);
+        add(&mut charge.caused_ns, caused_ns);
+        caused_ns
+    }
+
+    fn mark(&mut self, now: Time) {
+        // With no sleeper left, the hold will end unseen.
+        if self.sleepers == 0 {
+            return self.marks.clear();
+        }
+        let total_ns = self.marks.last().map_or(0, |last| last.total_at(now));
+        if self.marks.len() == MAX_MARKS {
+            self.marks.drain(..MAX_MARKS / 2);
+        }
+        self.marks.push(Mark { time: now, total_ns, sleepers: self.sleepers });
+    }
+
+    fn begin_handover(&mut self, now: Time) {
+        self.end_handover(now);
+        self.handover = Some(Mark { time: now, total_ns: 0, sleepers: self.sleepers });
+    }
+
+    fn end_handover(&mut self, now: Time) {
+        add(&mut self.handover_ns, self.handover.take().map_or(0, |since| since.total_at(now)));
+    }
+}

@@ -1,0 +1,214 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::story::Story;
+
+const LOCK: &str = "pthread_mutex_lock < post";
+const QUICK: &str = "pthread_mutex_unlock < post";
+const SLOW: &str = "pthread_mutex_unlock < rebuild";
+
+fn blame<'a>(lock: &Lock<'a>) -> Vec<(Option<&'a str>, u64)> {
+    lock.holders
+        .iter()
+        .map(|it| (it.spot.as_ref().and_then(|spot| spot.frame.function), it.caused_ns))
+        .collect()
+}
+
+fn running(threads: u32) -> Story {
+    let mut story = Story::default();
+    (1..=threads).for_each(|thread| _ = story.runs(thread));
+    story
+}
+
+#[test]
+fn a_wait_is_the_holders_until_the_release_and_nobodys_after_it() {
+    let mut story = running(2);
+    story.at(10).waits(1, "ledger", LOCK).at(30).releases(2, 1, "ledger", SLOW).at(33).runs(1);
+    let lock = &story.locks().locks[0];
+    assert_eq!(
+        (&*lock.name, lock.kind, lock.waits, lock.wait_ns),
+        ("ledger", LockKind::Mutex, 1, 23)
+    );
+    assert_eq!(blame(lock), [(Some("rebuild"), 20), (None, 3)]);
+    assert_eq!((lock.handover_ns, lock.unknown_ns()), (3, 0));
+}
+
+#[test]
+fn the_quick_thread_ahead_in_the_queue_is_blamed_only_for_its_own_hold() {
+    let mut story = running(3);
+    story.at(0).waits(1, "ledger", LOCK).waits(2, "ledger", LOCK);
+    story.at(100).releases(3, 1, "ledger", SLOW).at(105).runs(1);
+    story.at(106).releases(1, 2, "ledger", QUICK).at(110).runs(2);
+    assert_eq!(
+        blame(&story.locks().locks[0]),
+        [(Some("rebuild"), 200), (None, 14), (Some("post"), 1)]
+    );
+}
+
+#[test]
+fn a_waiter_that_loses_the_race_has_one_long_wait() {
+    let mut story = running(2);
+    story.at(0).waits(1, "ledger", LOCK).at(100).releases(2, 1, "ledger", SLOW).at(101).runs(1);
+    story
+        .at(102)
+        .waits_again(1, "ledger", LOCK)
+        .at(200)
+        .releases(2, 1, "ledger", SLOW)
+        .at(201)
+        .runs(1);
+    let lock = &story.locks().locks[0];
+    assert_eq!((lock.waits, lock.max_wait_ns), (1, 201));
+}
+
+#[test]
+fn a_waiter_that_released_the_lock_in_between_has_two_waits() {
+    let mut story = running(3);
+    story
+        .at(0)
+        .waits(1, "ledger", LOCK)
+        .waits(2, "ledger", LOCK)
+        .at(100)
+        .releases(3, 1, "ledger", SLOW)
+        .runs(1);
+    story
+        .at(101)
+        .releases(1, 2, "ledger", QUICK)
+        .runs(2)
+        .at(102)
+        .waits_again(1, "ledger", LOCK)
+        .at(110)
+        .ends();
+    assert_eq!(story.locks().locks[0].waits, 3);
+}
+
+#[test]
+fn a_timeout_has_no_holder_and_is_not_charged_to_the_next_one() {
+    let mut story = running(2);
+    story.at(0).waits(1, "ledger", LOCK).at(100).timer_wakes(1).runs(1);
+    story.at(500).waits(1, "ledger", LOCK).at(510).releases(2, 1, "ledger", QUICK).runs(1);
+    assert_eq!(blame(&story.locks().locks[0]), [(None, 100), (Some("post"), 10)]);
+}
+
+#[test]
+fn a_wait_that_is_open_at_the_end_is_clipped() {
+    let mut story = running(1);
+    story.at(10).waits(1, "ledger", LOCK).at(50).ends();
+    assert_eq!(blame(&story.locks().locks[0]), [(None, 40)]);
+}
+
+#[test]
+fn after_lost_events_the_holder_is_unknown() {
+    let mut story = running(2);
+    story
+        .at(0)
+        .waits(1, "ledger", LOCK)
+        .at(10)
+        .loses_events(20)
+        .at(100)
+        .releases(2, 1, "ledger", QUICK)
+        .runs(1);
+    assert_eq!(blame(&story.locks().locks[0]), [(None, 100)]);
+}
+
+#[test]
+fn the_holders_sleep_is_weighed_by_those_who_waited_through_it() {
+    let mut story = running(3);
+    story
+        .at(0)
+        .waits(1, "ledger", LOCK)
+        .at(10)
+        .sleeps(3, "usleep < rebuild")
+        .at(20)
+        .waits(2, "ledger", LOCK);
+    story.at(50).timer_wakes(3).at(52).runs(3).at(55).releases(3, 1, "ledger", SLOW).runs(1);
+    let locks = story.locks();
+    let activity: Vec<_> =
+        locks.locks[0].holders[0].activity.iter().map(|it| (it.state, it.ns)).collect();
+    assert_eq!(activity, [(State::Blocked, 70), (State::Running, 16), (State::Runnable, 4)]);
+}
+
+#[test]
+fn heap_locks_are_one_class_where_they_are_taken_at_one_site() {
+    let mut story = running(3);
+    story
+        .waits(1, "heap1", LOCK)
+        .waits(2, "heap2", LOCK)
+        .waits(3, "heap3", "pthread_mutex_lock < audit")
+        .at(9)
+        .ends();
+    let classes: Vec<_> =
+        story.locks().locks.iter().map(|it| (it.name.clone(), it.instances)).collect();
+    assert_eq!(classes, [("lock@post".into(), 2), ("lock@audit".into(), 1)]);
+}
+
+#[test]
+fn a_function_that_only_takes_the_lock_is_looked_through() {
+    let (lock, unlock) = (
+        "pthread_mutex_lock < grab < post:5 < main",
+        "pthread_mutex_unlock < drop < post:9 < main",
+    );
+    let mut story = running(3);
+    story
+        .waits(1, "heap", lock)
+        .waits(2, "heap", lock)
+        .at(5)
+        .releases(3, 1, "heap", unlock)
+        .runs(1);
+    story.at(6).releases(1, 2, "heap", unlock).runs(2);
+    let lock = &story.locks().locks[0];
+    assert_eq!((&*lock.name, blame(lock)), ("lock@post", vec![(Some("post"), 11)]));
+}
+
+#[test]
+fn a_semaphore_is_a_lock_only_if_its_waiters_post_it() {
+    let mut story = running(2);
+    story
+        .waits(1, "jobs", "sem_wait < work")
+        .at(10)
+        .releases(2, 1, "jobs", "sem_post < feed")
+        .runs(1);
+    story
+        .waits(1, "slots", "sem_wait < work")
+        .at(15)
+        .releases(2, 1, "slots", "sem_post < work")
+        .runs(1);
+    story
+        .waits(2, "slots", "sem_wait < work")
+        .at(16)
+        .releases(1, 2, "slots", "sem_post < work")
+        .runs(2);
+    let found: Vec<_> =
+        story.locks().locks.iter().map(|it| (it.name.clone(), it.contention)).collect();
+    assert_eq!(found, [("jobs".into(), false), ("slots".into(), true)]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    /// The events need not make sense, as they do not after a loss.
+    #[test]
+    fn blame_adds_up_whatever_happens(steps in prop::collection::vec((0..9, 1..4u32, 1..4u32, 0..2usize, 0..50u64), 0..120)) {
+        let (mut story, mut now) = (running(3), 0);
+        for (action, thread, other, lock, pause) in steps {
+            now += pause;
+            let (story, lock) = (story.at(now), ["ledger", "index"][lock]);
+            match action {
+                0 => story.waits(thread, lock, LOCK),
+                1 => story.waits_again(thread, lock, LOCK),
+                2 | 3 => story.releases(thread, other, lock, SLOW),
+                4 | 5 => story.runs(thread),
+                6 => story.timer_wakes(thread),
+                7 => story.preempted(thread),
+                _ => story.loses_events(pause),
+            };
+        }
+        for lock in story.locks().locks {
+            prop_assert_eq!(lock.holders.iter().map(|it| it.caused_ns).sum::<u64>(), lock.wait_ns);
+            prop_assert_eq!(lock.waiters.iter().map(|it| it.times.wait_ns).sum::<u64>(), lock.wait_ns);
+        }
+        for thread in story.summary().threads {
+            prop_assert_eq!(thread.times.life_ns(), now);
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Joins futex sleeps into the waits that the program felt, and tells each lock's queue of them.
+
+use holdup_trace::{
+    FutexCall, FutexId, FutexOp, Place, StackId, Tables, TaskState, ThreadId, Time, Waker,
+};
+use rustc_hash::FxHashMap;
+
+use super::LockKind;
+use super::blame::{Charge, History, Queue};
+use crate::distribution::Distribution;
+use crate::threads::add;
+use crate::timeline::{Absence, Ending, Observer, Wake};
+
+/// A waiter that loses the race is asleep again within this much running, spinning included.
+const RETRY_NS: u64 = 100_000;
+
+/// One futex word, as one kind of lock.
+pub(super) struct Instance {
+    pub futex: FutexId,
+    pub kind: LockKind,
+    pub queue: Queue,
+    pub waiters: FxHashMap<Option<StackId>, Distribution>,
+    pub holders: FxHashMap<StackId, Charge>,
+    pub threads: FxHashMap<ThreadId, Share>,
+    /// The part of the waits that came after a wakeup, and the part of that behind another task.
+    pub runnable_ns: u64,
+    pub queued_ns: u64,
+    pub uses: Uses,
+}
+
+/// One thread's part in a lock's contention.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Share {
+    pub sleeps: u64,
+    pub waits: u64,
+    pub wait_ns: u64,
+    pub max_wait_ns: u64,
+    pub caused_ns: u64,
+}
+
+/// What tells a lock from a signal.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Uses {
+    pub sleeps: u64,
+    pub sleeps_expecting_two: u64,
+    pub releases: u64,
+    pub releases_by_waiters: u64,
+}
+
+struct Wait {
+    instance: usize,
+    stack: Option<StackId>,
+    selected: bool,
+    start: Time,
+    /// The latest return to a CPU.
+    end: Time,
+    runnable_ns: u64,
+    queued_ns: u64,
+    /// It is one of the queue's sleepers.
+    queued: bool,
+    /// The current absence is a part of it.
+    absent: bool,
+    /// Others slept when it got the lock, so its very next release cannot go unseen.
+    must_wake: bool,
+}
+
+#[derive(Default)]
+struct Follower {
+    wait: Option<Wait>,
+    history: History,
+}
+
+#[derive(Default)]
+pub struct LockTracker {
+    pub(super) instances: Vec<Instance>,
+    /// How often a thread took a lock at the first stack and released it at the second.
+    pub(super) sections: FxHashMap<(StackId, StackId), u64>,
+    by_futex: FxHashMap<FutexId, Vec<usize>>,
+    kinds: FxHashMap<(Option<StackId>, FutexOp, bool), LockKind>,
+    threads: FxHashMap<ThreadId, Follower>,
+    blind_until: Time,
+}
+
+impl Observer for LockTracker {
+    fn left(&mut self, absence: &Absence, tables: &Tables) {
+        let Some(departure) = absence.departure() else { return };
+        let (stack, asleep) = (departure.place.user_stack, departure.state == TaskState::Sleeping);
+        let call = departure.place.futex.filter(|call| call.op.sleeps());
+        let instance = call.map(|call| self.instance(call, stack, tables));
+        let follower = self.threads.entry(absence.thread).or_default();
+        let goes_on = |wait: &mut Wait| {
+            (Some(wait.instance), wait.stack) == (instance, stack)
+                && (departure.same_call || !asleep)
+                && absence.start.since(wait.end) <= RETRY_NS
+        };
+        if let Some(wait) = follower.wait.take_if(|wait| !goes_on(wait)) {
+            close(&mut self.instances, absence.thread, wait);
+        }
+        if let (Some(instance), None, true) = (instance, &follower.wait, asleep) {
+            let (selected, start) = (absence.selected, absence.start);
+            let (runnable_ns, queued_ns, queued, absent, must_wake) = Default::default();
+            follower.wait = Some(Wait {
+                instance,
+                stack,
+                selected,
+                start,
+                end: start,
+                runnable_ns,
+                queued_ns,
+                queued,
+                absent,
+                must_wake,
+            });
+        }
+        let Some(wait) = &mut follower.wait else { return };
+        wait.absent = true;
+        if asleep {
+            let instance = &mut self.instances[wait.instance];
+            instance.uses.sleeps += 1;
+            instance.uses.sleeps_expecting_two +=
+                u64::from(call.is_some_and(|call| call.expects_two));
+            instance.threads.entry(absence.thread).or_default().sleeps += 1;
+            wait.queued = wait.selected && absence.start >= self.blind_until;
+            if wait.queued {
+                instance.queue.join(absence.start);
+            } else {
+                instance.queue.resume(absence.start);
+            }
+        }
+    }
+
+    fn woken(&mut self, wake: &Wake, sleeper: Option<&Absence>, _: &Tables) {
+        let wait = sleeper
+            .and_then(|it| self.threads.get_mut(&it.thread)?.wait.as_mut())
+            .filter(|wait| wait.absent);
+        let left = wait.map(|wait| (wait.instance, std::mem::take(&mut wait.queued)));
+        if let Waker::Thread(holder, place @ Place { futex: Some(call), .. }) = wake.waker
+            && !call.op.sleeps()
+        {
+            // The sleeper's word, since another process has the same word at another address.
+            let futex = left.map_or(call.futex, |(instance, _)| self.instances[instance].futex);
+            self.release(futex, holder, place, wake.time);
+        }
+        if let Some((instance, true)) = left {
+            self.instances[instance].queue.leave(wake.time);
+        }
+    }
+
+    fn returned(&mut self, absence: &Absence, _: &Tables) {
+        let follower = self.threads.entry(absence.thread).or_default();
+        follower.history.note(absence);
+        if let Some(wait) = &mut follower.wait {
+            let queue = &mut self.instances[wait.instance].queue;
+            if std::mem::take(&mut wait.queued) {
+                match absence.ending {
+                    Ending::Lost => queue.reset(),
+                    _ => queue.leave(absence.end),
+                }
+            }
+            queue.resume(absence.end);
+            (wait.absent, wait.must_wake) = (false, queue.has_sleepers());
+            if absence.ending == Ending::Lost {
+                // As far as it has been charged to a holder.
+                wait.end = wait.end.max(absence.wake.map_or(queue.last_release, |wake| wake.time));
+            } else {
+                let runnable_ns = absence.end.since(absence.ready());
+                wait.end = absence.end;
+                wait.runnable_ns += runnable_ns;
+                if let Ending::Arrived { predecessor: Some(_), .. } = absence.ending {
+                    wait.queued_ns += runnable_ns;
+                }
+            }
+        }
+        if let Some(wait) =
+            follower.wait.take_if(|_| !matches!(absence.ending, Ending::Arrived { .. }))
+        {
+            close(&mut self.instances, absence.thread, wait);
+        }
+        if absence.ending == Ending::Never {
+            self.threads.remove(&absence.thread);
+        }
+    }
+
+    fn blinded(&mut self, _: Time, until: Time) {
+        self.blind_until = self.blind_until.max(until);
+        for wait in self.threads.values_mut().filter_map(|follower| follower.wait.as_mut()) {
+            (wait.queued, wait.must_wake) = (false, false);
+            self.instances[wait.instance].queue.reset();
+        }
+    }
+}
+
+impl LockTracker {
+    fn instance(&mut self, call: FutexCall, stack: Option<StackId>, tables: &Tables) -> usize {
+        let classify = || LockKind::of(call, tables.frames(stack));
+        let kind = *self.kinds.entry((stack, call.op, call.expects_two)).or_insert_with(classify);
+        let known = self.by_futex.entry(call.futex).or_default();
+        known.iter().copied().find(|&index| self.instances[index].kind == kind).unwrap_or_else(
+            || {
+                let (queue, waiters, holders, threads, runnable_ns, queued_ns, uses) =
+                    Default::default();
+                known.push(self.instances.len());
+                self.instances.push(Instance {
+                    futex: call.futex,
+                    kind,
+                    queue,
+                    waiters,
+                    holders,
+                    threads,
+                    runnable_ns,
+                    queued_ns,
+                    uses,
+                });
+                self.instances.len() - 1
+            },
+        )
+    }
+
+    fn release(&mut self, futex: FutexId, holder: ThreadId, place: Place, now: Time) {
+        let follower = self.threads.entry(holder).or_default();
+        if let Some(wait) = follower
+            .wait
+            .take_if(|wait| !wait.absent && self.instances[wait.instance].futex == futex)
+        {
+            if let (Some(taken), Some(released), true) =
+                (wait.stack, place.user_stack, wait.must_wake)
+                && !self.instances[wait.instance].kind.is_event()
+            {
+                *self.sections.entry((taken, released)).or_default() += 1;
+            }
+            close(&mut self.instances, holder, wait);
+        }
+        for &index in self.by_futex.get(&futex).into_iter().flatten() {
+            let instance = &mut self.instances[index];
+            let share = instance.threads.entry(holder).or_default();
+            instance.uses.releases += 1;
+            instance.uses.releases_by_waiters += u64::from(share.sleeps > 0);
+            let stack = place.user_stack.filter(|_| instance.queue.is_held());
+            let charge =
+                stack.map(|stack| (instance.holders.entry(stack).or_default(), &follower.history));
+            add(&mut share.caused_ns, instance.queue.release(now, charge));
+        }
+    }
+
+    /// Closes the waits of the threads that were running when the recording ended.
+    pub(super) fn close_all(&mut self) {
+        for (thread, follower) in self.threads.drain() {
+            follower.wait.into_iter().for_each(|wait| close(&mut self.instances, thread, wait));
+        }
+    }
+}
+
+fn close(instances: &mut [Instance], thread: ThreadId, wait: Wait) {
+    let ns = wait.end.since(wait.start);
+    if !wait.selected || ns == 0 {
+        return;
+    }
+    let instance = &mut instances[wait.instance];
+    instance.waiters.entry(wait.stack).or_default().add(ns);
+    add(&mut instance.runnable_ns, wait.runnable_ns);
+    add(&mut instance.queued_ns, wait.queued_ns);
+    let share = instance.threads.entry(thread).or_default();
+    share.waits += 1;
+    share.wait_ns += ns;
+    share.max_wait_ns = share.max_wait_ns.max(ns);
+}

@@ -1,0 +1,44 @@
+//! How much was recorded, and how much of it is missing. Every report carries this.
+
+use holdup_trace::{Damage, Departure, Loss, Tables};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Quality {
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub switches: u64,
+    pub lost_events: u64,
+    pub lost_switches: u64,
+    pub damaged: bool,
+    #[serde(skip)]
+    pub damage: Damage,
+    pub stacks: StackQuality,
+}
+
+/// Switches of threads that had a user side, which one that is exiting has not.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct StackQuality {
+    pub whole: u64,
+    pub truncated: u64,
+}
+
+impl Quality {
+    pub fn with_damage(self, damage: Damage) -> Self {
+        Self { damaged: damage.any(), damage, ..self }
+    }
+
+    pub(crate) fn count_switch(&mut self, departure: &Departure, tables: &Tables) {
+        self.switches += 1;
+        match departure.place.user_stack.map(|id| tables.stack(id).is_some_and(|it| it.whole)) {
+            Some(true) => self.stacks.whole += 1,
+            Some(false) => self.stacks.truncated += 1,
+            None => {}
+        }
+    }
+
+    pub(crate) fn count_loss(&mut self, loss: &Loss) {
+        self.lost_events = self.lost_events.saturating_add(loss.events);
+        self.lost_switches = self.lost_switches.saturating_add(loss.switches);
+    }
+}

@@ -1,0 +1,68 @@
+//! The threads and the stretch of time that the user asked about.
+
+use holdup_trace::{Tables, Thread, ThreadId, Time};
+use rustc_hash::FxHashSet;
+
+/// A thread must match each list that is not empty.
+#[derive(Clone, Default)]
+pub struct ThreadFilter {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub comms: Vec<String>,
+}
+
+/// The kernel keeps this many bytes of a thread's name.
+const COMM_BYTES: usize = 15;
+
+impl ThreadFilter {
+    pub fn is_empty(&self) -> bool {
+        self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty()
+    }
+
+    pub fn matches(&self, thread: &Thread) -> bool {
+        let allows = |list: &[u32], id| list.is_empty() || list.contains(&id);
+        let is_named = |comm: &String| {
+            *comm == thread.comm
+                || thread.comm.len() == COMM_BYTES && comm.starts_with(&thread.comm)
+        };
+        allows(&self.pids, thread.pid)
+            && allows(&self.tids, thread.tid)
+            && (self.comms.is_empty() || self.comms.iter().any(is_named))
+    }
+}
+
+#[derive(Clone)]
+pub struct Scope {
+    /// `None` for all.
+    threads: Option<FxHashSet<ThreadId>>,
+    pub from: Time,
+    pub until: Time,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self { threads: None, from: Time(0), until: Time(u64::MAX) }
+    }
+}
+
+impl Scope {
+    /// Keeps the recorded threads that match under the names they have in `tables`, and says
+    /// whether there is one.
+    pub fn select(&mut self, filter: &ThreadFilter, tables: &Tables) -> bool {
+        let matching = tables.threads().filter(|(_, it)| it.recorded && filter.matches(it));
+        !self.threads.insert(matching.map(|(id, _)| id).collect()).is_empty()
+    }
+
+    pub fn has_thread(&self, id: ThreadId) -> bool {
+        self.threads.as_ref().is_none_or(|threads| threads.contains(&id))
+    }
+
+    pub fn has_time(&self, time: Time) -> bool {
+        (self.from..=self.until).contains(&time)
+    }
+
+    /// Time stands still outside the scope, which clips every interval to it.
+    pub fn clamp(&self, time: Time) -> Time {
+        time.min(self.until).max(self.from)
+    }
+}

@@ -1,0 +1,196 @@
+//! Every switch in order of time, with what became of it.
+//!
+//! A switch's outcome is known only when the thread returns, and an idle thread never does. So
+//! a first pass notes the outcomes of long absences, and the second holds back few switches.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use holdup_trace::{Frame, Place, StackId, Tables, Thread, ThreadId, Waker};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::timeline::{Absence, Observer};
+
+/// An absence is long if this many others begin during it.
+const WINDOW: u64 = 1 << 14;
+
+/// The first pass.
+#[derive(Default)]
+pub struct LongAbsences {
+    latest: u64,
+    outcomes: FxHashMap<u64, Absence>,
+}
+
+impl Observer for LongAbsences {
+    fn left(&mut self, absence: &Absence, _: &Tables) {
+        self.latest = absence.serial;
+    }
+
+    fn returned(&mut self, absence: &Absence, _: &Tables) {
+        if self.latest - absence.serial > WINDOW {
+            self.outcomes.insert(absence.serial, *absence);
+        }
+    }
+}
+
+/// A switch, with the names that its threads had then.
+pub struct Row {
+    pub absence: Absence,
+    pub thread: Rc<Thread>,
+    pub successor: Option<Rc<Thread>>,
+    pub waker: Option<Rc<Thread>>,
+    settled: bool,
+}
+
+/// The second pass.
+pub struct Script {
+    long: LongAbsences,
+    rows: VecDeque<Row>,
+}
+
+impl Script {
+    pub fn new(long: LongAbsences) -> Self {
+        Self { long, rows: VecDeque::new() }
+    }
+
+    /// The next switch, if its outcome is known yet.
+    pub fn next_row(&mut self) -> Option<Row> {
+        self.rows.front().filter(|row| row.settled)?;
+        self.rows.pop_front()
+    }
+}
+
+impl Observer for Script {
+    fn left(&mut self, absence: &Absence, tables: &Tables) {
+        let Some(exit) = absence.exit.filter(|exit| exit.counted) else { return };
+        let (thread, successor) =
+            (named(absence.thread, tables), exit.successor.map(|id| named(id, tables)));
+        let mut row = Row { absence: *absence, thread, successor, waker: None, settled: false };
+        if let Some(outcome) = self.long.outcomes.remove(&absence.serial) {
+            row.settle(&outcome, tables);
+        }
+        self.rows.push_back(row);
+    }
+
+    fn returned(&mut self, absence: &Absence, tables: &Tables) {
+        if let Ok(index) = self.rows.binary_search_by_key(&absence.serial, |row| row.absence.serial)
+        {
+            self.rows[index].settle(absence, tables);
+        }
+    }
+}
+
+/// Damage can take a thread's definition and leave its events.
+fn named(id: ThreadId, tables: &Tables) -> Rc<Thread> {
+    let unknown = || Rc::new(Thread { pid: 0, tid: 0, comm: "[unknown]".into(), recorded: true });
+    tables.thread(id).cloned().unwrap_or_else(unknown)
+}
+
+#[derive(Serialize)]
+pub struct Line<'a> {
+    pub time_ns: u64,
+    pub cpu: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: &'a str,
+    pub state: char,
+    pub off_ns: Option<u64>,
+    pub runnable_ns: Option<u64>,
+    pub stack: Vec<Frame<'a>>,
+    pub waker: Option<WakerLine<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct WakerLine<'a> {
+    pub kind: &'static str,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    pub comm: Option<&'a str>,
+    /// `None` for a thread that was not recorded.
+    pub stack: Option<Vec<Frame<'a>>>,
+}
+
+impl Row {
+    fn settle(&mut self, outcome: &Absence, tables: &Tables) {
+        (self.absence, self.settled) = (*outcome, true);
+        if let Some(Waker::Thread(id, _)) = outcome.wake.map(|wake| wake.waker) {
+            self.waker = tables.thread(id).cloned();
+        }
+    }
+
+    /// `tables` are those of the whole trace, since a waker can be defined after the switch.
+    pub fn line<'a>(&'a self, tables: &'a Tables) -> Line<'a> {
+        let absence = &self.absence;
+        let stack = |kernel: Option<StackId>, user| {
+            tables.frames(kernel).chain(tables.frames(user)).collect::<Vec<_>>()
+        };
+        let known = |frames: Vec<Frame<'a>>| Some(frames).filter(|frames| !frames.is_empty());
+        let waker = absence.wake.and_then(|wake| match wake.waker {
+            Waker::Thread(id, place) => {
+                let thread = self.waker.as_ref().or(tables.thread(id));
+                let (pid, tid, comm) =
+                    (thread.map(|it| it.pid), thread.map(|it| it.tid), thread.map(|it| &*it.comm));
+                Some(WakerLine {
+                    kind: "thread",
+                    pid,
+                    tid,
+                    comm,
+                    stack: known(stack(place.kernel_stack, place.user_stack)),
+                })
+            }
+            Waker::Interrupt(kernel) => Some(WakerLine {
+                kind: "interrupt",
+                pid: None,
+                tid: None,
+                comm: None,
+                stack: known(stack(kernel, None)),
+            }),
+            Waker::Unknown => None,
+        });
+        let place = absence.departure().map_or(Place::default(), |departure| departure.place);
+        Line {
+            time_ns: absence.start.0,
+            cpu: absence.exit.map_or(0, |exit| exit.cpu),
+            pid: self.thread.pid,
+            tid: self.thread.tid,
+            comm: &self.thread.comm,
+            state: absence.state().letter(),
+            off_ns: absence.off_ns(),
+            runnable_ns: absence.runnable_ns(),
+            stack: stack(place.kernel_stack, place.user_stack),
+            waker,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::story::Story;
+    use crate::{Scope, Timeline};
+
+    #[test]
+    fn a_long_sleep_comes_first_and_holds_back_no_other_switch() {
+        let mut story = Story::default();
+        story.runs(1).runs(2).at(1).sleeps(1, "read");
+        for turn in 1..=3 * WINDOW {
+            story.at(10 * turn).preempted(2).at(10 * turn + 4).runs(2);
+        }
+        story.at(1_000_001).timer_wakes(1).at(1_000_003).runs(1);
+
+        let mut timeline =
+            Timeline::new(Scope::default(), Script::new(story.play(LongAbsences::default()).0));
+        let mut lines = Vec::new();
+        for event in &story.events {
+            timeline.feed(event, &story.tables);
+            assert!(timeline.observer.rows.len() <= 2);
+            while let Some(row) = timeline.observer.next_row() {
+                let line = row.line(&story.tables);
+                lines.push((line.tid, line.off_ns, line.runnable_ns));
+            }
+        }
+        assert_eq!(lines.len() as u64, 3 * WINDOW + 1);
+        assert_eq!(lines[..2], [(1, Some(1_000_002), Some(2)), (2, Some(4), Some(4))]);
+    }
+}

@@ -1,0 +1,106 @@
+//! Finds the frame of a stack that its programmer would point at.
+
+use holdup_trace::{Frame, StackId, Tables};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+/// The C, C++ and Rust runtimes, by the start of a module's name, a function's or a source path.
+const RUNTIME_MODULES: [&str; 8] =
+    ["libc.so", "libc-", "libpthread", "ld-", "libstdc++", "libc++", "libgcc_s", "[vdso]"];
+const RUNTIME_FUNCTIONS: [&str; 16] = [
+    "std::",
+    "<std::",
+    "core::",
+    "<core::",
+    "alloc::",
+    "<alloc::",
+    "__gthread",
+    "__gnu_cxx::",
+    "__glibcxx",
+    "pthread_",
+    "__pthread_",
+    "___pthread_",
+    "__lll_",
+    "__futex_",
+    "__new_sem_",
+    "futex_wa",
+];
+const RUNTIME_FILES: [&str; 2] = ["/usr/include/c++/", "/rustc/"];
+
+fn is_runtime(frame: &Frame) -> bool {
+    let starts = |text: Option<&str>, prefixes: &[&str]| {
+        text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
+    };
+    starts(frame.module_name(), &RUNTIME_MODULES)
+        || starts(frame.function, &RUNTIME_FUNCTIONS)
+        || starts(frame.file, &RUNTIME_FILES)
+}
+
+/// Where a program is, in its own terms.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Spot<'a> {
+    /// The innermost frame that is the program's own.
+    pub frame: Frame<'a>,
+    /// The runtime's function that the program called, such as `fprintf`.
+    pub call: Option<&'a str>,
+}
+
+impl Spot<'_> {
+    /// The call if it is known, else the function.
+    pub fn name(&self) -> String {
+        self.call.map_or_else(|| self.frame.label(), str::to_owned)
+    }
+}
+
+/// Tells the functions that merely wrap a lock from those that have a critical section.
+#[derive(Default)]
+pub struct Wrappers {
+    /// By function: sections that it only opened or closed, less those that were its own.
+    votes: FxHashMap<String, i64>,
+}
+
+impl Wrappers {
+    /// Learns from a thread that took a lock at one stack and released it at another. The
+    /// function in which the two part has the critical section, and what it calls are wrappers.
+    pub fn learn(&mut self, taken: StackId, released: StackId, times: u64, tables: &Tables) {
+        let [taken, released] =
+            [taken, released].map(|id| tables.frames(Some(id)).collect::<Vec<_>>());
+        let same_place = |a: &Frame, b: &Frame| match a.line {
+            Some(_) => (a.function, a.line) == (b.function, b.line),
+            None => a == b,
+        };
+        let mut pairs = taken.iter().rev().zip(released.iter().rev()).enumerate();
+        let Some((depth, (a, b))) = pairs.find(|(_, (a, b))| !same_place(a, b)) else { return };
+        if depth == 0 || (a.function, a.module) != (b.function, b.module) {
+            return;
+        }
+        for stack in [&taken, &released] {
+            for (below, frame) in stack.iter().rev().skip(depth).enumerate() {
+                let vote = if below == 0 { -1 } else { 1 };
+                *self.votes.entry(frame.label()).or_default() += vote * times as i64;
+            }
+        }
+    }
+
+    /// `None` for an empty stack.
+    pub fn spot<'a>(&self, frames: &[Frame<'a>]) -> Option<Spot<'a>> {
+        let runtime = frames.iter().take_while(|frame| is_runtime(frame)).count();
+        let call = frames[..runtime].iter().rev().find_map(|frame| frame.function);
+        let is_wrapper =
+            |frame: &Frame| self.votes.get(&frame.label()).is_some_and(|&votes| votes > 0);
+        let own = frames.iter().find(|frame| !is_runtime(frame) && !is_wrapper(frame));
+        let named = || frames.iter().find(|frame| frame.function.is_some());
+        match own.or(frames.get(runtime)) {
+            Some(&frame) => Some(Spot { frame, call }),
+            None => named().or(frames.first()).map(|&frame| Spot { frame, call: None }),
+        }
+    }
+}
+
+pub fn spot(stack: Option<StackId>, tables: &Tables) -> Option<Spot<'_>> {
+    spot_of(&tables.frames(stack).collect::<Vec<_>>())
+}
+
+pub fn spot_of<'a>(frames: &[Frame<'a>]) -> Option<Spot<'a>> {
+    Wrappers::default().spot(frames)
+}

@@ -1,0 +1,161 @@
+//! Builds a trace from sentences, for tests. A stack is written "innermost < its caller".
+
+use holdup_trace::*;
+
+use crate::locks::{LockTracker, Locks};
+use crate::summary::{Summarizer, Summary};
+use crate::{Observer, Quality, Scope, Timeline};
+
+pub const MS: u64 = 1_000_000;
+
+#[derive(Default)]
+pub struct Story {
+    pub events: Vec<Event>,
+    pub tables: Tables,
+    pub scope: Scope,
+    now: Time,
+    names: Vec<String>,
+}
+
+impl Story {
+    pub fn at(&mut self, time: u64) -> &mut Self {
+        self.now = Time(time);
+        self
+    }
+
+    pub fn born(&mut self, thread: u32) -> &mut Self {
+        let thread = self.thread(thread);
+        self.tell(What::Birth(Birth { thread, parent: None }))
+    }
+
+    pub fn runs(&mut self, thread: u32) -> &mut Self {
+        let next = Some(self.thread(thread));
+        self.tell(What::Switch(Switch { cpu: 0, prev: None, next, departure: None }))
+    }
+
+    pub fn preempted(&mut self, thread: u32) -> &mut Self {
+        self.leaves(thread, TaskState::Runnable, false, Place::default())
+    }
+
+    pub fn exits(&mut self, thread: u32) -> &mut Self {
+        self.leaves(thread, TaskState::Dead, false, Place::default())
+    }
+
+    pub fn sleeps(&mut self, thread: u32, stack: &str) -> &mut Self {
+        let place = Place { user_stack: Some(self.stack(stack)), ..Place::default() };
+        self.leaves(thread, TaskState::Sleeping, false, place)
+    }
+
+    /// A lock whose name starts with "heap" has no symbol.
+    pub fn waits(&mut self, thread: u32, lock: &str, stack: &str) -> &mut Self {
+        let place = self.futex_call(lock, FutexOp::Wait, stack);
+        self.leaves(thread, TaskState::Sleeping, false, place)
+    }
+
+    /// Sleeps once more without having returned from the call.
+    pub fn waits_again(&mut self, thread: u32, lock: &str, stack: &str) -> &mut Self {
+        let place = self.futex_call(lock, FutexOp::Wait, stack);
+        self.leaves(thread, TaskState::Sleeping, true, place)
+    }
+
+    pub fn releases(&mut self, holder: u32, waiter: u32, lock: &str, stack: &str) -> &mut Self {
+        let waker = Waker::Thread(self.thread(holder), self.futex_call(lock, FutexOp::Wake, stack));
+        self.wakes(waiter, waker)
+    }
+
+    pub fn timer_wakes(&mut self, thread: u32) -> &mut Self {
+        self.wakes(thread, Waker::Interrupt(None))
+    }
+
+    pub fn loses_events(&mut self, span_ns: u64) -> &mut Self {
+        self.tell(What::Loss(Loss { span_ns, events: 1, switches: 0 }))
+    }
+
+    pub fn ends(&mut self) -> &mut Self {
+        self.tell(What::End(End::default()))
+    }
+
+    pub fn play<O: Observer>(&self, observer: O) -> (O, Quality) {
+        let mut timeline = Timeline::new(self.scope.clone(), observer);
+        self.events.iter().for_each(|event| timeline.feed(event, &self.tables));
+        timeline.finish(&self.tables)
+    }
+
+    pub fn summary(&self) -> Summary<'_> {
+        let (summarizer, quality) = self.play(Summarizer::default());
+        Summary::new(summarizer, quality, &self.tables)
+    }
+
+    pub fn locks(&self) -> Locks<'_> {
+        let (tracker, quality) = self.play(LockTracker::default());
+        tracker.finish(quality, &self.tables)
+    }
+
+    fn tell(&mut self, what: What) -> &mut Self {
+        self.events.push(Event { time: self.now, what });
+        self
+    }
+
+    fn wakes(&mut self, thread: u32, waker: Waker) -> &mut Self {
+        self.tell(What::Wakeup(Wakeup { cpu: 0, thread: ThreadId(thread), waker }))
+    }
+
+    fn leaves(
+        &mut self,
+        thread: u32,
+        state: TaskState,
+        same_call: bool,
+        place: Place,
+    ) -> &mut Self {
+        let voluntary = state != TaskState::Runnable;
+        let departure = Some(Departure { state, voluntary, io_wait: false, same_call, place });
+        let prev = Some(self.thread(thread));
+        self.tell(What::Switch(Switch { cpu: 0, prev, next: None, departure }))
+    }
+
+    fn thread(&mut self, tid: u32) -> ThreadId {
+        let thread = Thread { pid: 1, tid, comm: format!("t{tid}"), recorded: true };
+        self.tables.define(Definition::Thread(ThreadId(tid), thread));
+        ThreadId(tid)
+    }
+
+    fn number(&mut self, name: &str) -> u32 {
+        let known = self.names.iter().position(|known| known == name);
+        known.unwrap_or_else(|| {
+            self.names.push(name.into());
+            self.names.len() - 1
+        }) as u32
+    }
+
+    /// A frame is a function's name, with ":line" if that matters.
+    fn stack(&mut self, text: &str) -> StackId {
+        let location = |frame: &str| {
+            let id = LocationId(self.number(frame));
+            let (function, line) = frame.split_once(':').unwrap_or((frame, "1"));
+            let symbols = vec![Symbol {
+                function: Some(function.into()),
+                file: None,
+                line: line.parse().ok(),
+            }];
+            let location = Location { module: None, offset: id.0.into(), guessed: false, symbols };
+            self.tables.define(Definition::Location(id, location));
+            id
+        };
+        let locations = text.split(" < ").map(location).collect();
+        let id = StackId(self.number(text));
+        self.tables.define(Definition::Stack(id, Stack { locations, whole: true }));
+        id
+    }
+
+    fn futex_call(&mut self, name: &str, op: FutexOp, stack: &str) -> Place {
+        let futex = FutexId(self.number(name));
+        let start = u64::from(futex.0) * 64;
+        let variable =
+            Variable { module: ModuleId(0), name: name.into(), start, size: 40, offset: 0 };
+        let variable = (!name.starts_with("heap")).then_some(variable);
+        self.tables.define(Definition::Futex(futex, Futex { pid: 1, address: start, variable }));
+        let call =
+            FutexCall { futex, op, shared: false, expects_two: stack.contains("mutex_lock") };
+        Place { user_stack: Some(self.stack(stack)), futex: Some(call), ..Place::default() }
+    }
+}

@@ -1,0 +1,94 @@
+//! The options of `holdup lock`.
+
+use std::ffi::OsString;
+
+use clap::{Args, Subcommand};
+use holdup_analyze::locks::{LockKind, Query, SortKey};
+use holdup_render::LockDetail;
+
+use super::{List, ReadArgs, RecordArgs, RecordOptions, all, list};
+
+/// perf's names.
+const KEYS: [(&str, SortKey); 4] = [
+    ("wait_total", SortKey::Total),
+    ("contended", SortKey::Waits),
+    ("avg_wait", SortKey::Average),
+    ("wait_max", SortKey::Longest),
+];
+
+#[derive(Subcommand)]
+pub enum LockAction {
+    /// The same as `holdup lock`
+    #[command(visible_aliases = ["prof", "contention"])]
+    Report(Box<LockArgs>),
+    /// The same as `holdup record`
+    Record(Box<RecordArgs>),
+}
+
+#[derive(Args)]
+pub struct LockArgs {
+    /// Only these types. Waits for events (condvar, barrier, join) are listed only if named
+    #[arg(short = 'Y', long = "type", alias = "type-filter", value_name = "TYPE,…", value_parser = kinds)]
+    kinds: Vec<List<Vec<LockKind>>>,
+    /// Only this lock, with all its sites and stacks
+    #[arg(short = 'L', long, alias = "lock-filter", value_name = "NAME|ADDR")]
+    lock: Vec<String>,
+    /// Sort by wait_total, contended, avg_wait or wait_max
+    #[arg(short, long, default_value = "wait_total", value_parser = key)]
+    key: SortKey,
+    /// List at most this many locks
+    #[arg(short = 'E', long, value_name = "N")]
+    entries: Option<usize>,
+    /// Show each lock's waiting by thread
+    #[arg(short, long)]
+    threads: bool,
+    /// A command to record first
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", conflicts_with = "input")]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub read: ReadArgs,
+    #[command(flatten)]
+    pub record: RecordOptions,
+}
+
+impl LockArgs {
+    pub fn query(&self) -> Query {
+        // A C++ name can hold a comma, so each is tried both whole and as a list.
+        let names = self.lock.iter().flat_map(|text| text.split(',').chain([text.as_str()]));
+        let locks = names.map(|name| name.trim().to_owned()).collect();
+        Query { kinds: all(&self.kinds).concat(), locks, key: self.key, limit: self.entries }
+    }
+
+    pub fn detail(&self) -> LockDetail {
+        match (self.threads, self.lock.is_empty()) {
+            (true, _) => LockDetail::Threads,
+            (false, true) => LockDetail::Sites,
+            (false, false) => LockDetail::Stacks,
+        }
+    }
+}
+
+fn kinds(text: &str) -> Result<List<Vec<LockKind>>, String> {
+    list(&text.replace(char::is_whitespace, ""), |wanted| {
+        let fits = |name: &str| {
+            [Some(name), name.split(':').next()]
+                .iter()
+                .flatten()
+                .any(|it| it.eq_ignore_ascii_case(wanted))
+        };
+        let kinds: Vec<_> = LockKind::all().filter(|kind| fits(kind.name())).collect();
+        let known = || LockKind::all().map(LockKind::name).collect::<Vec<_>>().join(", ");
+        if kinds.is_empty() {
+            Err(format!("{wanted} is not a type that holdup sees; it knows {}", known()))
+        } else {
+            Ok(kinds)
+        }
+    })
+}
+
+fn key(text: &str) -> Result<SortKey, String> {
+    let found = KEYS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found
+        .map(|(_, key)| *key)
+        .ok_or(format!("the keys are {}", KEYS.map(|(name, _)| name).join(", ")))
+}

@@ -1,0 +1,139 @@
+//! The command line.
+
+mod lock;
+mod read;
+mod record;
+
+use std::ffi::OsString;
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Args, Parser, Subcommand};
+
+pub use self::lock::{LockAction, LockArgs};
+pub use self::read::ReadArgs;
+pub use self::record::{DEFAULT_TRACE, RecordOptions};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo holdup -- ./server --port 8080    run it, record it and print the summary
+  holdup lock                            the contended locks in that recording";
+
+/// Shows what a program waits for, and who is to blame
+#[derive(Parser)]
+#[command(name = "holdup", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+    #[command(flatten)]
+    pub options: RecordOptions,
+    /// Print the summary as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// The command to run and record, with all its threads and descendants
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Record only. One recording serves every other command
+    Record(RecordArgs),
+    /// What cost the most, in words
+    Summary(ReadArgs),
+    /// Which locks are contended, who waits for them and who holds them
+    #[command(args_conflicts_with_subcommands = true)]
+    Lock {
+        #[command(subcommand)]
+        action: Option<LockAction>,
+        #[command(flatten)]
+        args: LockArgs,
+    },
+    /// Every context switch, with its stack
+    Script(ReadArgs),
+    /// The scheduler's view
+    #[command(subcommand)]
+    Sched(SchedAction),
+    /// What works on this machine, and the fix for what does not
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum SchedAction {
+    /// The same as `holdup record`
+    Record(RecordArgs),
+}
+
+#[derive(Args)]
+pub struct RecordArgs {
+    #[command(flatten)]
+    pub options: RecordOptions,
+    /// The command to run and record, with all its threads and descendants
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+pub fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|mut error| {
+        // clap would advise passing a flag of perf's on as the command.
+        if error.kind() == ErrorKind::UnknownArgument
+            && error.get(ContextKind::InvalidArg).is_some_and(|it| it.to_string().starts_with('-'))
+        {
+            let tip = "holdup has no such option here; of perf's, it takes those that --help lists";
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        }
+        error.exit()
+    })
+}
+
+/// A wrong use that only shows after parsing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+/// A comma-separated list. Spaces around its items, and empty items, are ignored.
+#[derive(Clone)]
+pub struct List<T>(Vec<T>);
+
+fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
+    let items = text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(item);
+    match items.collect::<Result<Vec<_>, _>>()? {
+        items if items.is_empty() => Err("the list is empty".into()),
+        items => Ok(List(items)),
+    }
+}
+
+fn ids(text: &str) -> Result<List<u32>, String> {
+    list(&text.replace(char::is_whitespace, ","), |id| {
+        id.parse().map_err(|_| format!("{id} is not a process or thread id"))
+    })
+}
+
+fn names(text: &str) -> Result<List<String>, String> {
+    list(text, |name| Ok(name.into()))
+}
+
+/// The items of an option that can be given several times.
+fn all<T: Clone>(lists: &[List<T>]) -> Vec<T> {
+    lists.iter().flat_map(|list| list.0.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_options_clash() {
+        super::Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn ids_are_taken_as_pidof_and_pgrep_print_them() {
+        for text in ["1,22", "1 22", " 1, 22,", "1\n22\n", "1\r\n22"] {
+            assert_eq!(super::ids(text).unwrap().0, [1, 22]);
+        }
+    }
+}

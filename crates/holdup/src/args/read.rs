@@ -1,0 +1,83 @@
+//! The options of every command that reads a trace.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use holdup_analyze::ThreadFilter;
+use holdup_trace::Time;
+
+use super::record::DEFAULT_TRACE;
+use super::{List, all, ids, names};
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Reading")]
+pub struct ReadArgs {
+    /// The trace to read
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
+    pub input: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Only these processes
+    #[arg(long, value_name = "PID,…", value_parser = ids)]
+    pid: Vec<List<u32>>,
+    /// Only these threads
+    #[arg(long, value_name = "TID,…", value_parser = ids)]
+    tid: Vec<List<u32>>,
+    /// Only threads with these names
+    #[arg(long, alias = "comms", value_name = "NAME,…", value_parser = names)]
+    comm: Vec<List<String>>,
+    /// Only this time, in seconds as `script` prints them. Either end can be left out
+    #[arg(long, value_name = "START,END", value_parser = time_range)]
+    pub time: Option<(Time, Time)>,
+}
+
+impl ReadArgs {
+    pub fn all(json: bool) -> Self {
+        Self { json, ..Self::default() }
+    }
+
+    /// For a command that goes by the name that a thread had at each event.
+    pub fn without_names(&self) -> Self {
+        Self { comm: Vec::new(), ..self.clone() }
+    }
+
+    pub fn filter(&self) -> ThreadFilter {
+        ThreadFilter { pids: all(&self.pid), tids: all(&self.tid), comms: all(&self.comm) }
+    }
+}
+
+fn time_range(text: &str) -> Result<(Time, Time), String> {
+    let (start, end) = text.split_once(',').unwrap_or((text, ""));
+    let time = |text: &str, open| match text.trim() {
+        "" => Ok(Time(open)),
+        text => nanoseconds(text)
+            .map(Time)
+            .ok_or(format!("{text} is not a time in seconds, such as 1234.567")),
+    };
+    match (time(start, 0)?, time(end, u64::MAX)?) {
+        (start, end) if start > end => Err("it ends before it starts".into()),
+        range => Ok(range),
+    }
+}
+
+/// Exact, which a float is not after some weeks of uptime.
+fn nanoseconds(seconds: &str) -> Option<u64> {
+    let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
+    (fraction.len() <= 9).then(|| format!("{whole}{fraction:0<9}").parse().ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_range_is_exact_and_may_be_open() {
+        assert_eq!(
+            time_range(" 99999999.000000001 , "),
+            Ok((Time(99_999_999_000_000_001), Time(u64::MAX)))
+        );
+        assert_eq!(time_range(",2.5"), Ok((Time(0), Time(2_500_000_000))));
+        assert!(["2,1", "1;2", "1,2,3", "-1,", "10%/1"].iter().all(|bad| time_range(bad).is_err()));
+    }
+}

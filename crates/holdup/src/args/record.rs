@@ -1,0 +1,107 @@
+//! The options of every command that records.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
+use holdup_record::Options;
+
+use super::{List, Usage, list};
+
+pub const DEFAULT_TRACE: &str = "holdup.trace";
+
+const EVENTS: [&str; 3] = ["cs", "context-switches", "sched:sched_switch"];
+const CALL_GRAPH_MODES: [&str; 3] = ["fp", "dwarf", "lbr"];
+const PAGE_BYTES: u64 = 4096;
+const MAX_RING_BYTES: u64 = 1 << 30;
+
+#[derive(Args)]
+#[command(next_help_heading = "Recording")]
+pub struct RecordOptions {
+    /// Where to write the trace. The previous one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
+    pub output: PathBuf,
+    /// Look for separate debug files here
+    #[arg(long, value_name = "DIR", default_value = "/usr/lib/debug")]
+    debug_dir: Vec<PathBuf>,
+    /// Each CPU's buffer, in pages or with K, M or G [default: 32M shared out, 1M to 16M each]
+    #[arg(short, long, value_name = "SIZE", value_parser = ring_bytes)]
+    mmap_pages: Option<u32>,
+    /// Also unwind every stack that was recognised, and fail if the two ever differ
+    #[arg(long)]
+    pub verify_stacks: bool,
+    /// Do not say what was written
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// As in perf; context switches (cs) are always recorded
+    #[arg(short, long, value_parser = events)]
+    event: Vec<List<()>>,
+    /// As in perf; stacks are always recorded
+    #[arg(short = 'g', overrides_with = "stacks")]
+    stacks: bool,
+    /// As in perf; whatever the mode, stacks come from the unwind tables
+    #[arg(long, value_name = "MODE", value_parser = call_graph)]
+    call_graph: Vec<()>,
+    /// As in perf; every switch is recorded, so it must be 1
+    #[arg(short, long, value_parser = period)]
+    count: Vec<()>,
+}
+
+impl RecordOptions {
+    pub fn for_command(&self, command: &[OsString]) -> Result<Options, Usage> {
+        let nothing =
+            || Usage("nothing to record: name a command, as in `holdup -- ./server`".into());
+        let (program, arguments) = command.split_first().ok_or_else(nothing)?;
+        Ok(Options {
+            program: program.clone(),
+            arguments: arguments.to_vec(),
+            output: self.output.clone(),
+            debug_dirs: self.debug_dir.clone(),
+            ring_bytes: self.mmap_pages,
+            verify: self.verify_stacks,
+        })
+    }
+}
+
+fn events(text: &str) -> Result<List<()>, String> {
+    list(text, |event| match EVENTS.iter().any(|known| known.eq_ignore_ascii_case(event)) {
+        true => Ok(()),
+        false => Err(format!(
+            "-e takes only context switches ({}); use perf for {event}",
+            EVENTS.join(", ")
+        )),
+    })
+}
+
+fn call_graph(text: &str) -> Result<(), String> {
+    let mode = text.split(',').next().unwrap_or_default().trim();
+    let known = CALL_GRAPH_MODES.iter().any(|known| known.eq_ignore_ascii_case(mode));
+    known.then_some(()).ok_or(format!("the modes are {}", CALL_GRAPH_MODES.join(", ")))
+}
+
+fn period(text: &str) -> Result<(), &'static str> {
+    (text.trim().parse() == Ok(1))
+        .then_some(())
+        .ok_or("holdup records every switch, so -c must be 1")
+}
+
+fn ring_bytes(text: &str) -> Result<u32, &'static str> {
+    let text = text.trim().to_ascii_uppercase();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = match unit.trim() {
+        "" => Some(PAGE_BYTES),
+        "B" => Some(1),
+        "K" | "KB" | "KIB" => Some(1 << 10),
+        "M" | "MB" | "MIB" => Some(1 << 20),
+        "G" | "GB" | "GIB" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes =
+        number.parse::<u64>().ok().zip(unit).and_then(|(number, unit)| number.checked_mul(unit));
+    let bytes = bytes.filter(|bytes| (1..=MAX_RING_BYTES).contains(bytes));
+    Ok(bytes
+        .ok_or("give a number of pages, or a size such as 64M, up to 1G")?
+        .max(PAGE_BYTES)
+        .next_power_of_two() as u32)
+}

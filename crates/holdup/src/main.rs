@@ -1,0 +1,95 @@
+//! The `holdup` command.
+
+mod args;
+mod input;
+mod read;
+mod record;
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::args::{Action, Cli, LockAction, LockArgs, ReadArgs, RecordArgs, SchedAction, Usage};
+use crate::input::Input;
+
+fn main() -> ExitCode {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let status =
+        run(&mut out, args::parse()).and_then(|status| Ok(out.flush().map(|()| status)?));
+    ExitCode::from(status.unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return 0;
+        }
+        say(format_args!("{error:#}"));
+        if error.is::<Usage>() { 2 } else { 1 }
+    }))
+}
+
+/// Returns the exit status.
+fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
+    let Some(action) = cli.action else {
+        let args = ReadArgs::all(cli.json);
+        return record::run(
+            &cli.options,
+            &cli.command,
+            Some(&|out, input| read::summary(out, input, &args)),
+        );
+    };
+    let record_only = |args: RecordArgs| record::run(&args.options, &args.command, None);
+    match action {
+        Action::Record(args) | Action::Sched(SchedAction::Record(args)) => {
+            return record_only(args);
+        }
+        Action::Lock { action: Some(LockAction::Record(args)), .. } => return record_only(*args),
+        Action::Lock { action: Some(LockAction::Report(args)), .. } => return lock(out, &args),
+        Action::Lock { action: None, args } => return lock(out, &args),
+        Action::Doctor { json } => return doctor(out, json),
+        Action::Summary(args) => read::summary(out, &Input::open(&args.input)?, &args)?,
+        Action::Script(args) => read::script(out, &Input::open(&args.input)?, &args)?,
+    }
+    Ok(0)
+}
+
+fn lock(out: &mut dyn Write, args: &LockArgs) -> Result<u8> {
+    if args.command.is_empty() {
+        return read::lock(out, &Input::open(&args.read.input)?, args).map(|()| 0);
+    }
+    record::run(&args.record, &args.command, Some(&|out, input| read::lock(out, input, args)))
+}
+
+fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {
+    let checks = holdup_record::doctor::examine();
+    let ready = checks.iter().all(|check| check.ok == Some(true));
+    if json {
+        read::json(out, &serde_json::json!({ "ready": ready, "checks": checks }))?;
+    } else {
+        for check in &checks {
+            let mark = check.ok.map_or("-", |ok| if ok { "ok" } else { "FAIL" });
+            writeln!(
+                out,
+                "{mark:<4}  {:<11}  {}",
+                check.name,
+                holdup_render::plain(&check.detail)
+            )?;
+        }
+        let verdict = if ready {
+            "holdup can record here."
+        } else {
+            "holdup cannot record here, but can read traces."
+        };
+        writeln!(out, "\n{verdict}")?;
+    }
+    Ok(u8::from(!ready))
+}
+
+/// One line on stderr, which may be closed.
+fn say(message: impl Display) {
+    let line = format!("holdup: {}\n", holdup_render::plain(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,145 @@
+//! The lock report: a table for each type, then who waited for and held the costliest locks.
+
+use std::io::{self, Write};
+
+use holdup_analyze::locks::{Lock, LockKind, Locks, Spot, WaitTimes};
+use holdup_analyze::units::{count, counted, duration, percent};
+use holdup_trace::Frame;
+
+use crate::table::Table;
+use crate::words::{self, caveats, plain};
+
+const TIMES: [&str; 6] = ["waits", "total", "average", "median", "p99", "longest"];
+
+/// How much is said of each lock.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LockDetail {
+    /// The main sites of the first few.
+    Sites,
+    /// Every site with its stack.
+    Stacks,
+    Threads,
+}
+
+const MAX_LOCKS: usize = 5;
+const MAX_SPOTS: usize = 5;
+const MAX_CALLERS: usize = 2;
+
+pub fn locks(out: &mut dyn Write, report: &Locks, detail: LockDetail) -> io::Result<()> {
+    caveats(&report.quality).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    if report.locks.is_empty() {
+        let (switches, time) =
+            (counted(report.quality.switches, "switch"), duration(report.quality.duration_ns));
+        return writeln!(out, "No thread slept on a matching lock, in {switches} over {time}.");
+    }
+    let mut kinds: Vec<LockKind> = Vec::new();
+    report
+        .locks
+        .iter()
+        .for_each(|lock| kinds.extend((!kinds.contains(&lock.kind)).then_some(lock.kind)));
+    for (index, kind) in kinds.into_iter().enumerate() {
+        let mut table = Table::new("lrrrrrrr");
+        table.row([kind.name()].into_iter().chain(TIMES).chain(["instances"]));
+        for lock in report.locks.iter().filter(|lock| lock.kind == kind) {
+            table.row(
+                [lock.name.clone()]
+                    .into_iter()
+                    .chain(times(&lock.times))
+                    .chain([count(lock.instances)]),
+            );
+        }
+        write!(out, "{}", if index > 0 { "\n" } else { "" })?;
+        table.write(out, 0)?;
+    }
+    let shown = if detail == LockDetail::Sites { MAX_LOCKS } else { usize::MAX };
+    for lock in report.locks.iter().take(shown) {
+        writeln!(out, "\n{} {}", lock.kind.noun(), plain(&lock.name))?;
+        match detail {
+            LockDetail::Threads => threads(out, lock)?,
+            _ => sites(out, lock, detail == LockDetail::Stacks)?,
+        }
+    }
+    if detail == LockDetail::Sites {
+        writeln!(
+            out,
+            "\nAdd -L NAME for all of one lock's sites and stacks, or -t for its threads."
+        )?;
+    }
+    Ok(())
+}
+
+fn times(times: &WaitTimes) -> [String; 6] {
+    let WaitTimes { waits, wait_ns, median_wait_ns, p99_wait_ns, max_wait_ns } = *times;
+    let [total, average, median, p99, longest] =
+        [wait_ns, wait_ns / waits.max(1), median_wait_ns, p99_wait_ns, max_wait_ns].map(duration);
+    [count(waits), total, average, median, p99, longest]
+}
+
+fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> {
+    let shown = if with_stacks { usize::MAX } else { MAX_SPOTS };
+    let mut table = Table::new("llrrl");
+    table.row([if lock.contention { "held by" } else { "ended by" }, "", "caused", "", ""]);
+    for holder in lock.holding_spots.iter().take(shown) {
+        let figures = [
+            duration(holder.caused_ns),
+            percent(holder.caused_ns, lock.wait_ns),
+            words::doing(holder),
+        ];
+        add_site(&mut table, Some(&holder.spot), &holder.site, figures, with_stacks);
+    }
+    add_rest(&mut table, lock.holding_spots.len(), shown);
+    for (label, meaning, ns) in words::unassigned(lock).into_iter().filter(|(.., ns)| *ns > 0) {
+        table.row([&format!("  {label}"), "", &duration(ns), &percent(ns, lock.wait_ns), meaning]);
+    }
+    table.write(out, 2)?;
+
+    let mut table = Table::new("llrrrrrr");
+    table.row(["waiters", ""].into_iter().chain(TIMES));
+    for waiter in lock.waiting_spots.iter().take(shown) {
+        add_site(&mut table, waiter.spot.as_ref(), &waiter.site, times(&waiter.times), with_stacks);
+    }
+    add_rest(&mut table, lock.waiting_spots.len(), shown);
+    table.write(out, 2)
+}
+
+fn add_site<const N: usize>(
+    table: &mut Table,
+    spot: Option<&Spot>,
+    site: &[Frame],
+    figures: [String; N],
+    whole: bool,
+) {
+    let function = spot.map_or("(no stack)".into(), words::function);
+    let source = spot.map(|spot| words::source(&spot.frame)).unwrap_or_default();
+    table.row([format!("  {function}"), source].into_iter().chain(figures));
+    let callers =
+        site.iter().skip_while(|frame| spot.is_some_and(|spot| spot.frame != **frame)).skip(1);
+    for frame in callers.take(if whole { usize::MAX } else { MAX_CALLERS }) {
+        table.row([format!("    ← {}", frame.label()), words::source(frame)]);
+    }
+}
+
+fn add_rest(table: &mut Table, all: usize, shown: usize) {
+    if all > shown {
+        table.row([format!("  ({})", counted((all - shown) as u64, "more site"))]);
+    }
+}
+
+fn threads(out: &mut dyn Write, lock: &Lock) -> io::Result<()> {
+    let mut table = Table::new("lrrrr");
+    table.row(["thread", "tid", "waits", "total", "longest"]);
+    for thread in &lock.threads {
+        let (comm, tid) = (
+            thread.comm.unwrap_or("?").into(),
+            thread.tid.map_or("?".into(), |tid| tid.to_string()),
+        );
+        table.row([
+            comm,
+            tid,
+            count(thread.waits),
+            duration(thread.wait_ns),
+            duration(thread.max_wait_ns),
+        ]);
+    }
+    table.write(out, 2)
+}

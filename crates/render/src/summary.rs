@@ -1,0 +1,134 @@
+//! The summary: one screen that leads with the answer.
+
+use std::io::{self, Write};
+
+use holdup_analyze::Idle;
+use holdup_analyze::locks::{Lock, Spot};
+use holdup_analyze::summary::{Evidence, Summary};
+use holdup_analyze::units::{counted, duration, percent};
+
+use crate::table::Table;
+use crate::words::{self, caveats, plain};
+
+const MAX_FINDINGS: usize = 3;
+const MAX_SPOTS: usize = 2;
+
+/// A cause under one part in this many is not worth a line.
+const NEGLIGIBLE: u64 = 20;
+
+/// `input` is what to add to a command to have it read the same trace.
+pub fn summary(out: &mut dyn Write, summary: &Summary, input: &str) -> io::Result<()> {
+    let quality = &summary.quality;
+    let state = match (quality.lost_events, quality.damaged) {
+        (0, false) => "nothing lost".into(),
+        (0, true) => "damaged".into(),
+        (lost, _) => format!("{} lost", counted(lost, "event")),
+    };
+    writeln!(
+        out,
+        "{}: {}, {}, {}, {state}",
+        plain(summary.target.map_or("trace", words::file_name)),
+        duration(quality.duration_ns),
+        counted(summary.threads.len() as u64, "thread"),
+        counted(quality.switches, "switch"),
+    )?;
+    caveats(quality).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    writeln!(out)?;
+
+    for (number, finding) in (1..).zip(summary.findings.iter().take(MAX_FINDINGS)) {
+        writeln!(out, "{number}. {}", plain(&finding.title))?;
+        let mut table = Table::new("llll");
+        match &finding.evidence {
+            Evidence::Lock(lock) => lock_rows(&mut table, lock),
+            Evidence::Spots(spots) => spot_rows(&mut table, spots, finding.lost_ns),
+            Evidence::None => {}
+        }
+        table.write(out, 3)?;
+    }
+    match summary.findings.len() {
+        0 if quality.switches == 0 && summary.threads.is_empty() => {
+            writeln!(out, "No thread was recorded.")?
+        }
+        0 => writeln!(
+            out,
+            "No problem found: no significant waiting for a lock, a CPU or the disk."
+        )?,
+        1..=MAX_FINDINGS => {}
+        all => {
+            writeln!(out, "{} not shown.", counted((all - MAX_FINDINGS) as u64, "smaller finding"))?
+        }
+    }
+    writeln!(out)?;
+    if let Some(line) = idle(&summary.idle) {
+        writeln!(out, "{}", plain(&line))?;
+    }
+    let input = plain(input);
+    writeln!(out, "More: holdup lock{input} · holdup script{input}")
+}
+
+fn lock_rows(table: &mut Table, lock: &Lock) {
+    let matters = |ns: u64| ns > lock.wait_ns / NEGLIGIBLE;
+    let mut heading = Some("held by");
+    let mut row = |[function, source, comment]: [&str; 3]| {
+        table.row([heading.take().unwrap_or(""), function, source, comment])
+    };
+    let holders = lock.holding_spots.iter().take(MAX_SPOTS).enumerate();
+    for (_, holder) in holders.filter(|(rank, holder)| *rank == 0 || matters(holder.caused_ns)) {
+        let comment =
+            [format!("caused {}", percent(holder.caused_ns, lock.wait_ns)), words::doing(holder)];
+        let comment = comment.join(", ");
+        row([
+            &words::function(&holder.spot),
+            &words::source(&holder.spot.frame),
+            comment.trim_end_matches(", "),
+        ]);
+    }
+    for (label, meaning, ns) in words::unassigned(lock).into_iter().filter(|(.., ns)| matters(*ns))
+    {
+        row([label, "", &format!("{}: {meaning}", percent(ns, lock.wait_ns))]);
+    }
+    let waiters = lock.waiting_spots.iter().take(MAX_SPOTS).enumerate();
+    for (rank, waiter) in
+        waiters.filter(|(rank, waiter)| *rank == 0 || matters(waiter.times.wait_ns))
+    {
+        let (spot, times) = (waiter.spot.as_ref(), waiter.times);
+        let (median, longest) = (duration(times.median_wait_ns), duration(times.max_wait_ns));
+        table.row([
+            if rank == 0 { "waiters" } else { "" },
+            &spot.map_or("(no stack)".into(), words::function),
+            &spot.map(|spot| words::source(&spot.frame)).unwrap_or_default(),
+            &format!("{}, median {median}, longest {longest}", counted(times.waits, "wait")),
+        ]);
+    }
+}
+
+fn spot_rows(table: &mut Table, spots: &[(Spot, u64)], total: u64) {
+    for (rank, (spot, ns)) in
+        spots.iter().take(MAX_SPOTS).enumerate().filter(|(_, it)| it.1 > total / NEGLIGIBLE)
+    {
+        let heading = if rank == 0 { "from" } else { "" };
+        table.row([
+            heading,
+            &words::function(spot),
+            &words::source(&spot.frame),
+            &percent(*ns, total),
+        ]);
+    }
+}
+
+fn idle(groups: &[Idle]) -> Option<String> {
+    let describe = |group: &Idle| match (group.call, &group.on) {
+        (Some(call), Some(variable)) => format!("in {call} on {variable}"),
+        (Some(call), None) => format!("in {call}"),
+        (None, Some(variable)) => format!("waiting on {variable}"),
+        (None, None) => "asleep".into(),
+    };
+    let (largest, all) = (groups.first()?, groups.iter().map(|group| group.threads).sum());
+    let part = if largest.threads < all { format!("{} ", largest.threads) } else { String::new() };
+    let (were, are) = if all == 1 { ("was", "is") } else { ("were", "are") };
+    Some(format!(
+        "{} {were} idle ({part}{}) and {are} not counted.",
+        counted(all, "thread"),
+        describe(largest)
+    ))
+}

@@ -1,0 +1,103 @@
+//! Phrases that several reports share.
+
+use std::borrow::Cow;
+
+use holdup_analyze::Quality;
+use holdup_analyze::locks::{HoldingSpot, Lock, Spot, State};
+use holdup_analyze::units::{count, counted, percent};
+use holdup_trace::Frame;
+
+/// Shows as escapes whatever in a user's text could steer a terminal, start a line or reverse it.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// What is missing from a trace, a sentence each.
+pub fn caveats(quality: &Quality) -> Vec<String> {
+    let Quality { lost_events, lost_switches, damage, stacks, .. } = *quality;
+    let all_stacks = stacks.whole + stacks.truncated;
+    let lost = || {
+        format!(
+            "Lost {} ({}): totals are too low and some holders unknown. Record with larger buffers (-m).",
+            counted(lost_events, "event"),
+            counted(lost_switches, "switch"),
+        )
+    };
+    let holes = || {
+        format!("The trace is damaged in {}: this covers the rest.", counted(damage.holes, "place"))
+    };
+    let cut = || {
+        "The trace ends early (cut short, or still being written): this covers what is there."
+            .into()
+    };
+    let truncated = || {
+        let (some, share) = (count(stacks.truncated), percent(stacks.truncated, all_stacks));
+        format!("{some} of the stacks ({share}) stop short of their thread's entry point.")
+    };
+    let caveats = [
+        (lost_events > 0).then(lost),
+        (damage.holes > 0).then(holes),
+        damage.ends_early.then(cut),
+        (stacks.truncated > all_stacks / 100).then(truncated),
+    ];
+    caveats.into_iter().flatten().collect()
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `ledger.c:41`, or else the module, unless the frame's label has it already.
+pub fn source(frame: &Frame) -> String {
+    match (frame.file, frame.line) {
+        (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),
+        _ => frame.function.and(frame.module_name()).unwrap_or_default().into(),
+    }
+}
+
+/// The function, and the library call that took the lock if the program did not ask for one.
+pub fn function(spot: &Spot) -> String {
+    let is_plain_locking =
+        |call: &&str| ["pthread_", "sem_", "lock", "drop"].iter().any(|it| call.contains(it));
+    match spot.call.filter(|call| !is_plain_locking(call)) {
+        Some(call) => format!("{} (in {call})", spot.frame.label()),
+        None => spot.frame.label(),
+    }
+}
+
+pub fn doing(holder: &HoldingSpot) -> String {
+    let Some((state, call, ns)) = holder.doing.first() else { return String::new() };
+    let what = match (state, call) {
+        (State::Running, _) => "running".into(),
+        (State::Runnable, _) => "waiting for a CPU".into(),
+        (State::Blocked, Some(call)) => format!("asleep in {call}"),
+        (State::Blocked, None) => "asleep".into(),
+    };
+    match *ns as f64 / holder.caused_ns as f64 {
+        0.9.. => format!("{what} while holding it"),
+        _ => format!("{what} for {} of that", percent(*ns, holder.caused_ns)),
+    }
+}
+
+/// The waiting that no hold is blamed for: a label, an explanation and how much.
+pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 2] {
+    [
+        ("(handover)", "a woken waiter was on its way to a CPU", lock.handover_ns),
+        ("(unknown)", "no release was seen", lock.unknown_ns()),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        assert_eq!(super::plain("a\x1b[2J\nb\u{9b}é"), r"a\u{1b}[2J\nb\u{9b}é");
+    }
+}

@@ -1,0 +1,44 @@
+// What the workloads share: a clock, and ways to pass time. Each prints its own truth as JSON.
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+// Keeps a function whole and under its own name.
+#define FRAME __attribute__((noipa))
+
+// After a call, keeps it from becoming a jump.
+#define NO_TAIL_CALL() __asm__ volatile("")
+
+static inline int64_t now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static inline void spin_us(int64_t us)
+{
+    for (int64_t end = now_ns() + us * 1000; now_ns() < end;) {
+    }
+}
+
+static inline long argument(int argc, char **argv, int index, long otherwise)
+{
+    return index < argc ? strtol(argv[index], NULL, 10) : otherwise;
+}
+
+static inline pthread_t start(void *(*function)(void *), void *data)
+{
+    pthread_t thread;
+
+    if (pthread_create(&thread, NULL, function, data)) {
+        abort();
+    }
+    return thread;
+}
