@@ -1,6 +1,7 @@
 //! Decides which waits are problems, and puts them in words.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use holdup_trace::Tables;
 use rustc_hash::FxHashMap;
@@ -136,14 +137,14 @@ fn cpu<'a>(lost_ns: u64, threads: &Threads, tables: &Tables) -> Finding<'a> {
 }
 
 fn disk<'a>(lost_ns: u64, threads: &Threads, tables: &'a Tables) -> Finding<'a> {
-    let mut spots: FxHashMap<Spot, u64> = FxHashMap::default();
+    let mut spots: BTreeMap<Spot, u64> = BTreeMap::new();
     for (spot, &ns) in
         threads.disk_waits.iter().filter_map(|(&stack, ns)| Some((sites::spot(stack, tables)?, ns)))
     {
         add(spots.entry(spot).or_default(), ns);
     }
     let mut spots = Vec::from_iter(spots);
-    spots.sort_by_key(|(spot, ns)| (Reverse(*ns), spot.clone()));
+    spots.sort_by_key(|(_, ns)| Reverse(*ns));
     let waiting = threads.accounts.values().filter(|it| it.disk_ns > 0).count() as u64;
     let title = format!(
         "Waiting for the disk cost {} in {}",

@@ -10,6 +10,8 @@ pub struct Quality {
     pub switches: u64,
     pub lost_events: u64,
     pub lost_switches: u64,
+    /// Returns to a CPU that were not seen, and were placed by the kernel's count of run time.
+    pub inferred_arrivals: u64,
     pub damaged: bool,
     #[serde(skip)]
     pub damage: Damage,
@@ -30,6 +32,7 @@ impl Quality {
 
     pub(crate) fn count_switch(&mut self, departure: &Departure, tables: &Tables) {
         self.switches += 1;
+        self.inferred_arrivals += u64::from(departure.unseen_run_ns.is_some());
         match departure.place.user_stack.map(|id| tables.stack(id).is_some_and(|it| it.whole)) {
             Some(true) => self.stacks.whole += 1,
             Some(false) => self.stacks.truncated += 1,

@@ -99,6 +99,15 @@ pub struct Line<'a> {
     pub runnable_ns: Option<u64>,
     pub stack: Vec<Frame<'a>>,
     pub waker: Option<WakerLine<'a>>,
+    /// Who got the CPU; `None` if it went idle.
+    pub next: Option<Next<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Next<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: &'a str,
 }
 
 #[derive(Serialize)]
@@ -160,6 +169,11 @@ impl Row {
             runnable_ns: absence.runnable_ns(),
             stack: stack(place.kernel_stack, place.user_stack),
             waker,
+            next: self.successor.as_ref().map(|it| Next {
+                pid: it.pid,
+                tid: it.tid,
+                comm: &it.comm,
+            }),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Finds the frame of a stack that its programmer would point at.
 
+use std::cmp::Ordering;
+
 use holdup_trace::{Frame, StackId, Tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -37,13 +39,37 @@ fn is_runtime(frame: &Frame) -> bool {
 }
 
 /// Where a program is, in its own terms.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Spot<'a> {
     /// The innermost frame that is the program's own.
     pub frame: Frame<'a>,
     /// The runtime's function that the program called, such as `fprintf`.
     pub call: Option<&'a str>,
 }
+
+impl Ord for Spot<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Two calls that users cannot tell apart are one spot.
+        let key = |&Self { frame, call }: &Self| {
+            (frame.function.ok_or(frame.offset), frame.file, frame.line, frame.module, call)
+        };
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for Spot<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Spot<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Spot<'_> {}
 
 impl Spot<'_> {
     /// The call if it is known, else the function.

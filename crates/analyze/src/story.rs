@@ -14,12 +14,26 @@ pub struct Story {
     pub tables: Tables,
     pub scope: Scope,
     now: Time,
+    being_woken: bool,
+    unseen_run_ns: Option<u64>,
     names: Vec<String>,
 }
 
 impl Story {
     pub fn at(&mut self, time: u64) -> &mut Self {
         self.now = Time(time);
+        self
+    }
+
+    /// The next switch happens while a wakeup is under way.
+    pub fn too_late(&mut self) -> &mut Self {
+        self.being_woken = true;
+        self
+    }
+
+    /// The next thread to leave has run this long since an arrival that is missing.
+    pub fn unseen_for(&mut self, ns: u64) -> &mut Self {
+        self.unseen_run_ns = Some(ns);
         self
     }
 
@@ -107,8 +121,17 @@ impl Story {
         same_call: bool,
         place: Place,
     ) -> &mut Self {
-        let voluntary = state != TaskState::Runnable;
-        let departure = Some(Departure { state, voluntary, io_wait: false, same_call, place });
+        let (voluntary, being_woken) =
+            (state != TaskState::Runnable, std::mem::take(&mut self.being_woken));
+        let departure = Some(Departure {
+            state,
+            voluntary,
+            io_wait: false,
+            same_call,
+            being_woken,
+            unseen_run_ns: self.unseen_run_ns.take(),
+            place,
+        });
         let prev = Some(self.thread(thread));
         self.tell(What::Switch(Switch { cpu: 0, prev, next: None, departure }))
     }

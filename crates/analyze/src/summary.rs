@@ -32,7 +32,6 @@ impl<'a> Summary<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::story::{MS, Story};
     use crate::{FindingKind, Scope};
     use holdup_trace::Time;
@@ -71,6 +70,18 @@ mod tests {
         story.at(0).runs(1).at(10).sleeps(1, "read").at(50).sleeps(1, "read").at(60).ends();
         let times = story.summary().threads[0].times;
         assert_eq!([times.running_ns, times.unknown_ns, times.blocked_ns], [10, 40, 10]);
+    }
+
+    #[test]
+    fn a_missing_arrival_is_placed_by_the_kernels_run_time() {
+        let mut story = Story::default();
+        story.at(0).runs(1).at(10).preempted(1).at(50).unseen_for(15).exits(1);
+        let summary = story.summary();
+        let times = summary.threads[0].times;
+        assert_eq!(
+            [times.running_ns, times.runnable_ns, summary.quality.inferred_arrivals],
+            [25, 25, 1]
+        );
     }
 
     #[test]

@@ -100,7 +100,7 @@ pub trait Observer {
     fn left(&mut self, absence: &Absence, tables: &Tables) {}
     /// `sleeper` is `None` if the thread was not blocked, or not yet.
     fn woken(&mut self, wake: &Wake, sleeper: Option<&Absence>, tables: &Tables) {}
-    /// Comes once after each `left`, however the absence ends.
+    /// Comes once after each `left`, however the absence ends. That can be some time ago.
     fn returned(&mut self, absence: &Absence, tables: &Tables) {}
     /// Events are missing between now and `until`.
     fn blinded(&mut self, now: Time, until: Time) {}
@@ -166,7 +166,7 @@ impl<O: Observer> Timeline<O> {
         self.now = self.scope.clamp(event.time).max(self.now);
         self.first.get_or_insert(self.now);
         match &event.what {
-            What::Switch(switch) => self.switch(switch, self.scope.has_time(event.time), tables),
+            What::Switch(switch) => self.switch(switch, event.time, tables),
             What::Wakeup(wakeup) => self.wake(wakeup.thread, wakeup.waker, tables),
             What::Birth(birth) => self.leave(birth.thread, None, tables),
             What::Loss(loss) => {
@@ -208,9 +208,21 @@ impl<O: Observer> Timeline<O> {
         (self.observer, self.quality)
     }
 
-    fn switch(&mut self, switch: &Switch, in_time: bool, tables: &Tables) {
+    fn switch(&mut self, switch: &Switch, time: Time, tables: &Tables) {
         if let (Some(thread), Some(departure)) = (switch.prev, switch.departure) {
-            let counted = in_time && self.scope.has_thread(thread);
+            if let Some(ran_ns) = departure.unseen_run_ns
+                && let Some(absence) = self.lives.get(&thread).and_then(|life| life.absence)
+            {
+                let earliest = absence.wake.map_or(absence.start, |wake| wake.time);
+                let then = self.scope.clamp(Time(time.0.saturating_sub(ran_ns))).max(earliest);
+                self.arrive(
+                    thread,
+                    then,
+                    Ending::Arrived { cpu: switch.cpu, predecessor: None },
+                    tables,
+                );
+            }
+            let counted = self.scope.has_time(time) && self.scope.has_thread(thread);
             if counted {
                 self.quality.count_switch(&departure, tables);
             }
@@ -223,6 +235,7 @@ impl<O: Observer> Timeline<O> {
         if let Some(thread) = switch.next {
             self.arrive(
                 thread,
+                self.now,
                 Ending::Arrived { cpu: switch.cpu, predecessor: switch.prev },
                 tables,
             );
@@ -260,6 +273,10 @@ impl<O: Observer> Timeline<O> {
             ending,
         });
         self.absences += 1;
+        if exit.is_some_and(|it| it.departure.being_woken) && absence.state() != TaskState::Runnable
+        {
+            absence.wake = life.early_waker.map(|waker| Wake { time: now, waker });
+        }
         self.observer.left(absence, tables);
         if absence.state().is_final() {
             absence.ending = Ending::Never;
@@ -268,8 +285,7 @@ impl<O: Observer> Timeline<O> {
         }
     }
 
-    fn arrive(&mut self, thread: ThreadId, ending: Ending, tables: &Tables) {
-        let now = self.now;
+    fn arrive(&mut self, thread: ThreadId, now: Time, ending: Ending, tables: &Tables) {
         let Some(life) = self.lives.get_mut(&thread) else {
             if tables.thread(thread).is_some_and(|it| it.recorded) {
                 self.lives.insert(thread, Life::new(self.scope.has_thread(thread), now));
@@ -302,11 +318,11 @@ impl<O: Observer> Timeline<O> {
                 life.early_waker = Some(waker);
                 None
             }
-            Some(absence) if absence.state() == TaskState::Runnable || absence.wake.is_some() => {
-                None
-            }
+            Some(absence) if absence.state() == TaskState::Runnable => None,
+            // A second wakeup shows that an early one was spent on a sleep that never began.
+            Some(absence) if absence.wake.is_some() && life.early_waker.is_none() => None,
             Some(absence) => {
-                absence.wake = Some(wake);
+                (absence.wake, life.early_waker) = (Some(wake), None);
                 Some(&*absence)
             }
         });

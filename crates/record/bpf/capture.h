@@ -35,7 +35,8 @@ static __always_inline long copy_page(struct copy *copy, bool user)
     scratch->page.header.address = copy->address;
     if (read_page(scratch, copy->address, size, user)) {
         barrier_var(size);
-        if (size > PAGE_SIZE || !send(own_ring(), &scratch->page, sizeof(struct page_header) + size))
+        if (size > PAGE_SIZE ||
+            !send(own_ring(), &scratch->page, sizeof(struct page_header) + size))
             return 1;
     }
     copy->address += size;
@@ -52,7 +53,8 @@ static long copy_kernel_page(u32 index, struct copy *copy)
     return copy_page(copy, false);
 }
 
-static __always_inline void copy_stack(struct scratch *scratch, u64 time, u64 start, u64 end, bool user)
+static __always_inline void copy_stack(struct scratch *scratch, u64 time, u64 start, u64 end,
+                                       bool user)
 {
     struct copy copy = {.scratch = scratch, .address = start, .end = end};
 
@@ -73,7 +75,8 @@ static __always_inline u64 address_of(struct scratch *scratch, const void *point
 // The base is the tracepoint's arguments, which are on the stack just under the frames. The
 // kernel shifts its stack at random in each system call, and that moves them all alike, except
 // the outermost return address. So that one is an input.
-static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, struct pt_regs *regs, struct sched_message *message)
+static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, struct pt_regs *regs,
+                                           struct sched_message *message)
 {
     struct kernel_sample *sample = &scratch->kernel;
     u64 base = address_of(scratch, ctx);
@@ -97,7 +100,8 @@ static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, s
     sample->bucket = bucket;
     sample->count = bytes > 0 ? (u64)bytes / 8 : 0;
     if (send(own_ring(), sample, sizeof *sample))
-        copy_stack(scratch, message->header.time, base, top - base < KERNEL_REACH ? top : base + KERNEL_REACH, false);
+        copy_stack(scratch, message->header.time, base,
+                   top - base < KERNEL_REACH ? top : base + KERNEL_REACH, false);
 }
 
 static __always_inline u64 nearer(u64 best, u64 candidate, u64 sp)
@@ -107,7 +111,8 @@ static __always_inline u64 nearer(u64 best, u64 candidate, u64 sp)
 
 // The main thread's stack ends at its arguments. Another's ends where it was born, and before
 // its thread-local storage. A coroutine's ends nobody knows where.
-static __always_inline u64 end_of_stack(struct task_struct *task, struct thread_state *thread, u64 sp)
+static __always_inline u64 end_of_stack(struct task_struct *task, struct thread_state *thread,
+                                        u64 sp)
 {
     u64 end = nearer(-1ULL, task->mm->start_stack, sp);
 
@@ -119,7 +124,9 @@ static __always_inline u64 end_of_stack(struct task_struct *task, struct thread_
     return end < sp - RED_ZONE + user_reach ? end : sp - RED_ZONE + user_reach;
 }
 
-static __always_inline void capture_user(struct task_struct *task, struct thread_state *thread, struct scratch *scratch, struct pt_regs *regs, struct sched_message *message)
+static __always_inline void capture_user(struct task_struct *task, struct thread_state *thread,
+                                         struct scratch *scratch, struct pt_regs *regs,
+                                         struct sched_message *message)
 {
     struct user_sample *sample = &scratch->user;
     u64 *inputs = sample->inputs;
@@ -156,11 +163,13 @@ static __always_inline void capture_user(struct task_struct *task, struct thread
     sample->header.kind = MESSAGE_USER_SAMPLE;
     sample->is_32_bit = regs->cs == USER32_CS;
     if (send(own_ring(), sample, sizeof *sample))
-        copy_stack(scratch, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp), true);
+        copy_stack(scratch, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp),
+                   true);
 }
 
 // A `sys_enter` hook would tax every system call on the machine. The saved registers are free.
-static __always_inline void capture_syscall(struct thread_state *thread, struct pt_regs *regs, struct place *place)
+static __always_inline void capture_syscall(struct thread_state *thread, struct pt_regs *regs,
+                                            struct place *place)
 {
     s32 syscall = regs->cs == USER32_CS ? -1 : (s32)regs->orig_ax;
 
@@ -181,7 +190,8 @@ static __always_inline void capture_syscall(struct thread_state *thread, struct 
 
 // `task` is the current one. Of a bystander, whose `thread` is null, only the kernel stack is
 // taken, to tell whether an interrupt is running on top of it.
-static __always_inline void capture(void *ctx, struct task_struct *task, struct thread_state *thread, struct sched_message *message)
+static __always_inline void capture(void *ctx, struct task_struct *task,
+                                    struct thread_state *thread, struct sched_message *message)
 {
     u32 zero = 0;
     struct scratch *scratch = bpf_map_lookup_elem(&scratches, &zero);

@@ -29,6 +29,7 @@ enum {
 
 #define PAGE_SIZE 4096ULL
 #define TASK_DEAD 0x80
+#define TASK_WAKING 0x200
 #define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000
 #define COMM_BYTES 16
@@ -68,10 +69,23 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
+struct qspinlock {
+    u8 locked;
+};
+
+struct raw_spinlock {
+    struct qspinlock raw_lock;
+};
+
+struct sched_entity {
+    u64 sum_exec_runtime;
+};
+
 struct task_struct {
     unsigned int __state;
     void *stack;
     unsigned int flags;
+    struct sched_entity se;
     struct mm_struct *mm;
     int exit_state;
     unsigned int in_iowait : 1;
@@ -81,6 +95,7 @@ struct task_struct {
     struct pid *thread_pid;
     unsigned long nvcsw;
     unsigned long nivcsw;
+    struct raw_spinlock pi_lock;
     char comm[COMM_BYTES];
     struct thread_struct thread;
 };

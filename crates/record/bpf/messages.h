@@ -47,16 +47,19 @@ struct place {
 struct sched_message {
     struct header header;
     struct place place;
+    // How long the leaving thread has run, if its arrival was not sent; else 0.
+    u64 unseen_run_ns;
     // The recorded thread that takes the CPU or does the waking; 0 for none.
     u32 other;
     u32 state;
     u8 voluntary;
     u8 io_wait;
     u8 same_call;
+    u8 being_woken;
     u8 has_user_side;
     // One of the two tasks is neither recorded nor the idle task.
     u8 has_bystander;
-    u8 unused[3];
+    u8 unused[2];
     struct identity bystander;
 };
 

@@ -25,16 +25,21 @@ static __always_inline u64 call_print(struct task_struct *task)
 }
 
 // Reads the kernel's own counters, so that a switch that was never seen here is counted as lost.
-static __always_inline void count_switch(struct task_struct *task, struct thread_state *thread, struct sched_message *message)
+static __always_inline void count_switch(struct task_struct *task, struct thread_state *thread,
+                                         struct sched_message *message)
 {
     u64 voluntary = task->nvcsw;
     u64 switches = voluntary + task->nivcsw;
+    u64 runtime = task->se.sum_exec_runtime;
 
     if (switches > thread->switches + 1)
         __sync_fetch_and_add(&lost_switches, switches - thread->switches - 1);
+    else if (thread->thought_absent)
+        message->unseen_run_ns = (runtime - thread->runtime) | 1;
     message->voluntary = voluntary != thread->voluntary;
     thread->voluntary = voluntary;
     thread->switches = switches;
+    thread->runtime = runtime;
 }
 
 static __always_inline void name_bystander(struct task_struct *task, struct sched_message *message)
@@ -57,7 +62,8 @@ int on_switch(u64 *ctx)
         return 0;
 
     u64 time = bpf_ktime_get_ns();
-    struct sched_message message = {.header = {.time = time, .kind = MESSAGE_SWITCH}, .place.syscall = -1};
+    struct sched_message message = {.header = {.time = time, .kind = MESSAGE_SWITCH},
+                                    .place.syscall = -1};
 
     if (arriving)
         message.other = introduce(next, arriving, time);
@@ -68,6 +74,8 @@ int on_switch(u64 *ctx)
         name_bystander(prev, &message);
         if (!send(own_ring(), &message, sizeof message))
             __sync_fetch_and_add(&lost_others, 1);
+        else if (arriving)
+            arriving->thought_absent = false;
         return 0;
     }
 
@@ -76,16 +84,23 @@ int on_switch(u64 *ctx)
     // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
     if (!(bool)ctx[0] && prev->__state)
         message.state = ctx[3] | prev->exit_state;
+    // A waker that came too late to keep the task on its CPU holds this lock until it is off, or
+    // has marked it and left the rest to the task's own CPU.
+    message.being_woken = prev->pi_lock.raw_lock.locked || prev->__state == TASK_WAKING;
     message.io_wait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
     capture(ctx, prev, leaving, &message);
-    if (message.state && (message.place.syscall == SYS_FUTEX || message.place.syscall == SYS_FUTEX_WAIT)) {
+    if (message.state &&
+        (message.place.syscall == SYS_FUTEX || message.place.syscall == SYS_FUTEX_WAIT)) {
         u64 print = call_print(prev);
 
         message.same_call = print == leaving->call_print;
         leaving->call_print = print;
     }
-    if (!send(own_ring(), &message, sizeof message))
+    leaving->thought_absent = send(own_ring(), &message, sizeof message);
+    if (!leaving->thought_absent)
         __sync_fetch_and_add(&lost_switches, 1);
+    else if (arriving)
+        arriving->thought_absent = false;
     if (message.state & TASK_DEAD)
         __sync_fetch_and_add(&live_threads, -1);
     return 0;
@@ -106,7 +121,8 @@ int on_waking(u64 *ctx)
 
     u64 time = bpf_ktime_get_ns();
     struct thread_state *waker = recorded(current);
-    struct sched_message message = {.header = {.time = time, .kind = MESSAGE_WAKING}, .place.syscall = -1};
+    struct sched_message message = {.header = {.time = time, .kind = MESSAGE_WAKING},
+                                    .place.syscall = -1};
 
     message.header.thread = introduce(task, woken, time);
     if (waker)
@@ -149,6 +165,7 @@ int on_fork(u64 *ctx)
         thread->first_sp = same_stack ? from->first_sp : sp;
     }
     thread->described = describe(task, thread, MESSAGE_BIRTH, bpf_ktime_get_ns());
+    thread->thought_absent = thread->described;
     if (!thread->described)
         __sync_fetch_and_add(&lost_others, 1);
     return 0;
@@ -201,5 +218,6 @@ int name_symbol(void *ctx)
     static const char format[] = "%pB";
     u64 address = symbol_address;
 
-    return bpf_snprintf((char *)symbol_name, sizeof symbol_name, format, &address, sizeof address) < 0;
+    return bpf_snprintf((char *)symbol_name, sizeof symbol_name, format, &address, sizeof address) <
+           0;
 }

@@ -16,10 +16,13 @@ struct thread_state {
     // The kernel's counters at the last switch that was seen.
     u64 voluntary;
     u64 switches;
+    u64 runtime;
     u64 call_print;
     s32 last_syscall;
     bool shares_memory;
     bool described;
+    // User space has been told that it left a CPU, and not that it came back.
+    bool thought_absent;
 };
 
 struct {
@@ -49,7 +52,8 @@ static __always_inline struct thread_state *recorded(struct task_struct *task)
 
 static __always_inline struct upid *pid_at_own_level(struct pid *pid)
 {
-    u64 offset = bpf_core_field_offset(pid->numbers) + pid_level * (u64)bpf_core_type_size(struct upid);
+    u64 offset =
+        bpf_core_field_offset(pid->numbers) + pid_level * (u64)bpf_core_type_size(struct upid);
 
     return (void *)pid + offset;
 }
@@ -75,7 +79,8 @@ static __always_inline void identify(struct task_struct *task, struct identity *
     bpf_core_read(identity->comm, COMM_BYTES, &task->comm);
 }
 
-static __noinline bool describe(struct task_struct *task, struct thread_state *thread, enum message_kind kind, u64 time)
+static __noinline bool describe(struct task_struct *task, struct thread_state *thread,
+                                enum message_kind kind, u64 time)
 {
     struct thread_message message = {
         .header = {.time = time, .kind = kind, .thread = thread->id},
@@ -88,7 +93,8 @@ static __noinline bool describe(struct task_struct *task, struct thread_state *t
 }
 
 // Returns the thread's id, after making sure that user space has been told who it is.
-static __always_inline u32 introduce(struct task_struct *task, struct thread_state *thread, u64 time)
+static __always_inline u32 introduce(struct task_struct *task, struct thread_state *thread,
+                                     u64 time)
 {
     if (!thread->described)
         thread->described = describe(task, thread, MESSAGE_LATE_BIRTH, time);

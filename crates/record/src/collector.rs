@@ -109,6 +109,8 @@ impl Collector {
                 voluntary: raw.voluntary != 0,
                 io_wait: raw.io_wait != 0,
                 same_call: raw.same_call != 0,
+                being_woken: raw.being_woken != 0,
+                unseen_run_ns: (raw.unseen_run_ns != 0).then_some(raw.unseen_run_ns),
                 place: self.place(probe, time, task, &mut sched, kernel_stack),
             }
         });

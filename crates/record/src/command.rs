@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Child;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -17,6 +18,21 @@ use nix::unistd::Pid;
 
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
+
+/// Rust ignores SIGPIPE before `main` and resets it for children, whatever was inherited.
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+// SAFETY: the loader calls it once before `main`, and it needs nothing of Rust's runtime.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static NOTE_PIPE_HANDLER: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: no handler is installed, and the runtime is about to do the same.
+        let inherited = unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+        PIPE_WAS_IGNORED.store(inherited == libc::SIG_IGN, Ordering::Relaxed);
+    }
+    note
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {}: {}", program.display(), describe(cause))]
@@ -76,11 +92,14 @@ impl Command {
     ) -> Result<Self, StartError> {
         let (mask, child_handler) = (signals.inherited_mask, signals.inherited_child_handler);
         let mut command = std::process::Command::new(program);
-        // SAFETY: between fork and exec this makes only two system calls, both async-signal-safe,
-        // and the handler that it restores is "default" or "ignore".
+        // SAFETY: between fork and exec this makes only system calls that are async-signal-safe,
+        // and the handlers that it restores are "default" or "ignore".
         unsafe {
             command.args(arguments).pre_exec(move || {
                 signal(Signal::SIGCHLD, child_handler)?;
+                if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
+                    signal(Signal::SIGPIPE, SigHandler::SigIgn)?;
+                }
                 Ok(mask.thread_set_mask()?)
             })
         };

@@ -21,7 +21,7 @@ pub enum LockDetail {
     Threads,
 }
 
-const MAX_LOCKS: usize = 5;
+const MAX_LOCKS: usize = 3;
 const MAX_SPOTS: usize = 5;
 const MAX_CALLERS: usize = 2;
 
@@ -76,53 +76,62 @@ fn times(times: &WaitTimes) -> [String; 6] {
 }
 
 fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> {
-    let shown = if with_stacks { usize::MAX } else { MAX_SPOTS };
-    let mut table = Table::new("llrrl");
-    table.row([if lock.contention { "held by" } else { "ended by" }, "", "caused", "", ""]);
+    let (shown, callers) =
+        if with_stacks { (usize::MAX, usize::MAX) } else { (MAX_SPOTS, MAX_CALLERS) };
+    let mut table = Table::new("rrl");
+    table.row(["caused", "", if lock.contention { "held by" } else { "ended by" }]);
     for holder in lock.holding_spots.iter().take(shown) {
-        let figures = [
-            duration(holder.caused_ns),
-            percent(holder.caused_ns, lock.wait_ns),
-            words::doing(holder),
-        ];
-        add_site(&mut table, Some(&holder.spot), &holder.site, figures, with_stacks);
+        let mut lines = site(Some(&holder.spot), &holder.site, callers);
+        lines[0] +=
+            &if lock.contention { format!("  {}", words::doing(holder)) } else { String::new() };
+        add_lines(
+            &mut table,
+            [duration(holder.caused_ns), percent(holder.caused_ns, lock.wait_ns)],
+            lines,
+        );
     }
-    add_rest(&mut table, lock.holding_spots.len(), shown);
+    add_lines(&mut table, <[String; 2]>::default(), rest(lock.holding_spots.len(), shown));
     for (label, meaning, ns) in words::unassigned(lock).into_iter().filter(|(.., ns)| *ns > 0) {
-        table.row([&format!("  {label}"), "", &duration(ns), &percent(ns, lock.wait_ns), meaning]);
+        table.row([duration(ns), percent(ns, lock.wait_ns), format!("{label}  {meaning}")]);
     }
     table.write(out, 2)?;
 
-    let mut table = Table::new("llrrrrrr");
-    table.row(["waiters", ""].into_iter().chain(TIMES));
+    let mut table = Table::new("rrrrrrl");
+    table.row(TIMES.into_iter().chain(["waiting in"]));
     for waiter in lock.waiting_spots.iter().take(shown) {
-        add_site(&mut table, waiter.spot.as_ref(), &waiter.site, times(&waiter.times), with_stacks);
+        add_lines(
+            &mut table,
+            times(&waiter.times),
+            site(waiter.spot.as_ref(), &waiter.site, callers),
+        );
     }
-    add_rest(&mut table, lock.waiting_spots.len(), shown);
+    add_lines(&mut table, <[String; 6]>::default(), rest(lock.waiting_spots.len(), shown));
     table.write(out, 2)
 }
 
-fn add_site<const N: usize>(
+/// A line for the spot, and one for each of its callers.
+fn site(spot: Option<&Spot>, stack: &[Frame], callers: usize) -> Vec<String> {
+    let Some(spot) = spot else { return vec!["(no stack)".into()] };
+    let above = stack.iter().skip_while(|frame| spot.frame != **frame).skip(1).take(callers);
+    let above = above.map(|frame| format!("  ← {}  {}", frame.label(), words::source(frame)));
+    [format!("{}  {}", words::function(spot), words::source(&spot.frame))]
+        .into_iter()
+        .chain(above)
+        .collect()
+}
+
+fn add_lines<const N: usize>(
     table: &mut Table,
-    spot: Option<&Spot>,
-    site: &[Frame],
-    figures: [String; N],
-    whole: bool,
+    mut figures: [String; N],
+    lines: impl IntoIterator<Item = String>,
 ) {
-    let function = spot.map_or("(no stack)".into(), words::function);
-    let source = spot.map(|spot| words::source(&spot.frame)).unwrap_or_default();
-    table.row([format!("  {function}"), source].into_iter().chain(figures));
-    let callers =
-        site.iter().skip_while(|frame| spot.is_some_and(|spot| spot.frame != **frame)).skip(1);
-    for frame in callers.take(if whole { usize::MAX } else { MAX_CALLERS }) {
-        table.row([format!("    ← {}", frame.label()), words::source(frame)]);
+    for line in lines {
+        table.row(figures.iter_mut().map(std::mem::take).chain([line]));
     }
 }
 
-fn add_rest(table: &mut Table, all: usize, shown: usize) {
-    if all > shown {
-        table.row([format!("  ({})", counted((all - shown) as u64, "more site"))]);
-    }
+fn rest(all: usize, shown: usize) -> Option<String> {
+    (all > shown).then(|| format!("({})", counted((all - shown) as u64, "more site")))
 }
 
 fn threads(out: &mut dyn Write, lock: &Lock) -> io::Result<()> {

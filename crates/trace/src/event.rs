@@ -45,6 +45,11 @@ pub struct Departure {
     /// The thread's long-lived registers are as they were at its previous futex sleep, as they
     /// must be if it is still in the same call.
     pub same_call: bool,
+    /// A wakeup was under way, so one that came just before this switch ends this sleep.
+    pub being_woken: bool,
+    /// The switch that put the thread on the CPU is missing, and the kernel says that it has run
+    /// this long since.
+    pub unseen_run_ns: Option<u64>,
     pub place: Place,
 }
 

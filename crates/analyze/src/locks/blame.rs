@@ -41,6 +41,8 @@ pub struct Queue {
     handover: Option<Mark>,
     pub handover_ns: u64,
     pub last_release: Time,
+    /// The latest change. A return to the CPU can be told late, and then counts from here.
+    pub latest: Time,
 }
 
 /// What the holds that ended at one stack caused.
@@ -97,6 +99,7 @@ impl Queue {
 
     /// A woken thread is on a CPU. It either takes the lock or finds it taken.
     pub fn resume(&mut self, now: Time) {
+        let now = now.max(self.latest);
         if self.handover.is_some() {
             self.end_handover(now);
             self.mark(now);
@@ -153,6 +156,7 @@ impl Queue {
     }
 
     fn mark(&mut self, now: Time) {
+        self.latest = now;
         // With no sleeper left, the hold will end unseen.
         if self.sleepers == 0 {
             return self.marks.clear();
@@ -165,6 +169,7 @@ impl Queue {
     }
 
     fn begin_handover(&mut self, now: Time) {
+        self.latest = now;
         self.end_handover(now);
         self.handover = Some(Mark { time: now, total_ns: 0, sleepers: self.sleepers });
     }

@@ -290,7 +290,7 @@ impl<'a> Class<'_, 'a> {
             let (site, spot) = self.site(stack);
             all.merge(&waits);
             by_spot
-                .entry(spot.clone())
+                .entry(spot)
                 .or_insert_with(|| (Distribution::default(), site.clone()))
                 .0
                 .merge(&waits);
@@ -363,7 +363,7 @@ impl<'a> Class<'_, 'a> {
 fn holding_spots<'a>(holders: &[Holder<'a>]) -> Vec<HoldingSpot<'a>> {
     let mut by_spot = BTreeMap::new();
     for (holder, (spot, site)) in
-        holders.iter().filter_map(|it| Some((it, it.spot.clone().zip(it.site.as_ref())?)))
+        holders.iter().filter_map(|it| Some((it, it.spot.zip(it.site.as_ref())?)))
     {
         let (caused_ns, _, doing) =
             by_spot.entry(spot).or_insert_with(|| (0, site.clone(), BTreeMap::new()));

@@ -83,6 +83,14 @@ fn a_waiter_that_released_the_lock_in_between_has_two_waits() {
 }
 
 #[test]
+fn a_waiter_that_is_woken_on_its_way_to_sleep_waits_for_no_later_hold() {
+    let mut story = running(3);
+    story.at(9).releases(2, 1, "ledger", QUICK).at(10).too_late().waits(1, "ledger", LOCK);
+    story.at(50).waits(3, "ledger", LOCK).at(60).releases(2, 3, "ledger", SLOW).runs(3).runs(1);
+    assert_eq!(blame(&story.locks().locks[0]), [(None, 50), (Some("rebuild"), 10)]);
+}
+
+#[test]
 fn a_timeout_has_no_holder_and_is_not_charged_to_the_next_one() {
     let mut story = running(2);
     story.at(0).waits(1, "ledger", LOCK).at(100).timer_wakes(1).runs(1);
@@ -188,7 +196,7 @@ proptest! {
 
     /// The events need not make sense, as they do not after a loss.
     #[test]
-    fn blame_adds_up_whatever_happens(steps in prop::collection::vec((0..9, 1..4u32, 1..4u32, 0..2usize, 0..50u64), 0..120)) {
+    fn blame_adds_up_whatever_happens(steps in prop::collection::vec((0..11, 1..4u32, 1..4u32, 0..2usize, 0..50u64), 0..120)) {
         let (mut story, mut now) = (running(3), 0);
         for (action, thread, other, lock, pause) in steps {
             now += pause;
@@ -200,9 +208,12 @@ proptest! {
                 4 | 5 => story.runs(thread),
                 6 => story.timer_wakes(thread),
                 7 => story.preempted(thread),
+                8 => story.unseen_for(pause * 3),
+                9 => story.too_late(),
                 _ => story.loses_events(pause),
             };
         }
+        story.ends();
         for lock in story.locks().locks {
             prop_assert_eq!(lock.holders.iter().map(|it| it.caused_ns).sum::<u64>(), lock.wait_ns);
             prop_assert_eq!(lock.waiters.iter().map(|it| it.times.wait_ns).sum::<u64>(), lock.wait_ns);

@@ -120,10 +120,11 @@ impl Observer for LockTracker {
             instance.uses.sleeps_expecting_two +=
                 u64::from(call.is_some_and(|call| call.expects_two));
             instance.threads.entry(absence.thread).or_default().sleeps += 1;
-            wait.queued = wait.selected && absence.start >= self.blind_until;
+            let stays = absence.wake.is_none();
+            wait.queued = stays && wait.selected && absence.start >= self.blind_until;
             if wait.queued {
                 instance.queue.join(absence.start);
-            } else {
+            } else if stays {
                 instance.queue.resume(absence.start);
             }
         }
@@ -152,19 +153,21 @@ impl Observer for LockTracker {
         if let Some(wait) = &mut follower.wait {
             let queue = &mut self.instances[wait.instance].queue;
             if std::mem::take(&mut wait.queued) {
-                match absence.ending {
-                    Ending::Lost => queue.reset(),
-                    _ => queue.leave(absence.end),
+                // It has been charged to holders for longer than it is known to have slept.
+                if absence.ending == Ending::Lost || absence.end < queue.latest {
+                    wait.end = wait.end.max(queue.last_release);
+                    queue.reset();
+                } else {
+                    queue.leave(absence.end);
                 }
             }
             queue.resume(absence.end);
             (wait.absent, wait.must_wake) = (false, queue.has_sleepers());
             if absence.ending == Ending::Lost {
-                // As far as it has been charged to a holder.
-                wait.end = wait.end.max(absence.wake.map_or(queue.last_release, |wake| wake.time));
+                wait.end = wait.end.max(absence.wake.map_or(absence.start, |wake| wake.time));
             } else {
                 let runnable_ns = absence.end.since(absence.ready());
-                wait.end = absence.end;
+                wait.end = wait.end.max(absence.end);
                 wait.runnable_ns += runnable_ns;
                 if let Ending::Arrived { predecessor: Some(_), .. } = absence.ending {
                     wait.queued_ns += runnable_ns;

@@ -46,7 +46,7 @@ pub enum Action {
         #[command(subcommand)]
         action: Option<LockAction>,
         #[command(flatten)]
-        args: LockArgs,
+        args: Box<LockArgs>,
     },
     /// Every context switch, with its stack
     Script(ReadArgs),

@@ -1,0 +1,57 @@
+export PATH := $(PATH):$(HOME)/.cargo/bin
+ifneq ($(wildcard $(HOME)/.cargo/bin/rustup),)
+export PATH := $(HOME)/.cargo/bin:$(PATH)
+endif
+
+# Recording needs root. Building does not, and is left to the user.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E env PATH=$(PATH) HOME=$(HOME))
+HOLDUP := target/release/holdup
+BUILT := target/workloads
+BENCH := $(SUDO) target/release/holdup-bench $(HOLDUP) $(BUILT)
+C_SOURCES := $(wildcard workloads/*.c)
+BPF_SOURCES := $(wildcard crates/record/bpf/*.c)
+BPF_FLAGS := -target bpf -mcpu=v3 -Wall -idirafter target/libbpf
+
+.PHONY: build demo deps test-deps lint test bench verify bench-tools
+
+build: deps
+	cargo build --release --locked
+
+demo: build $(BUILT)/ledger
+	$(SUDO) $(HOLDUP) -- $(BUILT)/ledger >/dev/null
+
+deps:
+	@scripts/install-deps build
+
+test-deps:
+	@scripts/install-deps test
+
+lint: test-deps
+	cargo fmt --all --check
+	rustfmt --check --edition 2024 workloads/*.rs
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	for file in workloads/*.rs; do clippy-driver --edition 2024 --emit metadata --out-dir target -D warnings $$file || exit; done
+	shellcheck .ci/run scripts/* workloads/*.sh
+	clang-format --dry-run -Werror crates/record/bpf/* workloads/*.[ch] workloads/*.cpp
+	ln -sfn ../$$(ls -dt target/debug/build/libbpf-sys-*/out/include | head -1) target/libbpf
+	clang-tidy --quiet $(BPF_SOURCES) -- $(BPF_FLAGS)
+	clang-tidy --quiet $(C_SOURCES) workloads/*.cpp -- -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
+
+test: lint
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
+
+bench: bench-tools
+	$(BENCH) overhead
+
+verify: bench-tools
+	$(BENCH) verify
+
+bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong ledger frames dovecot-load.sh)
+	cargo build --release --locked --workspace
+
+$(BUILT)/%: workloads/%.c workloads/truth.h | deps
+	@mkdir -p $(BUILT)
+	gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread $< -o $@
+
+$(BUILT)/%.sh: workloads/%.sh
+	install -D $< $@

@@ -1,0 +1,67 @@
+//! Measures holdup beside perf, in one run on one machine. Run it with `make bench`.
+
+mod overhead;
+mod process;
+mod verify;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Args {
+    /// The holdup binary
+    holdup: PathBuf,
+    /// The folder with the built workloads
+    workloads: PathBuf,
+    #[arg(value_enum, required = true)]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Overhead,
+    Verify,
+}
+
+/// The programs to run, by absolute path, since each runs in a scratch folder.
+pub struct Setup {
+    pub holdup: String,
+    workloads: String,
+    missed: usize,
+}
+
+const DB_FILL: &str =
+    "db_bench --db=D --benchmarks=fillseq,compact --num=100000 --compression_type=none";
+const DB_READ: &str = "db_bench --db=D --use_existing_db=1 --benchmarks=readrandom --num=100000 --threads=16 \
+                       --cache_size=67108864 --cache_numshardbits=0 --compression_type=none --duration=1";
+
+impl Setup {
+    pub fn workload(&self, name: &str) -> String {
+        format!("{}/{name}", self.workloads)
+    }
+
+    pub fn target(&mut self, met: bool, what: std::fmt::Arguments) {
+        self.missed += usize::from(!met);
+        println!("{:<6}  {what}", if met { "met" } else { "MISSED" });
+    }
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let absolute = |path: &PathBuf| anyhow::Ok(path.canonicalize()?.to_string_lossy().into_owned());
+    let mut setup =
+        Setup { holdup: absolute(&args.holdup)?, workloads: absolute(&args.workloads)?, missed: 0 };
+    let scratch = tempfile::tempdir()?;
+    std::env::set_current_dir(&scratch)?;
+    process::run(&process::words(DB_FILL))?;
+    for part in args.parts {
+        match part {
+            Part::Overhead => overhead::measure(&mut setup)?,
+            Part::Verify => verify::check(&mut setup)?,
+        }
+    }
+    ensure!(setup.missed == 0, "{} of the targets were missed", setup.missed);
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Agreement with the kernel's own counters.
+
+use crate::support::{Bench, Json};
+use crate::workloads::workload;
+
+#[test]
+fn each_threads_switches_equal_getrusage_and_its_times_add_up_to_its_life() {
+    let bench = Bench::new();
+    let truths = bench.record(&[&workload("counts.c")]).lines();
+    let (script, start) = (bench.script(), bench.whole_summary().number("start_ns"));
+    assert_eq!(truths.len(), 6);
+    for truth in truths {
+        let tid = truth["tid"].to_string();
+        let between = |from: u64, until: u64| {
+            let [from, until] =
+                [from, until].map(|ns| format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000));
+            bench.json(&["summary", "--tid", &tid, "--time", &format!("{from},{until}")])["threads"]
+                [0]
+            .clone()
+        };
+        let [before, after] =
+            ["before_ns", "after_ns"].map(|time| between(start, truth.number(time)));
+        for count in ["voluntary", "involuntary"] {
+            assert!(
+                (before.number(count)..=after.number(count)).contains(&truth.number(count)),
+                "{truth} {after}"
+            );
+        }
+        // The kernel leaves out the time that a hypervisor or an interrupt took.
+        assert!(after.number("running_ns") + 5_000_000 > truth.number("cpu_ns"), "{truth} {after}");
+
+        let death =
+            script.iter().rfind(|line| line["tid"] == truth["tid"]).unwrap().number("time_ns");
+        let life = between(truth.number("started_ns"), death + 1_000_000);
+        let states = ["running_ns", "runnable_ns", "blocked_ns"].map(|state| life.number(state));
+        assert_eq!(states.iter().sum::<u64>(), death - truth.number("started_ns"));
+    }
+}
+
+#[test]
+fn a_full_rate_ping_pong_loses_nothing_and_takes_few_bytes() {
+    let bench = Bench::new();
+    let truth =
+        bench.holdup(&["record", &workload("ping_pong.c"), "100000"]).ok().lines().remove(0);
+    let switches = bench.whole_summary().number("switches");
+    assert!((0..20).contains(&(switches - truth.number("switches"))));
+    assert!(bench.path("holdup.trace").metadata().unwrap().len() <= 24 * switches);
+    assert!(bench.json(&["lock"]).list("locks").is_empty(), "taking turns is not contention");
+}
+
+#[test]
+fn every_switch_that_a_tiny_buffer_drops_is_counted() {
+    let bench = Bench::new();
+    let truth = bench
+        .holdup(&["record", "-m", "1", &workload("ping_pong.c"), "20000"])
+        .ok()
+        .says("events lost")
+        .lines()
+        .remove(0);
+    let summary = bench.json(&["summary"]);
+    let all = summary.number("switches") + summary.number("lost_switches");
+    assert!(
+        summary.number("lost_switches") > 0 && (0..20).contains(&(all - truth.number("switches")))
+    );
+    bench.holdup(&["summary"]).prints("Lost ");
+    bench.holdup(&["lock"]).prints("Lost ");
+    bench.holdup(&["script"]).says("Lost ");
+}

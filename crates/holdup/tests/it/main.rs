@@ -1,0 +1,17 @@
+//! The `holdup` binary against programs whose waits are known, with real BPF. Run with `make test`.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
+
+mod command;
+mod counts;
+mod doctor;
+mod files;
+mod locks;
+mod servers;
+mod stacks;
+mod support;
+mod workloads;

@@ -1,0 +1,234 @@
+//! Runs holdup in a folder of its own, and reads its answers.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const HOLDUP: &str = env!("CARGO_BIN_EXE_holdup");
+
+/// Two recordings at once would disturb each other's timing.
+static MACHINE: Mutex<()> = Mutex::new(());
+
+pub struct Bench {
+    folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        assert!(
+            nix::unistd::geteuid().is_root(),
+            "THIS TEST CANNOT RUN: it loads BPF and needs root. Use `make test`."
+        );
+        let turn = MACHINE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let folder = TempDir::new().unwrap();
+        std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o755)).unwrap();
+        Self { folder, _turn: turn }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env_remove("SUDO_UID")
+            .env_remove("SUDO_GID");
+        command
+            .env("HOLDUP", HOLDUP)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+
+    pub fn run(&self, program: &str, arguments: &[&str]) -> Outcome {
+        let output = self.command(program, arguments).output();
+        output
+            .unwrap_or_else(|error| {
+                panic!("THIS TEST CANNOT RUN {program}: {error}. Use `make test`.")
+            })
+            .into()
+    }
+
+    /// `$HOLDUP` is the binary.
+    pub fn shell(&self, script: &str) -> Outcome {
+        self.run("bash", &["-c", script])
+    }
+
+    pub fn holdup(&self, arguments: &[&str]) -> Outcome {
+        self.run(HOLDUP, arguments)
+    }
+
+    pub fn start(&self, program: &str, arguments: &[&str]) -> Running {
+        Running(self.command(program, arguments).stdin(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Records with the differential check on and the system's debug files hidden.
+    pub fn record(&self, command: &[&str]) -> Outcome {
+        self.holdup(
+            &[&["record", "--debug-dir", "none", "--verify-stacks", "--"], command].concat(),
+        )
+        .ok()
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        self.holdup(&[arguments, &["--json"]].concat()).ok().lines().remove(0)
+    }
+
+    pub fn script(&self) -> Vec<Value> {
+        self.holdup(&["script", "--json"]).ok().lines()
+    }
+
+    /// The summary of a recording that must have lost nothing and have 99% whole stacks.
+    pub fn whole_summary(&self) -> Value {
+        let summary = self.json(&["summary"]);
+        assert_eq!((summary.number("lost_events"), &summary["damaged"]), (0, &false.into()));
+        let (whole, truncated) =
+            (summary["stacks"].number("whole"), summary["stacks"].number("truncated"));
+        assert!(
+            whole > 0 && whole >= 99 * truncated,
+            "{whole} whole stacks, {truncated} truncated"
+        );
+        summary
+    }
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "no {words:?} in: {}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, words: &str) -> Self {
+        assert!(self.stdout.contains(words), "no {words:?} in: {}", self.stdout);
+        self
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+/// A process of the test's own, which ends with it.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+    }
+
+    pub fn stdout_line(&mut self) -> String {
+        line(self.0.stdout.as_mut().unwrap())
+    }
+
+    pub fn stderr_line(&mut self) -> String {
+        line(self.0.stderr.as_mut().unwrap())
+    }
+
+    /// Closes its input, and waits for its end.
+    pub fn finish(mut self) -> Outcome {
+        self.0.stdin.take();
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        self.0.stdout.take().unwrap().read_to_end(&mut stdout).unwrap();
+        self.0.stderr.take().unwrap().read_to_end(&mut stderr).unwrap();
+        Output { status: self.0.wait().unwrap(), stdout, stderr }.into()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn line(pipe: impl Read) -> String {
+    BufReader::with_capacity(1, pipe).lines().next().expect("the process printed no line").unwrap()
+}
+
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn assert_close(found: u64, truth: u64, percent: u64) {
+    assert!(
+        found.abs_diff(truth) <= truth * percent / 100,
+        "{found} is not within {percent}% of {truth}"
+    );
+}
+
+pub trait Json {
+    fn number(&self, field: &str) -> u64;
+    fn list(&self, field: &str) -> &[Value];
+    /// The named functions of a stack, innermost first.
+    fn functions(&self) -> Vec<&str>;
+    fn has(&self, function: &str) -> bool {
+        self.functions().contains(&function)
+    }
+}
+
+impl Json for Value {
+    #[track_caller]
+    fn number(&self, field: &str) -> u64 {
+        self[field].as_u64().unwrap_or_else(|| panic!("no number {field} in {self}"))
+    }
+
+    fn list(&self, field: &str) -> &[Value] {
+        self[field].as_array().unwrap()
+    }
+
+    fn functions(&self) -> Vec<&str> {
+        self.as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|frame| frame["function"].as_str())
+            .collect()
+    }
+}
