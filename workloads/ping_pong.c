@@ -29,13 +29,10 @@ static void *player(void *side)
 
 int main(int argc, char **argv)
 {
-    cpu_set_t cpus;
     struct rusage usage;
 
     rounds = argument(argc, argv, 1, 100000);
-    CPU_ZERO(&cpus);
-    CPU_SET(sched_getcpu(), &cpus);
-    sched_setaffinity(0, sizeof cpus, &cpus);
+    pin_to_this_cpu();
     sem_init(&turns[0], 0, 1);
     sem_init(&turns[1], 0, 0);
 

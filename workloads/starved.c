@@ -19,11 +19,8 @@ static void *starve(void *unused)
 
 int main(void)
 {
-    cpu_set_t cpus;
 
-    CPU_ZERO(&cpus);
-    CPU_SET(sched_getcpu(), &cpus);
-    sched_setaffinity(0, sizeof cpus, &cpus);
+    pin_to_this_cpu();
     pthread_mutex_lock(&greedy_lock);
     pthread_t waiter = start(starve, NULL);
     for (int round = 0; round < 100; round++) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,9 +37,21 @@ static inline long argument(int argc, char **argv, int index, long otherwise)
 static inline pthread_t start(void *(*function)(void *), void *data)
 {
     pthread_t thread;
+    pthread_attr_t attributes;
 
-    if (pthread_create(&thread, NULL, function, data)) {
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 256 << 10);
+    if (pthread_create(&thread, &attributes, function, data)) {
         abort();
     }
     return thread;
+}
+
+static inline void pin_to_this_cpu(void)
+{
+    cpu_set_t cpus;
+
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
 }

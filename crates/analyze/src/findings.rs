@@ -8,9 +8,11 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::locks::{Lock, Locks};
+use crate::report::{Origin, Tally};
 use crate::sites::{self, Spot};
 use crate::threads::{Threads, add, sum};
-use crate::units::{counted, duration, percent};
+use crate::units::{count, counted, duration, percent};
+use crate::{Causes, Quality};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -18,6 +20,7 @@ pub enum FindingKind {
     Lock,
     Cpu,
     Disk,
+    Switches,
 }
 
 #[derive(Debug, Serialize)]
@@ -35,6 +38,8 @@ pub enum Evidence<'a> {
     Lock(Box<Lock<'a>>),
     /// Where the time was lost, costliest first.
     Spots(Vec<(Spot<'a>, u64)>),
+    /// The commonest switches, and how many there were in all.
+    Switches(Vec<Origin<'a>>, u64),
     None,
 }
 
@@ -54,12 +59,20 @@ const DISK: Threshold =
 const CPU: Threshold =
     Threshold { ns: 50_000_000, percent_of_duration: 10, percent_of_activity: 20 };
 
+/// What a switch is taken to cost, its wakeup included.
+const SWITCH_NS: u64 = 2000;
+/// A program switches a great deal if it does so this often, and at least this many times.
+const BUSY_INTERVAL_NS: u64 = 100_000;
+const MIN_SWITCHES: u64 = 5000;
+
 pub(crate) fn find<'a>(
     threads: &Threads,
+    tally: &Tally,
     locks: Locks<'a>,
-    duration_ns: u64,
     tables: &'a Tables,
 ) -> Vec<Finding<'a>> {
+    let (Quality { duration_ns, switches, .. }, mut causes) =
+        (locks.quality.clone(), Causes::new(&locks));
     let accounts = || threads.accounts.values();
     let contended: Vec<_> = locks.locks.into_iter().filter(|lock| lock.contention).collect();
     let runnable_in_locks = sum(contended.iter().map(|lock| lock.queued_ns));
@@ -79,6 +92,25 @@ pub(crate) fn find<'a>(
     findings.extend(passes(&CPU, queued).then(|| cpu(queued, threads, tables)));
     let disk_ns = sum(accounts().map(|it| it.disk_ns));
     findings.extend(passes(&DISK, disk_ns).then(|| disk(disk_ns, threads, tables)));
+    let switching_ns = switches.saturating_mul(SWITCH_NS);
+    if switches >= MIN_SWITCHES
+        && switches >= duration_ns / BUSY_INTERVAL_NS
+        && switching_ns >= sum(accounts().map(|it| it.times.running_ns)) / 100
+    {
+        let rate = count((switches as f64 * 1e9 / duration_ns.max(1) as f64) as u64);
+        let title = format!(
+            "Switching {rate} times a second cost an estimated {} of CPU time",
+            duration(switching_ns)
+        );
+        let evidence = Evidence::Switches(tally.origins(&mut causes, tables), switches);
+        findings.push(Finding {
+            kind: FindingKind::Switches,
+            title,
+            lost_ns: switching_ns,
+            lock: None,
+            evidence,
+        });
+    }
     findings.sort_by_key(|finding| Reverse(finding.lost_ns));
     findings
 }
@@ -89,14 +121,14 @@ fn lock<'a>(lock: Lock<'a>, threads: &Threads) -> Finding<'a> {
         .iter()
         .filter_map(|it| threads.accounts.get(&it.id))
         .map(|it| it.times.life_ns());
+    let (lives, whose) = (sum(lives), if lock.threads.len() == 1 { "its" } else { "their" });
+    let share = (lives >= lock.wait_ns)
+        .then(|| format!(" ({} of {whose} time)", percent(lock.wait_ns, lives)));
+    let (cost, waiters) = (duration(lock.wait_ns), counted(lock.threads.len() as u64, "thread"));
     let title = format!(
-        "{} {} cost {} of waiting in {} ({} of {} time)",
-        lock.kind.noun(),
-        lock.name,
-        duration(lock.wait_ns),
-        counted(lock.threads.len() as u64, "thread"),
-        percent(lock.wait_ns, sum(lives)),
-        if lock.threads.len() == 1 { "its" } else { "their" },
+        "{} cost {cost} of waiting in {waiters}{}",
+        lock.title(),
+        share.unwrap_or_default()
     );
     let (lost_ns, name) = (lock.wait_ns, Some(lock.name.clone()));
     Finding {

@@ -4,22 +4,32 @@
 //! The [`Timeline`] joins switches and wakeups into [`Absence`]s from the CPU. Each analysis is an
 //! [`Observer`] of those, and ends in plain values that text and JSON both show.
 
+mod absence;
+mod causes;
 mod distribution;
 mod findings;
 pub mod locks;
+mod observer;
 mod quality;
+pub mod report;
+pub mod sched;
 mod scope;
 pub mod script;
 mod sites;
 #[cfg(test)]
 mod story;
 pub mod summary;
+mod tasks;
 mod threads;
 mod timeline;
 pub mod units;
 
+pub use absence::{Absence, Ending, Exit, Run, Wake};
+pub use causes::{Cause, Causes};
 pub use findings::{Finding, FindingKind};
+pub use observer::Observer;
 pub use quality::Quality;
 pub use scope::{Scope, ThreadFilter};
+pub use tasks::Task;
 pub use threads::{Idle, ThreadTotals};
-pub use timeline::{Absence, Observer, Timeline};
+pub use timeline::Timeline;

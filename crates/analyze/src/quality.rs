@@ -3,7 +3,7 @@
 use holdup_trace::{Damage, Departure, Loss, Tables};
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Quality {
     pub start_ns: u64,
     pub duration_ns: u64,
@@ -16,6 +16,8 @@ pub struct Quality {
     #[serde(skip)]
     pub damage: Damage,
     pub stacks: StackQuality,
+    /// What this kind of recording cannot tell.
+    pub limits: Vec<String>,
 }
 
 /// Switches of threads that had a user side, which one that is exiting has not.
@@ -31,7 +33,7 @@ impl Quality {
     }
 
     pub(crate) fn count_switch(&mut self, departure: &Departure, tables: &Tables) {
-        self.switches += 1;
+        self.switches += departure.weight();
         self.inferred_arrivals += u64::from(departure.unseen_run_ns.is_some());
         match departure.place.user_stack.map(|id| tables.stack(id).is_some_and(|it| it.whole)) {
             Some(true) => self.stacks.whole += 1,

@@ -35,13 +35,15 @@ impl ThreadFilter {
 pub struct Scope {
     /// `None` for all.
     threads: Option<FxHashSet<ThreadId>>,
+    /// Empty for all.
+    pub cpus: Vec<u32>,
     pub from: Time,
     pub until: Time,
 }
 
 impl Default for Scope {
     fn default() -> Self {
-        Self { threads: None, from: Time(0), until: Time(u64::MAX) }
+        Self { threads: None, cpus: Vec::new(), from: Time(0), until: Time(u64::MAX) }
     }
 }
 
@@ -55,6 +57,15 @@ impl Scope {
 
     pub fn has_thread(&self, id: ThreadId) -> bool {
         self.threads.as_ref().is_none_or(|threads| threads.contains(&id))
+    }
+
+    pub fn has_cpu(&self, cpu: u32, tables: &Tables) -> bool {
+        (self.cpus.is_empty() || self.cpus.contains(&cpu))
+            && tables.recording().is_none_or(|it| it.has_cpu(cpu))
+    }
+
+    pub fn has(&self, thread: ThreadId, cpu: u32, time: Time, tables: &Tables) -> bool {
+        self.has_time(time) && self.has_thread(thread) && self.has_cpu(cpu, tables)
     }
 
     pub fn has_time(&self, time: Time) -> bool {

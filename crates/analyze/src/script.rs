@@ -6,11 +6,12 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use holdup_trace::{Frame, Place, StackId, Tables, Thread, ThreadId, Waker};
+use holdup_trace::{Departure, Frame, Place, StackId, Tables, Thread, Waker};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::timeline::{Absence, Observer};
+use crate::tasks::{known_cpu, named};
+use crate::{Absence, Cause, Causes, Observer, Task};
 
 /// An absence is long if this many others begin during it.
 const WINDOW: u64 = 1 << 14;
@@ -63,7 +64,7 @@ impl Script {
 
 impl Observer for Script {
     fn left(&mut self, absence: &Absence, tables: &Tables) {
-        let Some(exit) = absence.exit.filter(|exit| exit.counted) else { return };
+        let Some(exit) = absence.exit.filter(|exit| exit.in_scope) else { return };
         let (thread, successor) =
             (named(absence.thread, tables), exit.successor.map(|id| named(id, tables)));
         let mut row = Row { absence: *absence, thread, successor, waker: None, settled: false };
@@ -81,33 +82,25 @@ impl Observer for Script {
     }
 }
 
-/// Damage can take a thread's definition and leave its events.
-fn named(id: ThreadId, tables: &Tables) -> Rc<Thread> {
-    let unknown = || Rc::new(Thread { pid: 0, tid: 0, comm: "[unknown]".into(), recorded: true });
-    tables.thread(id).cloned().unwrap_or_else(unknown)
-}
-
 #[derive(Serialize)]
 pub struct Line<'a> {
     pub time_ns: u64,
-    pub cpu: u32,
+    pub cpu: Option<u32>,
     pub pid: u32,
     pub tid: u32,
     pub comm: &'a str,
-    pub state: char,
+    pub state: Option<char>,
     pub off_ns: Option<u64>,
     pub runnable_ns: Option<u64>,
     pub stack: Vec<Frame<'a>>,
     pub waker: Option<WakerLine<'a>>,
     /// Who got the CPU; `None` if it went idle.
-    pub next: Option<Next<'a>>,
-}
-
-#[derive(Serialize)]
-pub struct Next<'a> {
-    pub pid: u32,
-    pub tid: u32,
-    pub comm: &'a str,
+    pub next: Option<Task<'a>>,
+    pub cause: Cause,
+    /// It is no switch: the thread was off its CPU when the recording began.
+    pub already_waiting: bool,
+    /// How many switches it stands for: 1, or more in a recording that sampled them.
+    pub switches: u64,
 }
 
 #[derive(Serialize)]
@@ -129,8 +122,9 @@ impl Row {
     }
 
     /// `tables` are those of the whole trace, since a waker can be defined after the switch.
-    pub fn line<'a>(&'a self, tables: &'a Tables) -> Line<'a> {
+    pub fn line<'a>(&'a self, causes: &mut Causes, tables: &'a Tables) -> Line<'a> {
         let absence = &self.absence;
+        let found = absence.exit.is_some_and(|exit| exit.found);
         let stack = |kernel: Option<StackId>, user| {
             tables.frames(kernel).chain(tables.frames(user)).collect::<Vec<_>>()
         };
@@ -160,7 +154,7 @@ impl Row {
         let place = absence.departure().map_or(Place::default(), |departure| departure.place);
         Line {
             time_ns: absence.start.0,
-            cpu: absence.exit.map_or(0, |exit| exit.cpu),
+            cpu: absence.exit.and_then(|exit| known_cpu(exit.cpu)),
             pid: self.thread.pid,
             tid: self.thread.tid,
             comm: &self.thread.comm,
@@ -169,11 +163,12 @@ impl Row {
             runnable_ns: absence.runnable_ns(),
             stack: stack(place.kernel_stack, place.user_stack),
             waker,
-            next: self.successor.as_ref().map(|it| Next {
-                pid: it.pid,
-                tid: it.tid,
-                comm: &it.comm,
-            }),
+            next: self.successor.as_deref().map(Task::from),
+            cause: absence
+                .departure()
+                .map_or(Cause::Other, |it| causes.of(absence.thread, it, tables)),
+            already_waiting: found,
+            switches: absence.departure().filter(|_| !found).map_or(0, Departure::weight),
         }
     }
 }
@@ -200,7 +195,7 @@ mod tests {
             timeline.feed(event, &story.tables);
             assert!(timeline.observer.rows.len() <= 2);
             while let Some(row) = timeline.observer.next_row() {
-                let line = row.line(&story.tables);
+                let line = row.line(&mut Causes::default(), &story.tables);
                 lines.push((line.tid, line.off_ns, line.runnable_ns));
             }
         }

@@ -29,10 +29,48 @@ const RUNTIME_FUNCTIONS: [&str; 16] = [
 ];
 const RUNTIME_FILES: [&str; 2] = ["/usr/include/c++/", "/rustc/"];
 
-fn is_runtime(frame: &Frame) -> bool {
+/// The kernel's ways to sleep and to take a lock.
+const KERNEL_RUNTIME: [&str; 31] = [
+    "__schedule",
+    "schedule",
+    "io_schedule",
+    "preempt_schedule",
+    "__cond_resched",
+    "__switch_to",
+    "context_switch",
+    "finish_task_switch",
+    "_raw_",
+    "do_raw_",
+    "queued_",
+    "native_queued_",
+    "__pv_queued_",
+    "osq_",
+    "mutex_",
+    "__mutex_",
+    "ww_mutex_",
+    "__ww_mutex_",
+    "rwsem_",
+    "down_",
+    "__down",
+    "rt_mutex_",
+    "__rt_mutex_",
+    "percpu_down_",
+    "__percpu_down_",
+    "percpu_rwsem_",
+    "lock_acquire",
+    "lock_contended",
+    "lock_release",
+    "trace_contention_",
+    "raw_spin_",
+];
+
+pub fn is_runtime(frame: &Frame) -> bool {
     let starts = |text: Option<&str>, prefixes: &[&str]| {
         text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
     };
+    if frame.kernel {
+        return starts(frame.function, &KERNEL_RUNTIME);
+    }
     starts(frame.module_name(), &RUNTIME_MODULES)
         || starts(frame.function, &RUNTIME_FUNCTIONS)
         || starts(frame.file, &RUNTIME_FILES)

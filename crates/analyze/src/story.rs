@@ -81,6 +81,14 @@ impl Story {
         self.wakes(thread, Waker::Interrupt(None))
     }
 
+    /// It was waiting already when the recording began.
+    pub fn found_waiting(&mut self, thread: u32, lock: &str, stack: &str) -> &mut Self {
+        let departure =
+            Some(Departure::new(TaskState::Sleeping, self.futex_call(lock, FutexOp::Wait, stack)));
+        let thread = self.thread(thread);
+        self.tell(What::Found(Found { thread, cpu: 0, departure }))
+    }
+
     pub fn loses_events(&mut self, span_ns: u64) -> &mut Self {
         self.tell(What::Loss(Loss { span_ns, events: 1, switches: 0 }))
     }
@@ -121,23 +129,20 @@ impl Story {
         same_call: bool,
         place: Place,
     ) -> &mut Self {
-        let (voluntary, being_woken) =
-            (state != TaskState::Runnable, std::mem::take(&mut self.being_woken));
+        let (being_woken, unseen_run_ns) =
+            (std::mem::take(&mut self.being_woken), self.unseen_run_ns.take());
         let departure = Some(Departure {
-            state,
-            voluntary,
-            io_wait: false,
             same_call,
             being_woken,
-            unseen_run_ns: self.unseen_run_ns.take(),
-            place,
+            unseen_run_ns,
+            ..Departure::new(state, place)
         });
         let prev = Some(self.thread(thread));
         self.tell(What::Switch(Switch { cpu: 0, prev, next: None, departure }))
     }
 
     fn thread(&mut self, tid: u32) -> ThreadId {
-        let thread = Thread { pid: 1, tid, comm: format!("t{tid}"), recorded: true };
+        let thread = Thread { pid: 1, ppid: None, tid, comm: format!("t{tid}"), recorded: true };
         self.tables.define(Definition::Thread(ThreadId(tid), thread));
         ThreadId(tid)
     }

@@ -5,10 +5,11 @@ use serde::Serialize;
 
 pub use crate::findings::Evidence;
 use crate::locks::LockTracker;
+use crate::report::Tally;
 use crate::threads::Threads;
 use crate::{Finding, Idle, Quality, ThreadTotals, findings};
 
-pub type Summarizer = (Threads, LockTracker);
+pub type Summarizer = (Threads, (Tally, LockTracker));
 
 #[derive(Debug, Serialize)]
 pub struct Summary<'a> {
@@ -21,10 +22,14 @@ pub struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    pub fn new((threads, tracker): Summarizer, quality: Quality, tables: &'a Tables) -> Self {
-        let locks = tracker.finish(quality, tables);
+    pub fn new(
+        (threads, (tally, tracker)): Summarizer,
+        quality: Quality,
+        tables: &'a Tables,
+    ) -> Self {
+        let locks = tracker.finish(quality.clone(), tables);
         let (totals, idle) = threads.totals(&locks, tables);
-        let findings = findings::find(&threads, locks, quality.duration_ns, tables);
+        let findings = findings::find(&threads, &tally, locks, tables);
         let target = tables.recording().map(|recording| recording.target.as_str());
         Self { target, quality, threads: totals, findings, idle }
     }
@@ -59,7 +64,7 @@ mod tests {
     #[test]
     fn a_wakeup_just_before_its_switch_ends_that_sleep() {
         let mut story = Story::default();
-        story.at(0).runs(1).at(9).timer_wakes(1).at(10).sleeps(1, "read").at(30).runs(1);
+        story.at(0).runs(1).at(9).timer_wakes(1).at(10).too_late().sleeps(1, "read").at(30).runs(1);
         let times = story.summary().threads[0].times;
         assert_eq!([times.runnable_ns, times.blocked_ns], [20, 0]);
     }

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use holdup_trace::{Place, Tables, ThreadId};
+use holdup_trace::{Place, StackId, Tables, TaskState, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::locks::{Locks, variable_name};
 use crate::sites;
-use crate::timeline::{Absence, Ending, Observer, Run};
+use crate::{Absence, Ending, Exit, Observer, Run};
 
 /// An idle thread spends less than one part in this many on anything but waiting for an event.
 const IDLE_RATIO: u64 = 50;
@@ -61,7 +61,7 @@ pub struct Threads {
     pub(crate) accounts: FxHashMap<ThreadId, Account>,
     /// Runnable time that ended when this task left the CPU.
     pub(crate) queued_behind: FxHashMap<ThreadId, u64>,
-    pub(crate) disk_waits: FxHashMap<Option<holdup_trace::StackId>, u64>,
+    pub(crate) disk_waits: FxHashMap<Option<StackId>, u64>,
 }
 
 impl Observer for Threads {
@@ -74,17 +74,17 @@ impl Observer for Threads {
     }
 
     fn returned(&mut self, absence: &Absence, _: &Tables) {
-        if !absence.selected {
+        if !absence.selected || absence.thread == ThreadId::IDLE {
             return;
         }
         let account = self.accounts.entry(absence.thread).or_default();
         let times = &mut account.times;
-        if let Some(exit) = absence.exit.filter(|exit| exit.counted) {
-            *(if exit.departure.voluntary {
-                &mut times.voluntary
-            } else {
-                &mut times.involuntary
-            }) += 1;
+        match absence.exit.filter(Exit::is_counted).map(|exit| exit.departure) {
+            Some(departure) if departure.voluntary => times.voluntary += departure.weight(),
+            Some(departure) if departure.state != TaskState::Unknown => {
+                times.involuntary += departure.weight()
+            }
+            _ => {}
         }
         if absence.ending == Ending::Lost {
             return times.unknown_ns += absence.end.since(absence.start);

@@ -1,19 +1,24 @@
-//! A trace to read, as often as a command needs to.
+//! A trace or a perf.data to read, as often as a command needs to.
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use holdup_analyze::units::seconds;
 use holdup_analyze::{Observer, Quality, Scope, Timeline};
-use holdup_trace::{Reader, Tables};
+use holdup_import::{Importer, SymbolSources};
+use holdup_trace::{Damage, Event, Reader, Tables};
 
-use crate::args::ReadArgs;
+use crate::args::{DEFAULT_TRACE, ReadArgs, ScriptArgs};
+
+const MAX_CPUS: u32 = 8192;
 
 pub struct Input {
     file: File,
     pub path: PathBuf,
+    symbols: SymbolSources,
 }
 
 pub struct Pass<O> {
@@ -24,11 +29,20 @@ pub struct Pass<O> {
 
 impl Input {
     pub fn new(file: File, path: PathBuf) -> Self {
-        Self { file, path }
+        Self { file, path, symbols: SymbolSources::default() }
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(args: &ReadArgs) -> Result<Self> {
+        let (path, symbols) = (&args.input, args.symbol_sources());
+        if let Some(list) = &symbols.kallsyms {
+            File::open(list).with_context(|| cannot_read(list))?;
+        }
         let file = open_seekable(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound
+                if path == Path::new(DEFAULT_TRACE) && Path::new("perf.data").exists() =>
+            {
+                anyhow!("there is no such file. To read the perf.data here, add -i perf.data")
+            }
             io::ErrorKind::NotFound => {
                 anyhow!("there is no such file. Record one with `sudo holdup -- COMMAND`")
             }
@@ -38,7 +52,7 @@ impl Input {
             io::ErrorKind::IsADirectory => anyhow!("it is a directory"),
             _ => error.into(),
         });
-        Ok(Self::new(file.with_context(|| cannot_read(path))?, path.into()))
+        Ok(Self { file: file.with_context(|| cannot_read(path))?, path: path.into(), symbols })
     }
 
     /// Threads are chosen by their last names, which takes a pass of its own.
@@ -68,6 +82,33 @@ impl Input {
         Ok(scope)
     }
 
+    pub fn scope_on_cpus(&self, args: &ScriptArgs) -> Result<Scope> {
+        let mut scope = self.scope(&args.read)?;
+        scope.cpus = args.cpu.clone().map(|list| list.0).unwrap_or_default();
+        Ok(scope)
+    }
+
+    /// How many CPUs the recorded machine has.
+    pub fn cpus(&self) -> Result<u32> {
+        let mut source = self.source()?;
+        source.next_event().with_context(|| cannot_read(&self.path))?;
+        Ok(source.tables().recording().map_or(1, |it| it.cpus.clamp(1, MAX_CPUS)))
+    }
+
+    fn source(&self) -> Result<Source> {
+        let open = || {
+            let (mut file, mut magic) = (self.file.try_clone()?, [0; 8]);
+            file.rewind()?;
+            anyhow::Ok(
+                match file.read_exact_at(&mut magic, 0).is_ok() && magic == holdup_import::MAGIC {
+                    true => Source::Perf(Box::new(Importer::new(file, &self.symbols)?)),
+                    false => Source::Trace(Box::new(Reader::new(BufReader::new(file))?)),
+                },
+            )
+        };
+        open().with_context(|| cannot_read(&self.path))
+    }
+
     pub fn read<O: Observer>(&self, scope: Scope, observer: O) -> Result<Pass<O>> {
         self.stream(scope, observer, |_| Ok(()))
     }
@@ -80,8 +121,7 @@ impl Input {
         mut step: impl FnMut(&mut O) -> Result<()>,
     ) -> Result<Pass<O>> {
         let context = || cannot_read(&self.path);
-        (&self.file).rewind().with_context(context)?;
-        let mut reader = Reader::new(BufReader::new(&self.file)).with_context(context)?;
+        let mut reader = self.source()?;
         let mut timeline = Timeline::new(scope, observer);
         while let Some(event) = reader.next_event().with_context(context)? {
             timeline.feed(&event, reader.tables());
@@ -89,11 +129,36 @@ impl Input {
         }
         let (mut observer, quality) = timeline.finish(reader.tables());
         step(&mut observer)?;
-        Ok(Pass {
-            observer,
-            quality: quality.with_damage(reader.damage()),
-            tables: reader.into_tables(),
-        })
+        let (damage, tables) = reader.finish();
+        Ok(Pass { observer, quality: quality.with_damage(damage), tables })
+    }
+}
+
+enum Source {
+    Trace(Box<Reader<BufReader<File>>>),
+    Perf(Box<Importer>),
+}
+
+impl Source {
+    fn next_event(&mut self) -> io::Result<Option<Event>> {
+        match self {
+            Self::Trace(reader) => reader.next_event(),
+            Self::Perf(importer) => Ok(importer.next_event()),
+        }
+    }
+
+    fn tables(&self) -> &Tables {
+        match self {
+            Self::Trace(reader) => reader.tables(),
+            Self::Perf(importer) => importer.tables(),
+        }
+    }
+
+    fn finish(self) -> (Damage, Tables) {
+        match self {
+            Self::Trace(reader) => (reader.damage(), reader.into_tables()),
+            Self::Perf(importer) => (importer.damage(), importer.into_tables()),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod args;
 mod input;
 mod read;
 mod record;
+mod sched;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::args::{Action, Cli, LockAction, LockArgs, ReadArgs, RecordArgs, SchedAction, Usage};
+use crate::args::{Action, Cli, LockAction, LockArgs, ReadArgs, SchedAction, Usage};
 use crate::input::Input;
 
 fn main() -> ExitCode {
@@ -32,31 +33,47 @@ fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
     let Some(action) = cli.action else {
         let args = ReadArgs::all(cli.json);
         return record::run(
+            out,
             &cli.options,
             &cli.command,
             Some(&|out, input| read::summary(out, input, &args)),
         );
     };
-    let record_only = |args: RecordArgs| record::run(&args.options, &args.command, None);
     match action {
         Action::Record(args) | Action::Sched(SchedAction::Record(args)) => {
-            return record_only(args);
+            return record::run(out, &args.options, &args.command, None);
         }
-        Action::Lock { action: Some(LockAction::Record(args)), .. } => return record_only(*args),
-        Action::Lock { action: Some(LockAction::Report(args)), .. } => return lock(out, &args),
-        Action::Lock { action: None, args } => return lock(out, &args),
+        Action::Lock { action: Some(LockAction::Record(args)), .. } => {
+            return record::run(out, &args.options, &args.command, None);
+        }
+        Action::Lock { action: Some(LockAction::Report(args)), .. }
+        | Action::Lock { action: None, args } => {
+            return lock(out, &args);
+        }
         Action::Doctor { json } => return doctor(out, json),
-        Action::Summary(args) => read::summary(out, &Input::open(&args.input)?, &args)?,
-        Action::Script(args) => read::script(out, &Input::open(&args.input)?, &args)?,
+        Action::Summary(args) => read::summary(out, &Input::open(&args)?, &args)?,
+        Action::Script(args) | Action::Sched(SchedAction::Script(args)) => {
+            read::script(out, &Input::open(&args.read)?, &args)?
+        }
+        Action::Report(args) => read::report(out, &Input::open(&args.script.read)?, &args)?,
+        Action::Sched(SchedAction::Timehist(args)) => {
+            sched::timehist(out, &Input::open(&args.script.read)?, &args)?
+        }
+        Action::Sched(SchedAction::Latency(args)) => {
+            sched::latency(out, &Input::open(&args.script.read)?, &args)?
+        }
+        Action::Sched(SchedAction::Map(args)) => {
+            sched::map(out, &Input::open(&args.script.read)?, &args)?
+        }
     }
     Ok(0)
 }
 
 fn lock(out: &mut dyn Write, args: &LockArgs) -> Result<u8> {
-    if args.command.is_empty() {
-        return read::lock(out, &Input::open(&args.read.input)?, args).map(|()| 0);
+    if args.command.is_empty() && !args.record.asks_to_record() {
+        return read::lock(out, &Input::open(&args.read)?, args).map(|()| 0);
     }
-    record::run(&args.record, &args.command, Some(&|out, input| read::lock(out, input, args)))
+    record::run(out, &args.record, &args.command, Some(&|out, input| read::lock(out, input, args)))
 }
 
 fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {

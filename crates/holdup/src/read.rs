@@ -4,12 +4,14 @@ use std::io::Write;
 
 use anyhow::Result;
 use holdup_analyze::locks::LockTracker;
+use holdup_analyze::report::{Report, Reporter};
 use holdup_analyze::script::{LongAbsences, Script};
 use holdup_analyze::summary::{Summarizer, Summary};
+use holdup_analyze::{Causes, Quality};
 use holdup_render as render;
 use serde::Serialize;
 
-use crate::args::{DEFAULT_TRACE, LockArgs, ReadArgs};
+use crate::args::{DEFAULT_TRACE, LockArgs, ReadArgs, ReportArgs, ScriptArgs};
 use crate::input::{Input, Pass};
 use crate::say;
 
@@ -42,19 +44,39 @@ pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
     if args.read.json { json(out, &locks) } else { Ok(render::locks(out, &locks, args.detail())?) }
 }
 
-pub fn script(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()> {
-    let (scope, filter) = (input.scope(&args.without_names())?, args.filter());
-    let first = input.read(scope.clone(), LongAbsences::default())?;
-    render::caveats(&first.quality).into_iter().for_each(say);
+pub fn report(out: &mut dyn Write, input: &Input, args: &ReportArgs) -> Result<()> {
+    let Pass { observer, quality, tables } =
+        input.read(input.scope_on_cpus(&args.script)?, Reporter::default())?;
+    let report = Report::new(observer, quality, args.keys(), args.weight, &tables);
+    if args.script.read.json {
+        return json(out, &report);
+    }
+    Ok(render::report(out, &report, args.call_graph, args.percent_limit)?)
+}
+
+pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<()> {
+    let scope = input
+        .scope_on_cpus(&ScriptArgs { cpu: args.cpu.clone(), read: args.read.without_names() })?;
+    let Pass { observer: (long, tracker), quality, tables } =
+        input.read(scope.clone(), <(LongAbsences, LockTracker)>::default())?;
+    warn(out, &quality)?;
+    let (filter, mut causes) = (args.read.filter(), Causes::new(&tracker.finish(quality, &tables)));
     let print = |script: &mut Script| {
         while let Some(row) = script.next_row() {
-            match filter.matches(&row.thread).then(|| row.line(&first.tables)) {
-                Some(line) if args.json => json(out, &line)?,
+            match filter.matches(&row.thread).then(|| row.line(&mut causes, &tables)) {
+                Some(line) if args.read.json => json(out, &line)?,
                 Some(line) => render::script_line(out, &line)?,
                 None => {}
             }
         }
         Ok(())
     };
-    input.stream(scope, Script::new(first.observer), print).map(drop)
+    input.stream(scope, Script::new(long), print).map(drop)
+}
+
+/// For output that other programs read, which has no room for caveats.
+pub fn warn(out: &mut dyn Write, quality: &Quality) -> Result<()> {
+    out.flush()?;
+    render::caveats(quality).into_iter().for_each(say);
+    Ok(())
 }

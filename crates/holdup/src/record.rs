@@ -1,11 +1,11 @@
-//! Records a command, reports on it, and ends as the command did.
+//! Records, reports on the recording, and ends as the command did.
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, ensure};
 use holdup_analyze::units::{count, counted};
-use holdup_record::{Finished, Notice, Session, StackStats, StartError};
+use holdup_record::{Finished, Notice, Options, StackStats, StartError, Totals};
 
 use crate::args::RecordOptions;
 use crate::input::Input;
@@ -18,56 +18,82 @@ const MAX_PIDS_SHOWN: usize = 5;
 
 pub type Report<'a> = &'a dyn Fn(&mut dyn Write, &Input) -> Result<()>;
 
-/// Returns the exit status.
-pub fn run(options: &RecordOptions, command: &[OsString], report: Option<Report>) -> Result<u8> {
-    let Finished { trace, stats, switches, lost_events, command } =
-        match Session::record(&options.for_command(command)?, notify) {
+/// Returns the exit status. A command keeps `stdout` for itself.
+pub fn run(
+    stdout: &mut dyn Write,
+    args: &RecordOptions,
+    command: &[OsString],
+    report: Option<Report>,
+) -> Result<u8> {
+    let options = args.with_command(command)?;
+    let Finished { trace, totals, command, signals } =
+        match holdup_record::record(&options, |notice| notify(notice, args, &options)) {
             Ok(finished) => finished,
+            Err(error) if command.is_empty() => return Err(error),
             Err(error) => {
                 say(format_args!("{error:#}"));
                 return Ok(error.downcast_ref().map_or(OWN_FAILURE, StartError::exit_status));
             }
         };
-    let reported = trace.and_then(|file| {
+    let conclude = |out: &mut dyn Write| {
+        let (file, Totals { switches, lost_events, stacks }) = (trace?, totals);
         if let Some(report) = report {
-            let mut out = BufWriter::new(io::stderr());
-            report(&mut out, &Input::new(file, options.output.clone()))?;
+            report(out, &Input::new(file, args.output.clone()))?;
             out.flush()?;
-        } else if !options.quiet || lost_events > 0 {
+        } else if !args.quiet || lost_events > 0 {
             let lost =
                 if lost_events == 0 { "nothing".into() } else { counted(lost_events, "event") };
             let (path, size) =
-                (options.output.display(), count(file.metadata()?.len().div_ceil(1000)));
+                (args.output.display(), count(file.metadata()?.len().div_ceil(1000)));
             say(format_args!(
                 "wrote {path} ({size} kB): {}, {lost} lost",
                 counted(switches, "switch")
             ));
         }
-        if options.verify_stacks { check(stats) } else { Ok(()) }
-    });
-    let failure = reported.err().filter(|error| !is_closed_pipe(error));
+        if args.verify_stacks { check(stacks) } else { Ok(()) }
+    };
+    let Some(command) = command else {
+        signals.unblock();
+        return conclude(stdout).map(|()| 0);
+    };
+    let failure =
+        conclude(&mut BufWriter::new(io::stderr())).err().filter(|error| !is_closed_pipe(error));
     if let Some(error) = &failure {
         say(format_args!("{error:#}"));
     }
     if command.status().is_none() {
         say(format_args!(
-            "the recording has ended; waiting for process {} (Ctrl-C leaves it)",
+            "the recording has ended; waiting for the command, pid {} (Ctrl-C leaves it)",
             command.pid()
         ));
     }
-    let status = command.wait();
+    let status = command.wait(&signals);
     Ok(failure.map_or(status, |_| OWN_FAILURE))
 }
 
-fn notify(Notice::Outlived(mut pids): Notice) {
-    pids.sort_unstable();
-    let shown: Vec<_> = pids.iter().take(MAX_PIDS_SHOWN).map(u32::to_string).collect();
-    say(format_args!(
-        "the command has exited and left {} running (pid {}{}); recording until the last one ends, or Ctrl-C",
-        counted(pids.len() as u64, "process"),
-        shown.join(", "),
-        if pids.len() > shown.len() { ", …" } else { "" },
-    ));
+fn notify(notice: Notice, args: &RecordOptions, options: &Options) {
+    match notice {
+        Notice::Attached(_) if args.quiet => {}
+        Notice::Attached(threads) => {
+            let is_open_ended = options.duration.is_none() && options.command.is_empty();
+            say(format_args!(
+                "recording {}{}",
+                counted(threads as u64, "thread"),
+                if is_open_ended { "; Ctrl-C ends it" } else { "" }
+            ));
+        }
+        Notice::TargetEnded => say("the target has exited; the trace is whole up to there"),
+        Notice::Outlived(mut pids) => {
+            pids.sort_unstable();
+            let shown: Vec<_> = pids.iter().take(MAX_PIDS_SHOWN).map(u32::to_string).collect();
+            say(format_args!(
+                "the command has exited and left {} running (pid {}{}); recording until the last one ends, or Ctrl-C",
+                counted(pids.len() as u64, "process"),
+                shown.join(", "),
+                if pids.len() > shown.len() { ", …" } else { "" },
+            ));
+        }
+    }
 }
 
 fn check(stats: StackStats) -> Result<()> {

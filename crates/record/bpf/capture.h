@@ -124,11 +124,9 @@ static __always_inline u64 end_of_stack(struct task_struct *task, struct thread_
     return end < sp - RED_ZONE + user_reach ? end : sp - RED_ZONE + user_reach;
 }
 
-static __always_inline void capture_user(struct task_struct *task, struct thread_state *thread,
-                                         struct scratch *scratch, struct pt_regs *regs,
-                                         struct sched_message *message)
+static __always_inline void read_registers(struct thread_state *thread, struct pt_regs *regs,
+                                           struct user_sample *sample)
 {
-    struct user_sample *sample = &scratch->user;
     u64 *inputs = sample->inputs;
     u64 sp = regs->sp;
 
@@ -152,7 +150,18 @@ static __always_inline void capture_user(struct task_struct *task, struct thread
     inputs[16] = regs->ip;
     inputs[17] = thread->space;
     inputs[18] = sp & (PAGE_SIZE - 1);
+    sample->is_32_bit = regs->cs == USER32_CS;
+}
 
+static __always_inline void capture_user(struct task_struct *task, struct thread_state *thread,
+                                         struct scratch *scratch, struct pt_regs *regs,
+                                         struct sched_message *message)
+{
+    struct user_sample *sample = &scratch->user;
+    u64 *inputs = sample->inputs;
+    u64 sp = regs->sp;
+
+    read_registers(thread, regs, sample);
     sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
     message->has_user_side = true;
     message->place.user_leaf = recognize(scratch, sample->bucket, sp - RED_ZONE, true);
@@ -161,7 +170,6 @@ static __always_inline void capture_user(struct task_struct *task, struct thread
 
     sample->header.time = message->header.time;
     sample->header.kind = MESSAGE_USER_SAMPLE;
-    sample->is_32_bit = regs->cs == USER32_CS;
     if (send(own_ring(), sample, sizeof *sample))
         copy_stack(scratch, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp),
                    true);
@@ -169,9 +177,18 @@ static __always_inline void capture_user(struct task_struct *task, struct thread
 
 // A `sys_enter` hook would tax every system call on the machine. The saved registers are free.
 static __always_inline void capture_syscall(struct thread_state *thread, struct pt_regs *regs,
-                                            struct place *place)
+                                            struct place *place, bool is_current)
 {
-    s32 syscall = regs->cs == USER32_CS ? -1 : (s32)regs->orig_ax;
+    s32 syscall = (s32)regs->orig_ax;
+
+    // 32-bit programs number their calls otherwise. Only the futex is translated.
+    if (regs->cs == USER32_CS) {
+        place->syscall = syscall == SYS32_FUTEX || syscall == SYS32_FUTEX_TIME64 ? SYS_FUTEX : -1;
+        place->address = (u32)regs->bx;
+        place->arguments[0] = regs->cx;
+        place->arguments[1] = regs->dx;
+        return;
+    }
 
     // A call that is restarted after a stop keeps its arguments, but not its number.
     if (syscall == SYS_RESTART)
@@ -184,8 +201,24 @@ static __always_inline void capture_syscall(struct thread_state *thread, struct 
     place->arguments[1] = regs->dx;
     place->arguments[2] = regs->r10;
     // These take a list of futexes, whose first entry has its address in its second word.
-    if (syscall == SYS_FUTEX_WAITV || syscall == SYS_FUTEX_REQUEUE)
-        bpf_probe_read_user(&place->address, 8, (void *)(place->address + 8));
+    if (syscall == SYS_FUTEX_WAITV || syscall == SYS_FUTEX_REQUEUE) {
+        u64 entry = place->address;
+
+        place->address = 0;
+        if (is_current)
+            bpf_probe_read_user(&place->address, 8, (void *)(entry + 8));
+    }
+}
+
+static __always_inline bool is_in_user_process(struct task_struct *task)
+{
+    return !(task->flags & (PF_KTHREAD | PF_IO_WORKER));
+}
+
+// Not in the midst of exec or exit, when the registers and the memory do not belong together.
+static __always_inline bool has_user_side(struct task_struct *task, struct thread_state *thread)
+{
+    return is_in_user_process(task) && thread->mm && thread->mm == (u64)task->mm;
 }
 
 // `task` is the current one. Of a bystander, whose `thread` is null, only the kernel stack is
@@ -196,15 +229,14 @@ static __always_inline void capture(void *ctx, struct task_struct *task,
     u32 zero = 0;
     struct scratch *scratch = bpf_map_lookup_elem(&scratches, &zero);
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
-    bool in_user_process = !(task->flags & (PF_KTHREAD | PF_IO_WORKER));
 
     if (!scratch)
         return;
-    if (thread && in_user_process)
-        capture_syscall(thread, regs, &message->place);
+    if (thread && is_in_user_process(task))
+        capture_syscall(thread, regs, &message->place, true);
     capture_kernel(ctx, scratch, regs, message);
     if (message->place.kernel_leaf & interrupt_bit)
         return;
-    if (thread && in_user_process && thread->mm && thread->mm == (u64)task->mm)
+    if (thread && has_user_side(task, thread))
         capture_user(task, thread, scratch, regs, message);
 }

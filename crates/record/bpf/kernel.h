@@ -16,6 +16,7 @@ typedef _Bool bool;
 #include <bpf/bpf_helpers.h>
 
 enum {
+    BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
     BPF_MAP_TYPE_RINGBUF = 27,
@@ -30,6 +31,8 @@ enum {
 #define PAGE_SIZE 4096ULL
 #define TASK_DEAD 0x80
 #define TASK_WAKING 0x200
+#define TASK_NEW 0x800
+#define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000
 #define COMM_BYTES 16
@@ -44,6 +47,8 @@ struct pt_regs {
 #define USER32_CS 0x23
 #define RED_ZONE 128
 #define SYS_FUTEX 202
+#define SYS32_FUTEX 240
+#define SYS32_FUTEX_TIME64 422
 #define SYS_RESTART 219
 #define SYS_FUTEX_WAITV 449
 #define SYS_FUTEX_WAIT 455
@@ -61,7 +66,43 @@ struct pid {
     struct upid numbers[1];
 };
 
+typedef struct {
+    u64 ctx_id;
+} mm_context_t;
+
+struct kernfs_node {
+    u64 id;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup_subsys_state *parent;
+    struct cgroup *cgroup;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self;
+    struct kernfs_node *kn;
+};
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+};
+
+struct thread_info {
+    u32 cpu;
+};
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+};
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+};
+
 struct mm_struct {
+    mm_context_t context;
     unsigned long start_stack;
 };
 
@@ -82,9 +123,11 @@ struct sched_entity {
 };
 
 struct task_struct {
+    struct thread_info thread_info;
     unsigned int __state;
     void *stack;
     unsigned int flags;
+    u8 on_cpu;
     struct sched_entity se;
     struct mm_struct *mm;
     int exit_state;
@@ -92,6 +135,8 @@ struct task_struct {
     int pid;
     int tgid;
     struct task_struct *group_leader;
+    struct task_struct *real_parent;
+    struct css_set *cgroups;
     struct pid *thread_pid;
     unsigned long nvcsw;
     unsigned long nivcsw;

@@ -9,9 +9,10 @@ enum message_kind {
     MESSAGE_SWITCH,
     MESSAGE_WAKING,
     MESSAGE_BIRTH,
-    // A thread whose birth did not fit in the ring.
+    // A thread whose birth did not fit in the ring, or that has entered a recorded cgroup.
     MESSAGE_LATE_BIRTH,
     MESSAGE_EXEC,
+    MESSAGE_MIGRATION,
     // The rest describe a stack that was not recognised. They come just before their event, on
     // the same ring and with the same time.
     MESSAGE_KERNEL_SAMPLE,
@@ -88,6 +89,34 @@ struct user_sample {
     u64 inputs[INPUTS];
     u32 bucket;
     u32 is_32_bit;
+};
+
+struct migration_message {
+    struct header header;
+    // The recorded thread that is running here; 0 for none.
+    u32 other;
+    u32 from;
+    u32 to;
+    u32 has_bystander;
+    struct identity bystander;
+};
+
+enum condition {
+    CONDITION_RUNNING,
+    CONDITION_ABSENT,
+    CONDITION_DISMISSED,
+};
+
+// A thread as the task iterator found it. It does not go through a ring.
+struct snapshot {
+    struct sched_message message;
+    struct thread_message thread;
+    enum condition condition;
+    u32 cpu;
+    u64 stack_end;
+    struct user_sample user;
+    u64 count;
+    u64 frames[MAX_KERNEL_FRAMES];
 };
 
 struct page_header {

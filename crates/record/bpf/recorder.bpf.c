@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The hooks in the scheduler, and two small programs that user space calls.
-#include "capture.h"
+#include "adopt.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 // Unused. They put the types that are otherwise only on a stack into the BTF.
 struct sched_message *sched_message_type;
-struct thread_message *thread_message_type;
+struct migration_message *migration_message_type;
 
 // Sums up the registers that a loop around a futex call has no reason to change. Two sleeps with
 // different prints are in different calls, which tells a new wait from a lost race.
@@ -32,11 +32,12 @@ static __always_inline void count_switch(struct task_struct *task, struct thread
     u64 switches = voluntary + task->nivcsw;
     u64 runtime = task->se.sum_exec_runtime;
 
-    if (switches > thread->switches + 1)
+    if (switches > thread->switches + 1 && !thread->adopted)
         __sync_fetch_and_add(&lost_switches, switches - thread->switches - 1);
     else if (thread->thought_absent)
         message->unseen_run_ns = (runtime - thread->runtime) | 1;
-    message->voluntary = voluntary != thread->voluntary;
+    message->voluntary = thread->adopted ? message->state != 0 : voluntary != thread->voluntary;
+    thread->adopted = false;
     thread->voluntary = voluntary;
     thread->switches = switches;
     thread->runtime = runtime;
@@ -80,15 +81,16 @@ int on_switch(u64 *ctx)
     }
 
     message.header.thread = introduce(prev, leaving, time);
-    count_switch(prev, leaving, &message);
     // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
     if (!(bool)ctx[0] && prev->__state)
         message.state = ctx[3] | prev->exit_state;
+    count_switch(prev, leaving, &message);
     // A waker that came too late to keep the task on its CPU holds this lock until it is off, or
     // has marked it and left the rest to the task's own CPU.
     message.being_woken = prev->pi_lock.raw_lock.locked || prev->__state == TASK_WAKING;
     message.io_wait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
-    capture(ctx, prev, leaving, &message);
+    if (is_cpu_wanted())
+        capture(ctx, prev, leaving, &message);
     if (message.state &&
         (message.place.syscall == SYS_FUTEX || message.place.syscall == SYS_FUTEX_WAIT)) {
         u64 print = call_print(prev);
@@ -102,7 +104,7 @@ int on_switch(u64 *ctx)
     else if (arriving)
         arriving->thought_absent = false;
     if (message.state & TASK_DEAD)
-        __sync_fetch_and_add(&live_threads, -1);
+        bury(leaving);
     return 0;
 }
 
@@ -143,28 +145,26 @@ int on_fork(u64 *ctx)
     struct thread_state *from = recorded(parent);
     struct thread_state *thread;
 
-    if (!from && ((u64)parent != launcher || task->tgid == parent->tgid))
+    if (!is_heir(parent, from, task))
         return 0;
-    thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
-    if (!thread) {
-        __sync_fetch_and_add(&lost_threads, 1);
+    thread = claim(task);
+    if (!thread)
         return 0;
-    }
-    __sync_fetch_and_add(&live_threads, 1);
-    thread->id = __sync_fetch_and_add(&last_thread, 1) + 1;
-    thread->last_syscall = SYS_RESTART;
     // Until it execs, the command runs the recorder's code. With no `mm` it has no user stack.
+    if ((u64)parent != launcher)
+        note_address_space(task, thread);
     if (from) {
         u64 sp = ((struct pt_regs *)bpf_task_pt_regs(task))->sp;
         bool same_stack = sp == ((struct pt_regs *)bpf_task_pt_regs(parent))->sp;
 
         thread->parent = from->id;
-        thread->mm = (u64)task->mm;
         thread->shares_memory = thread->mm == from->mm;
-        thread->space = thread->shares_memory ? from->space : new_space();
         thread->first_sp = same_stack ? from->first_sp : sp;
     }
-    thread->described = describe(task, thread, MESSAGE_BIRTH, bpf_ktime_get_ns());
+    publish(thread);
+    // Without a recorded parent, user space has to look its mappings up.
+    enum message_kind kind = from || (u64)parent == launcher ? MESSAGE_BIRTH : MESSAGE_LATE_BIRTH;
+    thread->described = describe(task, thread, kind, bpf_ktime_get_ns());
     thread->thought_absent = thread->described;
     if (!thread->described)
         __sync_fetch_and_add(&lost_others, 1);
@@ -179,10 +179,38 @@ int on_exec(u64 *ctx)
 
     if (!thread)
         return 0;
-    thread->mm = (u64)task->mm;
-    thread->space = new_space();
+    note_address_space(task, thread);
     thread->first_sp = 0;
-    if (!describe(task, thread, MESSAGE_EXEC, bpf_ktime_get_ns()))
+    u64 time = bpf_ktime_get_ns();
+
+    introduce(task, thread, time);
+    if (!describe(task, thread, MESSAGE_EXEC, time))
+        __sync_fetch_and_add(&lost_others, 1);
+    return 0;
+}
+
+SEC("tp_btf/sched_migrate_task")
+int on_migrate(u64 *ctx)
+{
+    struct task_struct *task = (void *)ctx[0];
+    struct task_struct *current = bpf_get_current_task_btf();
+    struct thread_state *moved = recorded(task);
+
+    if (!moved || !moved->described || task->thread_info.cpu == (u32)ctx[1])
+        return 0;
+
+    struct thread_state *mover = recorded(current);
+    struct migration_message message = {
+        .header = {.time = bpf_ktime_get_ns(), .kind = MESSAGE_MIGRATION, .thread = moved->id},
+        .other = mover ? mover->id : 0,
+        .from = task->thread_info.cpu,
+        .to = ctx[1],
+        .has_bystander = !mover && current->pid,
+    };
+
+    if (message.has_bystander)
+        identify(current, &message.bystander);
+    if (!send(own_ring(), &message, sizeof message))
         __sync_fetch_and_add(&lost_others, 1);
     return 0;
 }
@@ -203,6 +231,7 @@ int meet_caller(void *ctx)
     upid = pid_at_own_level(pid);
     pid_namespace = (u64)BPF_CORE_READ(upid, ns);
     caller_task = (u64)task;
+    recorder_tgid = task->tgid;
     caller_time = bpf_ktime_get_ns();
     return 0;
 }

@@ -5,9 +5,13 @@
 #include "messages.h"
 
 struct thread_state {
+    // 0 until the rest is ready.
     u32 id;
     u32 parent;
-    // Names the address space for recognition. It is never reused.
+    // Changed atomically: a hook and the task iterator can meet the same task at once.
+    u32 claimed;
+    u32 alive;
+    // The kernel's number for the address space. It is never reused.
     u64 space;
     // The `mm` that `space` stands for. In the midst of exec or exit the task has another.
     u64 mm;
@@ -21,6 +25,8 @@ struct thread_state {
     s32 last_syscall;
     bool shares_memory;
     bool described;
+    // It was already running, so the counters above can be a switch behind.
+    bool adopted;
     // User space has been told that it left a CPU, and not that it came back.
     bool thought_absent;
 };
@@ -40,14 +46,49 @@ u64 pid_namespace;
 u32 pid_level;
 
 u32 last_thread;
-u64 last_space;
 u64 live_threads;
 // Tasks that could not be followed, for want of memory.
 u64 lost_threads;
 
 static __always_inline struct thread_state *recorded(struct task_struct *task)
 {
-    return bpf_task_storage_get(&threads, task, 0, 0);
+    struct thread_state *thread = bpf_task_storage_get(&threads, task, 0, 0);
+
+    return thread && thread->id ? thread : 0;
+}
+
+// Makes a task's state, for the caller to fill in and `publish`. Null if it has one already.
+static __always_inline struct thread_state *claim(struct task_struct *task)
+{
+    struct thread_state *thread =
+        bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+    if (!thread)
+        __sync_fetch_and_add(&lost_threads, 1);
+    if (!thread || __sync_lock_test_and_set(&thread->claimed, 1))
+        return 0;
+    __sync_fetch_and_add(&live_threads, 1);
+    thread->alive = true;
+    thread->last_syscall = SYS_RESTART;
+    return thread;
+}
+
+static __always_inline void publish(struct thread_state *thread)
+{
+    __sync_lock_test_and_set(&thread->id, __sync_fetch_and_add(&last_thread, 1) + 1);
+}
+
+static __always_inline void bury(struct thread_state *thread)
+{
+    if (__sync_lock_test_and_set(&thread->alive, 0))
+        __sync_fetch_and_add(&live_threads, -1);
+}
+
+static __always_inline void note_address_space(struct task_struct *task,
+                                               struct thread_state *thread)
+{
+    thread->mm = (u64)BPF_CORE_READ(task, mm);
+    thread->space = BPF_CORE_READ(task, mm, context.ctx_id);
 }
 
 static __always_inline struct upid *pid_at_own_level(struct pid *pid)
@@ -99,9 +140,4 @@ static __always_inline u32 introduce(struct task_struct *task, struct thread_sta
     if (!thread->described)
         thread->described = describe(task, thread, MESSAGE_LATE_BIRTH, time);
     return thread->id;
-}
-
-static __always_inline u64 new_space(void)
-{
-    return __sync_fetch_and_add(&last_space, 1) + 1;
 }

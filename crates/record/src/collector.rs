@@ -1,15 +1,13 @@
 //! Turns the kernel side's messages, in order of time, into the trace's events.
 
-use holdup_stacks::Mapping;
+use holdup_stacks::{Mapping, Order, Orders};
 use holdup_trace::{
-    Birth, Departure, FutexCall, Loss, Place, StackId, Switch, Thread, ThreadId, Time, Waker,
-    Wakeup, What,
+    Birth, Departure, Found, FutexCall, Loss, Migration, Place, StackId, Switch, Thread, ThreadId,
+    Time, Waker, Wakeup, What, futex,
 };
 
 use crate::files::{self, Files};
-use crate::futex;
-use crate::probe::{Body, Message, Probe, RawPlace, Sched, ThreadMessage};
-use crate::scribe::{Order, Orders};
+use crate::probe::{Body, Message, Probe, RawPlace, Sched, Snapshot, ThreadMessage};
 use crate::sideband::{Note, Region};
 use crate::stacks::{Context, KernelStacks, Recognizer, StackStats, UserStacks};
 use crate::tasks::{Memory, Task, Tasks};
@@ -43,16 +41,32 @@ impl Collector {
         match body {
             Body::Switch(sched) => Some(self.switch(probe, time, sched)),
             Body::Waking(sched) => self.wakeup(probe, time, sched),
-            Body::Birth(message) => Some(self.birth(&message)),
-            Body::LateBirth(message) => {
-                let birth = self.birth(&message);
-                self.read_mappings(probe, time, message.identity.pid);
-                Some(birth)
+            Body::Birth(message) => {
+                let parent = self.tasks.get(message.parent).map(|parent| parent.id);
+                let (task, _) = self.tasks.add(&message, true, &mut self.orders);
+                Some(What::Birth(Birth { thread: task.id, parent }))
+            }
+            Body::LateBirth(message) => Some(What::Birth(Birth {
+                thread: self.meet(probe, time, &message)?.id,
+                parent: None,
+            })),
+            Body::Found(snapshot) => self.found(probe, time, *snapshot),
+            Body::Dismissal(number) => {
+                let task = self.tasks.get(number)?;
+                self.tasks.remove(number);
+                Some(What::Dismissal(task.id))
+            }
+            Body::Migration(cpu, raw) => {
+                let bystander = (raw.has_bystander != 0)
+                    .then(|| self.tasks.bystander(&raw.bystander, &mut self.orders));
+                let by = bystander.or(self.tasks.get(raw.other).map(|task| task.id));
+                let thread = self.tasks.get(raw.header.thread)?.id;
+                Some(What::Migration(Migration { cpu, by, thread, from: raw.from, to: raw.to }))
             }
             Body::Exec(message) => {
                 let (task, announced) = self.tasks.finish_exec(&message)?;
                 if !announced {
-                    self.read_mappings(probe, time, task.pid);
+                    self.read_mappings(probe, time, task);
                 }
                 Some(rename(task, message.identity.name()))
             }
@@ -60,19 +74,39 @@ impl Collector {
         }
     }
 
-    fn birth(&mut self, message: &ThreadMessage) -> What {
-        let parent = self.tasks.get(message.parent).map(|parent| parent.id);
-        What::Birth(Birth { thread: self.tasks.add(message, &mut self.orders).id, parent })
+    /// Adds a thread whose birth was not seen. `None` if it is known already.
+    fn meet(&mut self, probe: &Probe, time: Time, message: &ThreadMessage) -> Option<Task> {
+        if self.tasks.get(message.header.thread).is_some() {
+            return None;
+        }
+        let (task, is_first) = self.tasks.add(message, false, &mut self.orders);
+        if is_first {
+            self.read_mappings(probe, time, task);
+        }
+        Some(task)
+    }
+
+    fn found(&mut self, probe: &Probe, time: Time, mut snapshot: Snapshot) -> Option<What> {
+        let task = self.meet(probe, time, &snapshot.thread)?;
+        let sched = &mut snapshot.sched;
+        let departure = (!snapshot.is_running).then(|| {
+            let cx =
+                &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
+            let kernel_stack = self.kernel_stacks.intern(cx, &snapshot.kernel_frames, true);
+            let place = self.place(probe, time, task, sched, Some(kernel_stack));
+            Departure { io_wait: sched.raw.io_wait != 0, ..Departure::new(sched.state(), place) }
+        });
+        Some(What::Found(Found { thread: task.id, cpu: sched.cpu, departure }))
     }
 
     fn note(&mut self, probe: &Probe, time: Time, note: Note) -> Option<What> {
         match note {
-            Note::Mapped { pid, region } => self.map(probe, time, pid, region),
+            Note::Mapped { pid, tid, region } => self.map(probe, time, (pid, tid), region),
             Note::NewProgram { pid } => self.tasks.begin_exec(pid),
             Note::Renamed { tid, comm } => return Some(rename(self.tasks.by_tid(tid)?, comm)),
             Note::Lost(events) => {
-                for pid in self.tasks.pids() {
-                    self.read_mappings(probe, time, pid);
+                for task in self.tasks.representatives() {
+                    self.read_mappings(probe, time, task);
                 }
                 return Some(What::Loss(Loss { span_ns: 0, events, switches: 0 }));
             }
@@ -80,18 +114,29 @@ impl Collector {
         None
     }
 
-    fn read_mappings(&mut self, probe: &Probe, time: Time, pid: u32) {
-        for region in files::current_regions(pid) {
-            self.map(probe, time, pid, region);
+    fn read_mappings(&mut self, probe: &Probe, time: Time, task: Task) {
+        // The thread can have ended by now, and its leader long ago.
+        let readable =
+            [task.tid, task.pid].into_iter().map(|tid| (tid, files::current_regions(tid)));
+        let Some((tid, regions)) = { readable }.find(|(_, regions)| !regions.is_empty()) else {
+            return;
+        };
+        for region in regions {
+            self.map(probe, time, (task.pid, tid), region);
         }
     }
 
-    fn map(&mut self, probe: &Probe, time: Time, pid: u32, region: Region) {
+    fn map(&mut self, probe: &Probe, time: Time, (pid, tid): (u32, u32), region: Region) {
         let Some(memory) = self.tasks.memory(pid) else { return };
-        let module = self.files.module(pid, &region, &mut self.orders);
         let memory = &mut *memory.borrow_mut();
-        let replaced =
-            memory.code.map(Mapping::new(region.range, region.file_offset, module), time);
+        let mapping = match self.files.module(tid, &region, &mut self.orders) {
+            Some(module) => Mapping::new(region.range, region.file_offset, Some(module)),
+            None => {
+                memory.jit = memory.jit.take().or_else(|| files::jit_module(tid, &mut self.orders));
+                Mapping::new(region.range.clone(), region.range.start, memory.jit.clone())
+            }
+        };
+        let replaced = memory.code.map(mapping, time);
         if !replaced.is_empty() {
             let cx =
                 &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
@@ -111,6 +156,7 @@ impl Collector {
                 same_call: raw.same_call != 0,
                 being_woken: raw.being_woken != 0,
                 unseen_run_ns: (raw.unseen_run_ns != 0).then_some(raw.unseen_run_ns),
+                skipped: 0,
                 place: self.place(probe, time, task, &mut sched, kernel_stack),
             }
         });
@@ -186,7 +232,10 @@ impl Collector {
 }
 
 fn rename(task: Task, comm: String) -> What {
-    What::Rename(task.id, Thread { pid: task.pid, tid: task.tid, comm, recorded: true })
+    What::Rename(
+        task.id,
+        Thread { pid: task.pid, tid: task.tid, ppid: task.ppid, comm, recorded: true },
+    )
 }
 
 fn futex_call(

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::Pid;
 
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
@@ -55,7 +55,7 @@ impl StartError {
     }
 }
 
-pub(crate) struct Signals {
+pub struct Signals {
     descriptor: SignalFd,
     inherited_mask: SigSet,
     inherited_child_handler: SigHandler,
@@ -63,7 +63,7 @@ pub(crate) struct Signals {
 
 impl Signals {
     /// Must come before any thread is started, since each inherits the mask.
-    pub fn block() -> nix::Result<Self> {
+    pub(crate) fn block() -> nix::Result<Self> {
         let status = procfs::process::Process::myself().and_then(|process| process.status());
         let under_nohup = status.is_ok_and(|it| it.sigign & 1 << (Signal::SIGHUP as u32 - 1) != 0);
         let ending = ENDING.into_iter().filter(|&it| !(it == Signal::SIGHUP && under_nohup));
@@ -76,11 +76,37 @@ impl Signals {
             SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         Ok(Self { descriptor, inherited_mask, inherited_child_handler })
     }
+
+    /// Sleeps until `timeout` or a signal, and passes on those that are meant for the command.
+    /// Returns a signal that asks holdup to end.
+    pub(crate) fn pause(
+        &self,
+        timeout: Duration,
+        mut command: Option<&mut Command>,
+    ) -> Option<Signal> {
+        let mut watched = [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)];
+        if ppoll(&mut watched, Some(timeout.into()), None).unwrap_or(0) == 0 {
+            return None;
+        }
+        let mut ending = None;
+        while let Ok(Some(info)) = self.descriptor.read_signal() {
+            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
+            if let Some(command) = &mut command {
+                command.hear(signal, &info);
+            }
+            ending = ending.or(ENDING.contains(&signal).then_some(signal));
+        }
+        ending
+    }
+
+    /// Lets signals act as usual again.
+    pub fn unblock(self) {
+        let _ = self.inherited_mask.thread_set_mask();
+    }
 }
 
 pub struct Command {
     child: Child,
-    signals: Signals,
     status: Option<u8>,
 }
 
@@ -88,7 +114,7 @@ impl Command {
     pub(crate) fn spawn(
         program: &OsString,
         arguments: &[OsString],
-        signals: Signals,
+        signals: &Signals,
     ) -> Result<Self, StartError> {
         let (mask, child_handler) = (signals.inherited_mask, signals.inherited_child_handler);
         let mut command = std::process::Command::new(program);
@@ -105,7 +131,7 @@ impl Command {
         };
         let child =
             command.spawn().map_err(|cause| StartError { program: program.clone(), cause })?;
-        Ok(Self { child, signals, status: None })
+        Ok(Self { child, status: None })
     }
 
     pub fn pid(&self) -> u32 {
@@ -118,40 +144,28 @@ impl Command {
     }
 
     /// Waits for the command's end, or for a signal that asks holdup to give up on it.
-    pub fn wait(mut self) -> u8 {
+    pub fn wait(mut self, signals: &Signals) -> u8 {
         loop {
             if let Some(status) = self.status {
                 return status;
             }
-            if let Some(signal) = self.pause(Duration::from_secs(1)) {
+            if let Some(signal) = signals.pause(Duration::from_secs(1), Some(&mut self)) {
                 return self.status.unwrap_or(128 + signal as u8);
             }
         }
     }
 
-    /// Sleeps until `timeout` or a signal. Returns a signal that asks holdup to end.
-    pub(crate) fn pause(&mut self, timeout: Duration) -> Option<Signal> {
-        let mut watched = [PollFd::new(self.signals.descriptor.as_fd(), PollFlags::POLLIN)];
-        if ppoll(&mut watched, Some(timeout.into()), None).unwrap_or(0) == 0 {
-            return None;
+    fn hear(&mut self, signal: Signal, info: &siginfo) {
+        if let Ok(Some(status)) = self.child.try_wait() {
+            self.status = status.code().or(status.signal().map(|it| 128 + it)).map(|it| it as u8);
         }
-        let mut ending = None;
-        while let Ok(Some(info)) = self.signals.descriptor.read_signal() {
-            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
-            if let Ok(Some(status)) = self.child.try_wait() {
-                self.status =
-                    status.code().or(status.signal().map(|it| 128 + it)).map(|it| it as u8);
-            }
-            // The terminal signals the whole foreground group, so the command has it already.
-            let for_command = info.ssi_code != libc::SI_KERNEL && info.ssi_pid != self.pid();
-            if for_command
-                && self.status.is_none()
-                && (ENDING.contains(&signal) || PASSED_ON.contains(&signal))
-            {
-                let _ = kill(Pid::from_raw(self.pid() as i32), signal);
-            }
-            ending = ending.or(ENDING.contains(&signal).then_some(signal));
+        // The terminal signals the whole foreground group, so the command has it already.
+        let for_command = info.ssi_code != libc::SI_KERNEL && info.ssi_pid != self.pid();
+        if for_command
+            && self.status.is_none()
+            && (ENDING.contains(&signal) || PASSED_ON.contains(&signal))
+        {
+            let _ = kill(Pid::from_raw(self.pid() as i32), signal);
         }
-        ending
     }
 }

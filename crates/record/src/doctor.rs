@@ -7,8 +7,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use procfs::KernelVersion;
 use serde::Serialize;
 
-use crate::probe::Probe;
+use crate::probe::{Probe, Settings};
 use crate::sideband::Sideband;
+use crate::{Target, parse_cpus};
 
 const OLDEST_KERNEL: (u8, u8) = (6, 1);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -27,7 +28,8 @@ pub struct Check {
 type Examination = (&'static str, fn() -> Result<String>);
 
 /// What can be told without loading anything.
-const QUICK: [Examination; 3] = [("kernel", kernel), ("BTF", btf), ("privilege", privilege)];
+const QUICK: [Examination; 4] =
+    [("kernel", kernel), ("BTF", btf), ("/proc", proc), ("privilege", privilege)];
 const TRIALS: [Examination; 2] = [("BPF", bpf), ("perf events", perf_events)];
 
 pub fn examine() -> Vec<Check> {
@@ -64,12 +66,7 @@ pub(crate) fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
 pub(crate) fn online_cpus() -> Result<Vec<u32>> {
     const LIST: &str = "/sys/devices/system/cpu/online";
     let list = std::fs::read_to_string(LIST).with_context(|| format!("cannot read {LIST}"))?;
-    let mut cpus = Vec::new();
-    for range in list.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u32>()?..=last.parse()?);
-    }
-    Ok(cpus)
+    parse_cpus(&list)
 }
 
 fn kernel() -> Result<String> {
@@ -93,9 +90,18 @@ fn btf() -> Result<String> {
     Ok(BTF.into())
 }
 
+fn proc() -> Result<String> {
+    if std::fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
+        bail!(
+            "/proc is missing or belongs to another pid namespace: run `mount -t proc proc /proc`"
+        );
+    }
+    Ok("shows this pid namespace".into())
+}
+
 fn privilege() -> Result<String> {
     let status = procfs::process::Process::myself().and_then(|process| process.status());
-    let held = status.context("cannot read /proc/self/status: mount /proc")?.capeff;
+    let held = status.context("cannot read /proc/self/status")?.capeff;
     if held & CAP_SYS_ADMIN == 0 && held & CAP_PERFMON_AND_BPF != CAP_PERFMON_AND_BPF {
         let fix = if nix::unistd::geteuid().is_root() {
             "this root lacks them, so run the container privileged"
@@ -108,8 +114,17 @@ fn privilege() -> Result<String> {
 }
 
 fn bpf() -> Result<String> {
-    Probe::load(&mut MaybeUninit::uninit(), &online_cpus()?, 4096, false)
-        .map_err(explain_refusal)?;
+    // This target needs every program, and with no cgroup in it records nothing.
+    let target = &Target::Cgroups(Vec::new());
+    let settings = Settings {
+        target,
+        ids: &[],
+        inherit: true,
+        only_cpus: &[],
+        ring_bytes: 4096,
+        verify: false,
+    };
+    Probe::load(&mut MaybeUninit::uninit(), &online_cpus()?, &settings).map_err(explain_refusal)?;
     Ok("the scheduler hooks load and attach".into())
 }
 

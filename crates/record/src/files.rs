@@ -1,98 +1,145 @@
 //! Opens the files that recorded processes map, each once, and makes sure they are the right ones.
+//!
+//! A process is reached through one of its threads, since its leader may have exited.
 
-use std::fs::File;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use holdup_stacks::{Module, open_regular_file};
-use procfs::process::{MMPermissions, MMapPath, Process};
+use holdup_stacks::{JitMap, Module, Order, Orders, open_regular_file};
 use rustc_hash::FxHashMap;
 
-use crate::scribe::{Order, Orders};
 use crate::sideband::{FileKey, Region};
+use crate::target::status_field;
 
 const VDSO: &str = "[vdso]";
 
 #[derive(Default)]
 pub struct Files {
     modules: FxHashMap<(FileKey, PathBuf), Arc<Module>>,
+    /// By whether it is the one for 32-bit programs.
+    vdsos: FxHashMap<bool, Arc<Module>>,
 }
 
 impl Files {
     /// The module behind a region; `None` if no file is.
     pub fn module(
         &mut self,
-        pid: u32,
+        tid: u32,
         region: &Region,
         orders: &mut Orders,
     ) -> Option<Arc<Module>> {
-        let is_vdso = region.path == Path::new(VDSO);
-        if region.file == FileKey::Inode(0) && !is_vdso {
+        if region.path == Path::new(VDSO) {
+            return self.vdso(tid, region, orders);
+        }
+        if matches!(region.file, FileKey::Inode { number: 0, .. }) {
             return None;
         }
         let key = (region.file.clone(), region.path.clone());
-        let known = self.modules.get(&key);
-        if let Some(module) = known.filter(|module| module.is_readable()) {
+        if let Some(module) = self.modules.get(&key).filter(|module| module.is_readable()) {
             return Some(module.clone());
         }
         let id = orders.new_module_id();
-        let opened = if is_vdso {
-            own_vdso().map(|bytes| Module::from_bytes(id, VDSO.into(), bytes))
-        } else {
-            candidates(pid, region).iter().find_map(|path| {
-                let file = open_regular_file(path).ok()?;
-                let inode = file.metadata().ok()?.ino();
-                let module = Module::from_file(id, region.path.clone(), Some(file));
-                let matches = match &region.file {
-                    FileKey::BuildId(build_id) => module.build_id == *build_id,
-                    FileKey::Inode(number) => inode == *number,
-                };
-                matches.then_some(module)
-            })
-        };
+        let path = region.path.as_os_str().as_bytes();
+        let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let opened = candidates(tid, region).iter().find_map(|candidate| {
+            let file = open_regular_file(candidate).ok()?;
+            let inode = file.metadata().ok()?.ino();
+            let module = Module::from_file(id, path.into(), Some(file));
+            let matches = match &region.file {
+                FileKey::BuildId(build_id) => module.build_id == *build_id,
+                // An overlay file system can give one file two numbers.
+                FileKey::Inode { number, .. } => {
+                    inode == *number || fs::read_link(candidate).is_ok_and(|it| it == region.path)
+                }
+            };
+            matches.then_some(module)
+        });
         let module =
-            Arc::new(opened.unwrap_or_else(|| Module::from_file(id, region.path.clone(), None)));
-        orders.push(Order::Module(module.clone()));
+            announce(opened.unwrap_or_else(|| Module::from_file(id, path.into(), None)), orders);
         self.modules.insert(key, module.clone());
         Some(module)
     }
+
+    /// The kernel maps the same vDSO into every process of one width.
+    fn vdso(&mut self, tid: u32, region: &Region, orders: &mut Orders) -> Option<Arc<Module>> {
+        let is_32_bit = region.range.end <= 1 << 32;
+        if !self.vdsos.contains_key(&is_32_bit) {
+            let own = || {
+                current_regions(std::process::id())
+                    .into_iter()
+                    .find(|it| it.path == Path::new(VDSO))
+            };
+            let (tid, range) = if is_32_bit {
+                (tid, region.range.clone())
+            } else {
+                (std::process::id(), own()?.range)
+            };
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            File::open(format!("/proc/{tid}/mem"))
+                .ok()?
+                .read_exact_at(&mut bytes, range.start)
+                .ok()?;
+            let module = Module::from_bytes(orders.new_module_id(), VDSO.into(), bytes);
+            self.vdsos.insert(is_32_bit, announce(module, orders));
+        }
+        self.vdsos.get(&is_32_bit).cloned()
+    }
+}
+
+/// What stands for all code in a process that no file backs; `None` if the process is gone.
+pub fn jit_module(tid: u32, orders: &mut Orders) -> Option<Arc<Module>> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let last = |field| status_field(&status, field)?.rsplit('\t').next()?.parse().ok();
+    let map = JitMap {
+        root: File::open(format!("/proc/{tid}/root")).ok()?,
+        pid: last("NStgid")?,
+        owner: last("Uid")?,
+    };
+    Some(announce(Module::for_jit(orders.new_module_id(), map), orders))
+}
+
+fn announce(module: Module, orders: &mut Orders) -> Arc<Module> {
+    let module = Arc::new(module);
+    orders.push(Order::Module(module.clone()));
+    module
 }
 
 /// The mapping itself reaches even a deleted file, but only while the process lives.
-fn candidates(pid: u32, region: &Region) -> [PathBuf; 3] {
+fn candidates(tid: u32, region: &Region) -> [PathBuf; 3] {
     let below_root = region.path.strip_prefix("/").unwrap_or(&region.path);
     [
-        format!("/proc/{pid}/map_files/{:x}-{:x}", region.range.start, region.range.end).into(),
-        Path::new(&format!("/proc/{pid}/root")).join(below_root),
+        format!("/proc/{tid}/map_files/{:x}-{:x}", region.range.start, region.range.end).into(),
+        Path::new(&format!("/proc/{tid}/root")).join(below_root),
         region.path.clone(),
     ]
 }
 
 /// A process's executable regions as they are now; none if it is gone.
-pub fn current_regions(pid: u32) -> Vec<Region> {
-    let maps = Process::new(pid as i32).and_then(|process| process.maps());
-    let executable =
-        maps.into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
-    executable
-        .map(|map| Region {
-            range: map.address.0..map.address.1,
-            file_offset: map.offset,
-            file: FileKey::Inode(map.inode),
-            path: match map.pathname {
-                MMapPath::Path(path) => path,
-                MMapPath::Vdso => VDSO.into(),
-                _ => PathBuf::new(),
-            },
-        })
-        .collect()
+pub fn current_regions(tid: u32) -> Vec<Region> {
+    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(executable_region).collect()
 }
 
-/// The kernel maps the same vDSO into every 64-bit process.
-fn own_vdso() -> Option<Vec<u8>> {
-    let maps = Process::myself().ok()?.maps().ok()?;
-    let (start, end) = maps.into_iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
-    let mut bytes = vec![0; (end - start) as usize];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-    Some(bytes)
+/// Reads a line of `/proc/PID/maps`. Its path is any bytes, which the `procfs` crate cannot take.
+fn executable_region(line: &[u8]) -> Option<Region> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let (range, permissions, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
+    let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start());
+    (permissions.contains('x') && path != "[vsyscall]").then_some(Region {
+        range: hex(start)?..hex(end)?,
+        file_offset: hex(offset)?,
+        file: FileKey::Inode {
+            device: (hex(major)? as u32, hex(minor)? as u32),
+            number: inode.parse().ok()?,
+        },
+        path: path.into(),
+    })
 }

@@ -1,21 +1,25 @@
 //! The recorder: BPF hooks in the scheduler, and the threads that turn their messages into a trace.
 //!
-//! `session` runs the loop. On each round the `collector` drains the `probe`'s rings and the
-//! `sideband`, merges them by time and makes events, while the `scribe` names frames and writes.
+//! `session` starts and ends a recording. On each round the `pump` drains the `probe`'s rings and
+//! the `sideband` and merges them by time, the `collector` makes events of them, and the `scribe`
+//! names frames and writes.
 
 mod collector;
 mod command;
 pub mod doctor;
 mod files;
-mod futex;
 mod output;
 mod probe;
+mod pump;
 mod scribe;
 mod session;
 mod sideband;
 mod stacks;
+mod target;
 mod tasks;
 
-pub use command::{Command, StartError};
-pub use session::{Finished, Notice, Options, Session};
+pub use command::{Command, Signals, StartError};
+pub use pump::Totals;
+pub use session::{Finished, Notice, Options, record};
 pub use stacks::{StackCounts, StackStats};
+pub use target::{Target, parse_cpus};

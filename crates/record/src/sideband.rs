@@ -21,6 +21,7 @@ const MISC_COMM_EXEC: u16 = 1 << 13;
 pub enum Note {
     Mapped {
         pid: u32,
+        tid: u32,
         region: Region,
     },
     /// The process has dropped its address space for a new program's.
@@ -45,8 +46,11 @@ pub struct Region {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum FileKey {
     BuildId(Vec<u8>),
-    /// Without the device, which overlay file systems report in two ways. 0 for no file.
-    Inode(u64),
+    /// The number is 0 for no file.
+    Inode {
+        device: (u32, u32),
+        number: u64,
+    },
 }
 
 pub struct Sideband {
@@ -92,12 +96,15 @@ fn note(record: Record, misc: u16) -> Option<Note> {
         Record::Mmap2(map) => {
             let file = match map.build_id() {
                 Some(build_id) => FileKey::BuildId(build_id.to_vec()),
-                None => FileKey::Inode(map.ino().unwrap_or(0)),
+                None => FileKey::Inode {
+                    device: map.maj().zip(map.min()).unwrap_or_default(),
+                    number: map.ino().unwrap_or(0),
+                },
             };
             let range = map.addr..map.addr.saturating_add(map.len);
             let region =
                 Region { range, file_offset: map.pgoff, path: map.filename_os().into(), file };
-            Note::Mapped { pid: map.pid, region }
+            Note::Mapped { pid: map.pid, tid: map.tid, region }
         }
         Record::Comm(comm) if misc & MISC_COMM_EXEC != 0 => Note::NewProgram { pid: comm.pid },
         Record::Comm(comm) => {

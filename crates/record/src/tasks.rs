@@ -2,19 +2,21 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use holdup_stacks::AddressSpace;
+use holdup_stacks::{AddressSpace, Module, Order, Orders};
 use holdup_trace::{Definition, FutexId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::probe::{Identity, ThreadMessage};
-use crate::scribe::{Order, Orders};
 use crate::stacks::LeafRef;
 
 /// What belongs to one address space. A vfork child shares its parent's.
 #[derive(Default)]
 pub struct Memory {
     pub code: AddressSpace,
+    /// Stands for the code that no file backs.
+    pub jit: Option<Arc<Module>>,
     pub futexes: FxHashMap<u64, FutexId>,
     /// The stacks learned here, to be withdrawn if their code is replaced.
     pub leaves: Vec<LeafRef>,
@@ -27,6 +29,7 @@ pub struct Task {
     pub id: ThreadId,
     pub pid: u32,
     pub tid: u32,
+    pub ppid: Option<u32>,
 }
 
 struct Process {
@@ -63,10 +66,25 @@ impl Tasks {
         self.processes.keys().copied().collect()
     }
 
-    pub fn add(&mut self, message: &ThreadMessage, orders: &mut Orders) -> Task {
+    /// One thread of each process.
+    pub fn representatives(&self) -> Vec<Task> {
+        let by_pid: FxHashMap<_, _> = self.threads.values().map(|task| (task.pid, *task)).collect();
+        by_pid.into_values().collect()
+    }
+
+    /// Also says whether the thread is the first of its process. With `forked`, a leader is one
+    /// even if its pid is known, since the end of an earlier process can have been lost.
+    pub fn add(
+        &mut self,
+        message: &ThreadMessage,
+        forked: bool,
+        orders: &mut Orders,
+    ) -> (Task, bool) {
         let Identity { pid, tid, .. } = message.identity;
-        let task = Task { id: self.define(&message.identity, true, orders), pid, tid };
-        if pid == tid || !self.processes.contains_key(&pid) {
+        let ppid = self.get(message.parent).map(|parent| parent.pid);
+        let task = Task { id: self.define(&message.identity, ppid, true, orders), pid, tid, ppid };
+        let is_first = forked && pid == tid || !self.processes.contains_key(&pid);
+        if is_first {
             let parent = self.get(message.parent).and_then(|parent| self.memory(parent.pid));
             let memory = match parent {
                 Some(memory) if message.shares_memory != 0 => memory.clone(),
@@ -81,7 +99,7 @@ impl Tasks {
         self.processes.entry(pid).and_modify(|process| process.threads += 1);
         self.threads.insert(message.header.thread, task);
         self.by_tid.insert(tid, task);
-        task
+        (task, is_first)
     }
 
     pub fn begin_exec(&mut self, pid: u32) {
@@ -123,16 +141,22 @@ impl Tasks {
         if let Some(&id) = self.bystanders.get(&key) {
             return id;
         }
-        let id = self.define(identity, false, orders);
+        let id = self.define(identity, None, false, orders);
         self.bystanders.insert(key, id);
         id
     }
 
-    fn define(&mut self, identity: &Identity, recorded: bool, orders: &mut Orders) -> ThreadId {
+    fn define(
+        &mut self,
+        identity: &Identity,
+        ppid: Option<u32>,
+        recorded: bool,
+        orders: &mut Orders,
+    ) -> ThreadId {
         self.last_id += 1;
         let id = ThreadId(self.last_id);
         let thread =
-            Thread { pid: identity.pid, tid: identity.tid, comm: identity.name(), recorded };
+            Thread { pid: identity.pid, tid: identity.tid, ppid, comm: identity.name(), recorded };
         orders.push(Order::Define(Definition::Thread(id, thread)));
         id
     }

@@ -1,12 +1,15 @@
 //! Results as text for a terminal. It computes nothing that JSON would lack.
 
 mod locks;
+mod report;
+pub mod sched;
 mod script;
 mod summary;
 mod table;
 mod words;
 
 pub use locks::{LockDetail, locks};
+pub use report::{CallGraph, report};
 pub use script::script_line;
 pub use summary::summary;
 pub use words::{caveats, plain};

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use holdup_analyze::locks::{Lock, LockKind, Locks, Spot, WaitTimes};
+use holdup_analyze::locks::{Lock, Locks, Space, Spot, WaitTimes};
 use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_trace::Frame;
 
@@ -10,6 +10,8 @@ use crate::table::Table;
 use crate::words::{self, caveats, plain};
 
 const TIMES: [&str; 6] = ["waits", "total", "average", "median", "p99", "longest"];
+
+const HOLDS: [&str; 4] = ["acquired", "contended", "average hold", "longest hold"];
 
 /// How much is said of each lock.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,22 +32,40 @@ pub fn locks(out: &mut dyn Write, report: &Locks, detail: LockDetail) -> io::Res
     if report.locks.is_empty() {
         let (switches, time) =
             (counted(report.quality.switches, "switch"), duration(report.quality.duration_ns));
-        return writeln!(out, "No thread slept on a matching lock, in {switches} over {time}.");
+        let unseen = if report.kernel_locks {
+            ""
+        } else {
+            " Kernel locks and spinning are not in this recording."
+        };
+        return writeln!(
+            out,
+            "No thread waited for a matching lock, in {switches} over {time}.{unseen}"
+        );
     }
-    let mut kinds: Vec<LockKind> = Vec::new();
-    report
-        .locks
-        .iter()
-        .for_each(|lock| kinds.extend((!kinds.contains(&lock.kind)).then_some(lock.kind)));
-    for (index, kind) in kinds.into_iter().enumerate() {
-        let mut table = Table::new("lrrrrrrr");
-        table.row([kind.name()].into_iter().chain(TIMES).chain(["instances"]));
-        for lock in report.locks.iter().filter(|lock| lock.kind == kind) {
+    let mut types = Vec::new();
+    for lock in &report.locks {
+        types.extend(Some((lock.space, lock.kind)).filter(|it| !types.contains(it)));
+    }
+    for (index, (space, kind)) in types.into_iter().enumerate() {
+        let locks = || report.locks.iter().filter(|lock| (lock.space, lock.kind) == (space, kind));
+        let heading =
+            format!("{}{}", if space == Space::Kernel { "kernel " } else { "" }, kind.name());
+        let measured = if locks().any(|lock| lock.hold_ns.is_some()) { &HOLDS[..] } else { &[] };
+        let mut table = Table::new("lrrrrrrrrrrr");
+        table.row(
+            [&*heading]
+                .into_iter()
+                .chain(TIMES)
+                .chain(["instances"])
+                .chain(measured.iter().copied()),
+        );
+        for lock in locks() {
             table.row(
                 [lock.name.clone()]
                     .into_iter()
                     .chain(times(&lock.times))
-                    .chain([count(lock.instances)]),
+                    .chain([count(lock.instances)])
+                    .chain(holds(lock).into_iter().flatten()),
             );
         }
         write!(out, "{}", if index > 0 { "\n" } else { "" })?;
@@ -53,7 +73,7 @@ pub fn locks(out: &mut dyn Write, report: &Locks, detail: LockDetail) -> io::Res
     }
     let shown = if detail == LockDetail::Sites { MAX_LOCKS } else { usize::MAX };
     for lock in report.locks.iter().take(shown) {
-        writeln!(out, "\n{} {}", lock.kind.noun(), plain(&lock.name))?;
+        writeln!(out, "\n{}", plain(&lock.title()))?;
         match detail {
             LockDetail::Threads => threads(out, lock)?,
             _ => sites(out, lock, detail == LockDetail::Stacks)?,
@@ -73,6 +93,17 @@ fn times(times: &WaitTimes) -> [String; 6] {
     let [total, average, median, p99, longest] =
         [wait_ns, wait_ns / waits.max(1), median_wait_ns, p99_wait_ns, max_wait_ns].map(duration);
     [count(waits), total, average, median, p99, longest]
+}
+
+fn holds(lock: &Lock) -> Option<[String; 4]> {
+    let acquisitions = lock.acquisitions?;
+    let (average, longest) = (lock.hold_ns? / acquisitions.max(1), lock.max_hold_ns?);
+    Some([
+        count(acquisitions),
+        percent(lock.waits.min(acquisitions), acquisitions),
+        duration(average),
+        duration(longest),
+    ])
 }
 
 fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> {

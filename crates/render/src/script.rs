@@ -3,6 +3,7 @@
 
 use std::io::{self, Write};
 
+use holdup_analyze::Cause;
 use holdup_analyze::script::Line;
 use holdup_analyze::units::{duration, seconds};
 
@@ -11,10 +12,11 @@ use crate::plain;
 pub fn script_line(out: &mut dyn Write, line: &Line) -> io::Result<()> {
     // Readers take a line that starts with a space for a frame, and one with # for a comment.
     let guard = if line.comm.is_empty() || line.comm.starts_with([' ', '#']) { "_" } else { "" };
-    let Line { pid, tid, cpu, state, .. } = line;
+    let Line { pid, tid, switches, .. } = line;
+    let cpu = line.cpu.map(|cpu| format!("[{cpu:03}] ")).unwrap_or_default();
     writeln!(
         out,
-        "{guard}{} {pid:>6}/{tid:<6} [{cpu:03}] {}: 1 cs:",
+        "{guard}{} {pid:>6}/{tid:<6} {cpu}{}: {switches} cs:",
         plain(line.comm),
         seconds(line.time_ns)
     )?;
@@ -27,7 +29,16 @@ pub fn script_line(out: &mut dyn Write, line: &Line) -> io::Result<()> {
             plain(frame.module.unwrap_or("[unknown]"))
         )?;
     }
-    write!(out, "# state {state}")?;
+    write!(
+        out,
+        "# {}{}",
+        if line.already_waiting { "already waiting: " } else { "" },
+        line.cause.name()
+    )?;
+    if let Some(next) = line.next.filter(|_| line.cause == Cause::Preempted) {
+        write!(out, " by {} ({})", plain(next.comm), next.tid)?;
+    }
+    line.state.iter().try_for_each(|state| write!(out, ", state {state}"))?;
     for (name, ns) in [("off CPU", line.off_ns), ("runnable", line.runnable_ns)] {
         ns.iter().try_for_each(|&ns| write!(out, ", {name} {}", duration(ns)))?;
     }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use holdup_analyze::Idle;
 use holdup_analyze::locks::{Lock, Spot};
+use holdup_analyze::report::Origin;
 use holdup_analyze::summary::{Evidence, Summary};
 use holdup_analyze::units::{counted, duration, percent};
 
@@ -27,7 +28,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: &str) -> io::Resul
     writeln!(
         out,
         "{}: {}, {}, {}, {state}",
-        plain(summary.target.map_or("trace", words::file_name)),
+        plain(summary.target.unwrap_or("trace")),
         duration(quality.duration_ns),
         counted(summary.threads.len() as u64, "thread"),
         counted(quality.switches, "switch"),
@@ -41,6 +42,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: &str) -> io::Resul
         match &finding.evidence {
             Evidence::Lock(lock) => lock_rows(&mut table, lock),
             Evidence::Spots(spots) => spot_rows(&mut table, spots, finding.lost_ns),
+            Evidence::Switches(origins, all) => origin_rows(&mut table, origins, *all),
             Evidence::None => {}
         }
         table.write(out, 3)?;
@@ -48,6 +50,9 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: &str) -> io::Resul
     match summary.findings.len() {
         0 if quality.switches == 0 && summary.threads.is_empty() => {
             writeln!(out, "No thread was recorded.")?
+        }
+        0 if !quality.limits.is_empty() => {
+            writeln!(out, "No problem shows in what this recording has.")?
         }
         0 => writeln!(
             out,
@@ -63,7 +68,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: &str) -> io::Resul
         writeln!(out, "{}", plain(&line))?;
     }
     let input = plain(input);
-    writeln!(out, "More: holdup lock{input} · holdup script{input}")
+    writeln!(out, "More: holdup lock{input} · holdup report{input} · holdup sched latency{input}")
 }
 
 fn lock_rows(table: &mut Table, lock: &Lock) {
@@ -112,6 +117,26 @@ fn spot_rows(table: &mut Table, spots: &[(Spot, u64)], total: u64) {
             &words::function(spot),
             &words::source(&spot.frame),
             &percent(*ns, total),
+        ]);
+    }
+}
+
+fn origin_rows(table: &mut Table, origins: &[Origin], all: u64) {
+    let main = origins
+        .iter()
+        .take(MAX_SPOTS + 1)
+        .enumerate()
+        .filter(|(rank, it)| *rank == 0 || it.switches > all / NEGLIGIBLE);
+    for (_, Origin { cause, spot, switches }) in main {
+        let call =
+            spot.and_then(|spot| spot.call).map(|call| format!(", in {call}")).unwrap_or_default();
+        let (function, source) =
+            spot.map(|it| (it.frame.label(), words::source(&it.frame))).unwrap_or_default();
+        table.row([
+            cause.name(),
+            &function,
+            &source,
+            &format!("{}{call}", percent(*switches, all)),
         ]);
     }
 }

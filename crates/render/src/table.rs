@@ -25,21 +25,24 @@ impl Table {
     }
 
     pub fn write(&self, out: &mut dyn Write, indent: usize) -> io::Result<()> {
+        self.lines().try_for_each(|line| writeln!(out, "{:indent$}{line}", ""))
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = String> {
         let width = |column: usize| {
             let widths = self.rows.iter().filter_map(|row| Some(row.get(column)?.width()));
             widths.filter(|&width| width <= MAX_WIDTH).max().unwrap_or(0)
         };
         let widths: Vec<_> = (0..self.alignment.len()).map(width).collect();
-        for row in &self.rows {
-            let mut line = " ".repeat(indent);
+        self.rows.iter().map(move |row| {
+            let mut line = String::new();
             for ((cell, width), side) in row.iter().zip(&widths).zip(self.alignment.chars()) {
                 let padding = " ".repeat(width.saturating_sub(cell.width()));
                 let parts =
                     if side == 'r' { [&*padding, cell, "  "] } else { [cell, &*padding, "  "] };
                 line.extend(parts.into_iter().filter(|_| *width > 0 || !cell.is_empty()));
             }
-            writeln!(out, "{}", line.trim_end())?;
-        }
-        Ok(())
+            line.trim_end().to_owned()
+        })
     }
 }

@@ -47,7 +47,8 @@ pub fn caveats(quality: &Quality) -> Vec<String> {
         damage.ends_early.then(cut),
         (stacks.truncated > all_stacks / 100).then(truncated),
     ];
-    caveats.into_iter().flatten().collect()
+    let limits = quality.limits.iter().map(|limit| plain(limit).into_owned());
+    caveats.into_iter().flatten().chain(limits).collect()
 }
 
 pub fn file_name(path: &str) -> &str {

@@ -2,12 +2,14 @@
 //!
 //! [`Unwinder`] walks a stack and notes every input that decided the result. [`Tree`] turns
 //! those notes into a decision tree that the kernel side can walk in place of unwinding.
-//! [`Symbolizer`] names the frames.
+//! [`Namer`] names the frames.
 
 mod address_space;
 mod bytes;
 mod frame;
+mod kernel;
 mod module;
+mod naming;
 mod recognize;
 mod symbols;
 mod unwind;
@@ -15,9 +17,12 @@ pub mod x86;
 
 pub use address_space::{AddressSpace, Mapping};
 pub use frame::{FrameKind, RawFrame};
+pub use kernel::{KernelFrame, interrupt_handler, tracepoint_plumbing};
 pub use module::{Module, open_regular_file};
+pub use naming::{Namer, Order, Orders};
 pub use recognize::{
     Check, Edit, Evidence, Learned, Limits, Link, Node, Source, Test, Tree, kernel_recipe,
 };
-pub use symbols::Symbolizer;
+pub use symbols::JitMap;
+use symbols::Symbolizer;
 pub use unwind::{StackCopy, Unwinder, Unwound, UserSample};

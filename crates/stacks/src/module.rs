@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use holdup_trace::ModuleId;
 use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
 
+use crate::JitMap;
 use crate::bytes::{Bytes, Section};
 use crate::unwind::UnwindTables;
 
@@ -26,6 +27,8 @@ pub struct Module {
     segments: Vec<Segment>,
     entry: Option<u64>,
     tables: Option<UnwindTables>,
+    is_32_bit: bool,
+    jit_map: Option<JitMap>,
 }
 
 struct Segment {
@@ -109,10 +112,30 @@ impl Module {
         Self::new(id, path, Some(Image { bytes: Bytes::owned(bytes), source: None }))
     }
 
+    /// Stands for all of a process's code that no file backs. Map it at an offset equal to its
+    /// address.
+    pub fn for_jit(id: ModuleId, map: JitMap) -> Self {
+        let module = Self::new(id, map.path(), None);
+        Self { jit_map: Some(map), ..module }
+    }
+
+    pub(crate) fn jit_map(&self) -> Option<&JitMap> {
+        self.jit_map.as_ref()
+    }
+
     fn new(id: ModuleId, path: PathBuf, image: Option<Image>) -> Self {
         let (build_id, segments) = Default::default();
-        let mut module =
-            Self { id, path, build_id, image: None, segments, entry: None, tables: None };
+        let mut module = Self {
+            id,
+            path,
+            build_id,
+            image: None,
+            segments,
+            entry: None,
+            tables: None,
+            is_32_bit: false,
+            jit_map: None,
+        };
         let Some(image) = image else { return module };
         let Some(elf) = image.elf() else { return module };
         module.build_id = elf.build_id().ok().flatten().unwrap_or_default().to_vec();
@@ -126,6 +149,7 @@ impl Module {
             }
         }));
         module.tables = UnwindTables::new(&image, if elf.is_64() { 8 } else { 4 });
+        module.is_32_bit = !elf.is_64();
         module.image = Some(image);
         module
     }
@@ -163,10 +187,12 @@ impl Module {
         self.segments.iter().any(|it| !it.executable && it.memory.contains(&address))
     }
 
-    /// The code from `address` to the end of its segment.
+    /// The 64-bit code from `address` to the end of its segment.
     pub(crate) fn code(&self, address: u64) -> Option<&[u8]> {
-        let segment =
-            self.segments.iter().find(|it| it.executable && it.memory.contains(&address))?;
+        let segment = self
+            .segments
+            .iter()
+            .find(|it| it.executable && it.memory.contains(&address) && !self.is_32_bit)?;
         let start = segment.file.start.checked_add(address - segment.memory.start)?;
         self.image.as_ref()?.bytes.get(start as usize..segment.file.end as usize)
     }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FutexId, LocationId, ModuleId, StackId, ThreadId, Time};
+use crate::{FutexId, KernelLockId, LocationId, ModuleId, StackId, Switch, ThreadId, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Definition {
@@ -14,6 +14,7 @@ pub enum Definition {
     Location(LocationId, Location),
     Stack(StackId, Stack),
     Futex(FutexId, Futex),
+    KernelLock(KernelLockId, KernelLock),
 }
 
 /// Where, when and what was recorded.
@@ -28,6 +29,28 @@ pub struct Recording {
     /// What the user pointed holdup at. Of a command this is the program alone, because
     /// arguments can hold secrets.
     pub target: String,
+    /// Every task is recorded, so the switches out of the idle tasks count too.
+    pub whole_machine: bool,
+    /// If not empty, only what threads do on these CPUs counts.
+    pub only_cpus: Vec<u32>,
+    /// Waits for the kernel's own locks are recorded.
+    pub kernel_locks: bool,
+    /// Threads are seen to leave a CPU but not, as a rule, to come back.
+    pub departures_only: bool,
+    /// What this recording cannot tell, a sentence each.
+    pub limits: Vec<String>,
+}
+
+impl Recording {
+    pub fn has_cpu(&self, cpu: u32) -> bool {
+        self.only_cpus.is_empty() || self.only_cpus.contains(&cpu)
+    }
+
+    /// Whether a switch is one of those that were asked for, and not just their context.
+    pub fn counts(&self, switch: &Switch) -> bool {
+        self.has_cpu(switch.cpu)
+            && (switch.departure.is_some() || self.whole_machine && switch.prev.is_none())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +58,8 @@ pub struct Thread {
     /// As seen from the recorder's pid namespace; 0 for a task outside it.
     pub pid: u32,
     pub tid: u32,
+    /// The process that made it, if that is known.
+    pub ppid: Option<u32>,
     pub comm: String,
     /// False for a bystander, which appears only because it woke a recorded thread or took
     /// turns with one on a CPU.
@@ -93,4 +118,10 @@ pub struct Variable {
     pub size: u64,
     /// Where the futex word is within the variable.
     pub offset: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelLock {
+    pub address: u64,
+    pub name: Option<String>,
 }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FutexId, StackId, Thread, ThreadId, Time};
+use crate::{FutexId, KernelLockId, StackId, Thread, ThreadId, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -22,7 +22,18 @@ pub enum What {
     Loss(Loss),
     /// The recording ended in good order. A trace without this is cut short.
     End(End),
+    Found(Found),
+    /// A thread is no longer recorded, because it has left the cgroup.
+    Dismissal(ThreadId),
+    Migration(Migration),
+    /// The kernel has added this many nanoseconds to a thread's run time.
+    Runtime(ThreadId, u64),
+    KernelWait(KernelWait),
+    KernelHold(KernelHold),
 }
+
+/// In place of a CPU's number, in a recording that does not have it.
+pub const UNKNOWN_CPU: u32 = u32::MAX;
 
 /// A CPU went from one thread to another. `None` is the CPU's idle task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,11 +61,26 @@ pub struct Departure {
     /// The switch that put the thread on the CPU is missing, and the kernel says that it has run
     /// this long since.
     pub unseen_run_ns: Option<u64>,
+    /// Switches of this thread that a sampling recorder passed over before this one.
+    pub skipped: u32,
     pub place: Place,
 }
 
+impl Departure {
+    pub fn new(state: TaskState, place: Place) -> Self {
+        let (io_wait, same_call, being_woken, unseen_run_ns, skipped) = Default::default();
+        let voluntary = state != TaskState::Runnable;
+        Self { state, voluntary, io_wait, same_call, being_woken, unseen_run_ns, skipped, place }
+    }
+
+    /// How many switches it stands for.
+    pub fn weight(&self) -> u64 {
+        1 + u64::from(self.skipped)
+    }
+}
+
 /// Where a thread was at an event.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub kernel_stack: Option<StackId>,
     /// `None` when the thread has no user side, as while it exits. A stack that was given up
@@ -65,7 +91,7 @@ pub struct Place {
     pub futex: Option<FutexCall>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FutexCall {
     pub futex: FutexId,
     pub op: FutexOp,
@@ -107,12 +133,13 @@ pub enum TaskState {
     Zombie,
     Parked,
     Idle,
+    Unknown,
 }
 
 impl TaskState {
     /// The letter that the kernel, `ps` and perf use.
-    pub fn letter(self) -> char {
-        match self {
+    pub fn letter(self) -> Option<char> {
+        Some(match self {
             Self::Runnable => 'R',
             Self::Sleeping => 'S',
             Self::Uninterruptible => 'D',
@@ -122,7 +149,8 @@ impl TaskState {
             Self::Zombie => 'Z',
             Self::Parked => 'P',
             Self::Idle => 'I',
-        }
+            Self::Unknown => return None,
+        })
     }
 
     /// The thread will never run again.
@@ -169,4 +197,77 @@ pub struct Loss {
 pub struct End {
     /// Recorded threads that were still alive.
     pub survivors: u64,
+}
+
+/// A thread that was there before it was recorded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Found {
+    pub thread: ThreadId,
+    /// Where it runs, or ran last.
+    pub cpu: u32,
+    /// `None` if it is running.
+    pub departure: Option<Departure>,
+}
+
+/// The scheduler moved a recorded thread to another CPU's queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Migration {
+    /// Where the move was made, and the task that ran there.
+    pub cpu: u32,
+    pub by: Option<ThreadId>,
+    pub thread: ThreadId,
+    pub from: u32,
+    pub to: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum KernelLockKind {
+    Spinlock,
+    RwlockRead,
+    RwlockWrite,
+    RwsemRead,
+    RwsemWrite,
+    Mutex,
+    RtMutex,
+    PerCpuRead,
+    PerCpuWrite,
+    Semaphore,
+    /// Lockdep's events do not say.
+    Unknown,
+}
+
+impl KernelLockKind {
+    /// Reads the flags of the `contention_begin` tracepoint.
+    pub fn from_flags(flags: u32) -> Self {
+        let [spin, read, write, rt, per_cpu, mutex] =
+            [0, 1, 2, 3, 4, 5].map(|bit| flags >> bit & 1 != 0);
+        let side = |reader, writer| if read { reader } else { writer };
+        match () {
+            () if mutex => Self::Mutex,
+            () if per_cpu => side(Self::PerCpuRead, Self::PerCpuWrite),
+            () if spin && (read || write) => side(Self::RwlockRead, Self::RwlockWrite),
+            () if read || write => side(Self::RwsemRead, Self::RwsemWrite),
+            () if spin => Self::Spinlock,
+            () if rt => Self::RtMutex,
+            () => Self::Semaphore,
+        }
+    }
+}
+
+/// A wait for a kernel lock has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelWait {
+    pub thread: ThreadId,
+    pub lock: KernelLockId,
+    pub kind: KernelLockKind,
+    pub wait_ns: u64,
+    pub place: Place,
+}
+
+/// A kernel lock was released.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelHold {
+    pub thread: ThreadId,
+    pub lock: KernelLockId,
+    pub hold_ns: u64,
 }

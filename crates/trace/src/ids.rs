@@ -32,4 +32,11 @@ ids! {
     StackId;
     /// A futex word in one address space.
     FutexId;
+    /// A lock in the kernel.
+    KernelLockId;
+}
+
+impl ThreadId {
+    /// Stands for every CPU's idle task. It is never defined.
+    pub const IDLE: Self = Self(0);
 }

@@ -5,6 +5,7 @@
 mod chunk;
 mod definition;
 mod event;
+pub mod futex;
 mod ids;
 mod reader;
 mod record;

@@ -10,7 +10,7 @@ use crate::{Event, FORMAT_VERSION, Loss, MAGIC, Tables, Time, What};
 pub enum ReadError {
     #[error("the file is empty")]
     Empty,
-    #[error("it is not a holdup trace")]
+    #[error("it is not a holdup trace or a perf.data")]
     Foreign,
     #[error("it is cut short or damaged, and no whole part of it is left")]
     NothingWhole,

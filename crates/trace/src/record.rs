@@ -14,12 +14,19 @@ const MODULE: u32 = 3;
 const LOCATION: u32 = 4;
 const STACK: u32 = 5;
 const FUTEX: u32 = 6;
+const KERNEL_LOCK: u32 = 7;
 const SWITCH: u32 = 32;
 const WAKEUP: u32 = 33;
 const BIRTH: u32 = 34;
 const RENAME: u32 = 35;
 const LOSS: u32 = 36;
 const END: u32 = 37;
+const FOUND: u32 = 38;
+const DISMISSAL: u32 = 39;
+const MIGRATION: u32 = 40;
+const RUNTIME: u32 = 41;
+const KERNEL_WAIT: u32 = 42;
+const KERNEL_HOLD: u32 = 43;
 
 /// Builds a chunk's records.
 #[derive(Default)]
@@ -37,6 +44,7 @@ impl Encoder {
             Definition::Location(id, location) => self.put(LOCATION, 0, &(id, location)),
             Definition::Stack(id, stack) => self.put(STACK, 0, &(id, stack)),
             Definition::Futex(id, futex) => self.put(FUTEX, 0, &(id, futex)),
+            Definition::KernelLock(id, lock) => self.put(KERNEL_LOCK, 0, &(id, lock)),
         }
     }
 
@@ -48,6 +56,12 @@ impl Encoder {
             What::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
             What::Loss(loss) => self.put(LOSS, delta, loss),
             What::End(end) => self.put(END, delta, end),
+            What::Found(found) => self.put(FOUND, delta, found),
+            What::Dismissal(id) => self.put(DISMISSAL, delta, id),
+            What::Migration(migration) => self.put(MIGRATION, delta, migration),
+            What::Runtime(id, ns) => self.put(RUNTIME, delta, &(id, ns)),
+            What::KernelWait(wait) => self.put(KERNEL_WAIT, delta, wait),
+            What::KernelHold(hold) => self.put(KERNEL_HOLD, delta, hold),
         }
     }
 
@@ -81,12 +95,19 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         LOCATION => parse(body).map(|(id, it)| define(Definition::Location(id, it)))?,
         STACK => parse(body).map(|(id, it)| define(Definition::Stack(id, it)))?,
         FUTEX => parse(body).map(|(id, it)| define(Definition::Futex(id, it)))?,
+        KERNEL_LOCK => parse(body).map(|(id, it)| define(Definition::KernelLock(id, it)))?,
         SWITCH => event(What::Switch(parse(body)?)),
         WAKEUP => event(What::Wakeup(parse(body)?)),
         BIRTH => event(What::Birth(parse(body)?)),
         RENAME => parse(body).map(|(id, it)| event(What::Rename(id, it)))?,
         LOSS => event(What::Loss(parse(body)?)),
         END => event(What::End(parse(body)?)),
+        FOUND => event(What::Found(parse(body)?)),
+        DISMISSAL => event(What::Dismissal(parse(body)?)),
+        MIGRATION => event(What::Migration(parse(body)?)),
+        RUNTIME => parse(body).map(|(id, ns)| event(What::Runtime(id, ns)))?,
+        KERNEL_WAIT => event(What::KernelWait(parse(body)?)),
+        KERNEL_HOLD => event(What::KernelHold(parse(body)?)),
         _ => Record::Unknown,
     };
     Ok((record, rest))

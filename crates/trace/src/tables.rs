@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::{
-    Definition, Futex, FutexId, Location, LocationId, Module, ModuleId, Recording, Stack, StackId,
-    Symbol, Thread, ThreadId,
+    Definition, Futex, FutexId, KernelLock, KernelLockId, Location, LocationId, Module, ModuleId,
+    Place, Recording, Stack, StackId, Symbol, Thread, ThreadId,
 };
 
 #[derive(Default)]
@@ -18,6 +18,7 @@ pub struct Tables {
     locations: FxHashMap<LocationId, Location>,
     stacks: FxHashMap<StackId, Stack>,
     futexes: FxHashMap<FutexId, Futex>,
+    kernel_locks: FxHashMap<KernelLockId, KernelLock>,
 }
 
 /// One line of a stack as users see it. An inlined function is a frame of its own.
@@ -58,6 +59,7 @@ impl Tables {
             Definition::Location(id, location) => drop(self.locations.insert(id, location)),
             Definition::Stack(id, stack) => drop(self.stacks.insert(id, stack)),
             Definition::Futex(id, futex) => drop(self.futexes.insert(id, futex)),
+            Definition::KernelLock(id, lock) => drop(self.kernel_locks.insert(id, lock)),
         }
     }
 
@@ -88,6 +90,15 @@ impl Tables {
 
     pub fn futex(&self, id: FutexId) -> Option<&Futex> {
         self.futexes.get(&id)
+    }
+
+    pub fn kernel_lock(&self, id: KernelLockId) -> Option<&KernelLock> {
+        self.kernel_locks.get(&id)
+    }
+
+    /// The kernel's frames and then the user's.
+    pub fn frames_at(&self, place: &Place) -> impl Iterator<Item = Frame<'_>> + use<'_> {
+        self.frames(place.kernel_stack).chain(self.frames(place.user_stack))
     }
 
     /// A stack's frames, innermost first. It stops at a location that damage has taken, rather

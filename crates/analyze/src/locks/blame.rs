@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::State;
 use crate::threads::add;
-use crate::timeline::{Absence, Ending};
+use crate::{Absence, Ending};
 
 /// How far back a holder's activity is known: its own absences, and changes in the queue.
 const MAX_HISTORY: usize = 64;
@@ -124,6 +124,7 @@ impl Queue {
         *self = Self {
             handover_ns: self.handover_ns,
             last_release: self.last_release,
+            latest: self.latest,
             ..Self::default()
         };
     }

@@ -4,7 +4,8 @@ use holdup_trace::{Futex, StackId, Tables};
 use rustc_hash::FxHashMap;
 
 use super::LockKind;
-use super::tracker::Instance;
+use super::instance::{Instance, Object};
+use crate::sites;
 
 /// The sizes of the pthread objects whose futex word is not their first: semaphore and barrier,
 /// musl's mutex, condition variable, and read/write lock.
@@ -19,9 +20,34 @@ pub fn variable_name(futex: &Futex) -> Option<String> {
     })
 }
 
+/// What the trace says of the object behind an instance.
+pub(super) struct Identity {
+    pub pid: u32,
+    pub address: u64,
+    pub name: Option<String>,
+}
+
+pub(super) fn identify(object: Object, tables: &Tables) -> Option<Identity> {
+    match object {
+        Object::Futex(id) => tables.futex(id).map(|it| Identity {
+            pid: it.pid,
+            address: it.address,
+            name: variable_name(it),
+        }),
+        Object::Kernel(id) => tables.kernel_lock(id).map(|it| Identity {
+            pid: 0,
+            address: it.address,
+            name: it.name.clone(),
+        }),
+    }
+}
+
 /// What two futexes of one kind must share to be in one class.
 #[derive(PartialEq, Eq, Hash)]
-enum Bond {
+enum Bond<'a> {
+    KernelName(&'a str),
+    /// The function that takes a kernel lock, and where in it.
+    KernelCaller(&'a str, u64),
     Variable {
         module: u32,
         start: u64,
@@ -34,7 +60,7 @@ enum Bond {
 /// The instances that were waited for, in classes.
 pub(super) fn group<'i>(instances: &'i [Instance], tables: &Tables) -> Vec<Vec<&'i Instance>> {
     let mut leaders: Vec<usize> = (0..instances.len()).collect();
-    let mut first_with: FxHashMap<(LockKind, Bond), usize> = FxHashMap::default();
+    let mut first_with: FxHashMap<(LockKind, Bond<'_>), usize> = FxHashMap::default();
     for (index, instance) in instances.iter().enumerate() {
         for bond in bonds(instance, tables) {
             let other = *first_with.entry((instance.kind, bond)).or_insert(index);
@@ -50,16 +76,28 @@ pub(super) fn group<'i>(instances: &'i [Instance], tables: &Tables) -> Vec<Vec<&
     classes
 }
 
-fn bonds(instance: &Instance, tables: &Tables) -> Vec<Bond> {
-    let named = tables
-        .futex(instance.futex)
-        .and_then(|futex| futex.variable.as_ref().zip(variable_name(futex)));
+fn bonds<'a>(instance: &Instance, tables: &'a Tables) -> Vec<Bond<'a>> {
+    let futex = match instance.object {
+        Object::Futex(futex) => futex,
+        Object::Kernel(id) => {
+            let callers =
+                instance.waiters.keys().filter_map(|(stack, _)| sites::spot(*stack, tables));
+            return match tables.kernel_lock(id).and_then(|lock| lock.name.as_deref()) {
+                Some(name) => vec![Bond::KernelName(name)],
+                None => callers
+                    .filter_map(|it| Some(Bond::KernelCaller(it.frame.function?, it.frame.offset)))
+                    .collect(),
+            };
+        }
+    };
+    let named =
+        tables.futex(futex).and_then(|futex| futex.variable.as_ref().zip(variable_name(futex)));
     if let Some((variable, name)) = named {
         return vec![Bond::Variable { module: variable.module.0, start: variable.start, name }];
     }
     // A stack that was cut short can be all that two different sites have in common.
     let is_whole = |id: &StackId| tables.stack(*id).is_some_and(|stack| stack.whole);
-    instance.waiters.keys().flatten().copied().filter(is_whole).map(Bond::Site).collect()
+    instance.waiters.keys().filter_map(|(_, user)| *user).filter(is_whole).map(Bond::Site).collect()
 }
 
 fn leader(leaders: &mut [usize], mut index: usize) -> usize {

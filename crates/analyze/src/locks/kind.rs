@@ -1,6 +1,6 @@
 //! What kind of thing a futex belongs to, told from the frames above the call.
 
-use holdup_trace::{Frame, FutexCall, FutexOp};
+use holdup_trace::{Frame, FutexCall, FutexOp, KernelLockKind};
 use serde::{Serialize, Serializer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,12 +14,19 @@ pub enum LockKind {
     Condvar,
     Barrier,
     Join,
+    Spinlock,
+    RwsemRead,
+    RwsemWrite,
+    RtMutex,
+    PerCpuRead,
+    PerCpuWrite,
+    Unknown,
 }
 
 use LockKind::*;
 
 /// Each kind's name for `--type` and JSON, and in a sentence.
-const NAMES: [(LockKind, &str, &str); 9] = [
+const NAMES: [(LockKind, &str, &str); 16] = [
     (Mutex, "mutex", "Mutex"),
     (ReadLock, "rwlock:R", "Read lock"),
     (WriteLock, "rwlock:W", "Write lock"),
@@ -29,6 +36,13 @@ const NAMES: [(LockKind, &str, &str); 9] = [
     (Condvar, "condvar", "Condition variable"),
     (Barrier, "barrier", "Barrier"),
     (Join, "join", "Join"),
+    (Spinlock, "spinlock", "Spinlock"),
+    (RwsemRead, "rwsem:R", "Read semaphore"),
+    (RwsemWrite, "rwsem:W", "Write semaphore"),
+    (RtMutex, "rtmutex", "Real-time mutex"),
+    (PerCpuRead, "pcpu-sem:R", "Per-CPU read semaphore"),
+    (PerCpuWrite, "pcpu-sem:W", "Per-CPU write semaphore"),
+    (Unknown, "unknown", "Lock"),
 ];
 
 /// By a part of a function's name. The innermost frame that matches decides.
@@ -76,7 +90,7 @@ const PRIMITIVES: [(&str, LockKind); 36] = [
 const MAX_DEPTH: usize = 6;
 
 impl LockKind {
-    pub(crate) fn of<'a>(call: FutexCall, frames: impl Iterator<Item = Frame<'a>>) -> Self {
+    pub(crate) fn of<'a>(call: Option<FutexCall>, frames: impl Iterator<Item = Frame<'a>>) -> Self {
         let mut depth = 0;
         let near = frames.take_while(|frame| {
             depth += usize::from(!frame.inlined);
@@ -88,11 +102,12 @@ impl LockKind {
                 .find(|(part, _)| function.contains(part))
                 .map(|(_, kind)| (*kind, function))
         });
+        let (op, expects_two) = (call.map(|it| it.op), call.is_some_and(|it| it.expects_two));
         match named {
-            _ if call.op == FutexOp::LockPi => Mutex,
+            _ if op == Some(FutexOp::LockPi) => Mutex,
             // glibc waits for the condition with a bitset, and then retakes the mutex without.
             Some((Condvar, name))
-                if name.contains("pthread_") && call.op == FutexOp::Wait && call.expects_two =>
+                if name.contains("pthread_") && op == Some(FutexOp::Wait) && expects_two =>
             {
                 Mutex
             }
@@ -121,6 +136,24 @@ impl LockKind {
     /// Programs use it both as a lock and as a signal.
     pub(crate) fn is_ambiguous(self) -> bool {
         matches!(self, Semaphore | Futex)
+    }
+}
+
+impl From<KernelLockKind> for LockKind {
+    fn from(kind: KernelLockKind) -> Self {
+        match kind {
+            KernelLockKind::Spinlock => Spinlock,
+            KernelLockKind::RwlockRead => ReadLock,
+            KernelLockKind::RwlockWrite => WriteLock,
+            KernelLockKind::RwsemRead => RwsemRead,
+            KernelLockKind::RwsemWrite => RwsemWrite,
+            KernelLockKind::Mutex => Mutex,
+            KernelLockKind::RtMutex => RtMutex,
+            KernelLockKind::PerCpuRead => PerCpuRead,
+            KernelLockKind::PerCpuWrite => PerCpuWrite,
+            KernelLockKind::Semaphore => Semaphore,
+            KernelLockKind::Unknown => Unknown,
+        }
     }
 }
 

@@ -5,9 +5,11 @@
 
 mod blame;
 mod classes;
+mod instance;
 mod kind;
 mod query;
 mod report;
+mod results;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -15,8 +17,9 @@ mod tracker;
 pub(crate) use classes::variable_name;
 pub use kind::LockKind;
 pub use query::{Query, SortKey};
-pub use report::{
-    Activity, Holder, HoldingSpot, Lock, LockThread, Locks, State, WaitTimes, Waiter, WaitingSpot,
+pub use results::{
+    Activity, Holder, HoldingSpot, Lock, LockThread, Locks, Space, State, WaitTimes, Waiter,
+    WaitingSpot,
 };
 pub use tracker::LockTracker;
 

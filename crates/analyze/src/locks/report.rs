@@ -3,165 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use holdup_trace::{Frame, StackId, Tables, ThreadId};
-use rustc_hash::FxHashMap;
-use serde::Serialize;
+use holdup_trace::{Frame, Tables, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::tracker::{Instance, Share};
-use super::{LockKind, LockTracker, classes, variable_name};
+use super::instance::{Holds, Instance, Object, Share, Site};
+use super::results::*;
+use super::{LockTracker, classes};
 use crate::Quality;
 use crate::distribution::Distribution;
 use crate::sites::{self, Spot, Wrappers};
 use crate::threads::{add, sum};
-
-#[derive(Debug, Serialize)]
-pub struct Locks<'a> {
-    #[serde(flatten)]
-    pub quality: Quality,
-    /// Costliest first. Waits for events are among them.
-    pub locks: Vec<Lock<'a>>,
-    #[serde(skip)]
-    involvement: FxHashMap<ThreadId, u64>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Lock<'a> {
-    pub space: &'static str,
-    #[serde(rename = "type")]
-    pub kind: LockKind,
-    pub name: String,
-    /// False if threads wait on it for an event, as on a semaphore that only others post.
-    pub contention: bool,
-    pub instances: u64,
-    #[serde(skip)]
-    pub addresses: Vec<u64>,
-    #[serde(flatten)]
-    pub times: WaitTimes,
-    /// The part of the unassigned waiting in which a woken waiter had yet to reach a CPU.
-    pub handover_ns: u64,
-    /// The part of the waiting that is also waiting for a busy CPU.
-    #[serde(skip)]
-    pub queued_ns: u64,
-    pub acquisitions: Option<u64>,
-    pub hold_ns: Option<u64>,
-    pub max_hold_ns: Option<u64>,
-    pub init_site: Option<Vec<Frame<'a>>>,
-    pub waiters: Vec<Waiter<'a>>,
-    pub holders: Vec<Holder<'a>>,
-    pub threads: Vec<LockThread<'a>>,
-    /// `waiters` and `holders` again, merged where their spots are the same.
-    #[serde(skip)]
-    pub waiting_spots: Vec<WaitingSpot<'a>>,
-    #[serde(skip)]
-    pub holding_spots: Vec<HoldingSpot<'a>>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct WaitTimes {
-    pub waits: u64,
-    pub wait_ns: u64,
-    pub median_wait_ns: u64,
-    pub p99_wait_ns: u64,
-    pub max_wait_ns: u64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Waiter<'a> {
-    pub site: Vec<Frame<'a>>,
-    pub spot: Option<Spot<'a>>,
-    #[serde(flatten)]
-    pub times: WaitTimes,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Holder<'a> {
-    /// `None` for what cannot be assigned.
-    pub site: Option<Vec<Frame<'a>>>,
-    pub spot: Option<Spot<'a>>,
-    pub caused_ns: u64,
-    pub activity: Vec<Activity<'a>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Running,
-    Runnable,
-    Blocked,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Activity<'a> {
-    pub state: State,
-    /// The waiting that it caused meanwhile.
-    pub ns: u64,
-    pub stack: Option<Vec<Frame<'a>>>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct LockThread<'a> {
-    #[serde(skip)]
-    pub id: ThreadId,
-    pub pid: Option<u32>,
-    pub tid: Option<u32>,
-    pub comm: Option<&'a str>,
-    pub waits: u64,
-    pub wait_ns: u64,
-    pub max_wait_ns: u64,
-}
-
-#[derive(Debug)]
-pub struct WaitingSpot<'a> {
-    pub spot: Option<Spot<'a>>,
-    pub times: WaitTimes,
-    /// The costliest stack through it.
-    pub site: Vec<Frame<'a>>,
-}
-
-#[derive(Debug)]
-pub struct HoldingSpot<'a> {
-    pub spot: Spot<'a>,
-    pub caused_ns: u64,
-    pub site: Vec<Frame<'a>>,
-    /// What it did meanwhile, in which call if it was blocked, and the waiting that this caused.
-    pub doing: Vec<(State, Option<String>, u64)>,
-}
-
-impl std::ops::Deref for Lock<'_> {
-    type Target = WaitTimes;
-
-    fn deref(&self) -> &WaitTimes {
-        &self.times
-    }
-}
-
-impl From<&Distribution> for WaitTimes {
-    fn from(it: &Distribution) -> Self {
-        let (median_wait_ns, p99_wait_ns) = (it.percentile(50), it.percentile(99));
-        Self {
-            waits: it.count,
-            wait_ns: it.total,
-            median_wait_ns,
-            p99_wait_ns,
-            max_wait_ns: it.max,
-        }
-    }
-}
-
-impl Locks<'_> {
-    /// The waiting for locks that a thread suffered or caused.
-    pub(crate) fn involvement(&self, thread: ThreadId) -> u64 {
-        self.involvement.get(&thread).copied().unwrap_or(0)
-    }
-}
-
-impl Lock<'_> {
-    /// The waiting that is neither a known hold nor a handover.
-    pub fn unknown_ns(&self) -> u64 {
-        let unassigned = self.holders.iter().find(|holder| holder.site.is_none());
-        unassigned.map_or(0, |holder| holder.caused_ns - self.handover_ns)
-    }
-}
 
 impl LockTracker {
     pub fn finish(mut self, quality: Quality, tables: &Tables) -> Locks<'_> {
@@ -171,8 +22,15 @@ impl LockTracker {
             wrappers.learn(taken, released, times, tables);
         }
         let (mut locks, mut involvement) = (Vec::new(), FxHashMap::default());
+        let mut contended = FxHashSet::default();
         for members in classes::group(&self.instances, tables) {
-            let lock = Class { members: &members, wrappers: &wrappers, tables }.sum_up();
+            let lock = Class { members: &members, wrappers: &wrappers, holds: &self.holds, tables }
+                .sum_up();
+            for member in members.iter().filter(|_| lock.contention) {
+                if let Object::Futex(futex) = member.object {
+                    contended.insert(futex);
+                }
+            }
             for (&thread, share) in
                 members.iter().filter(|_| lock.contention).flat_map(|it| &it.threads)
             {
@@ -186,19 +44,21 @@ impl LockTracker {
         locks.sort_by_key(|lock| Reverse(lock.wait_ns));
         let mut seen: FxHashMap<_, u32> = FxHashMap::default();
         for lock in &mut locks {
-            let count = seen.entry((lock.kind, lock.name.clone())).or_default();
+            let count = seen.entry((lock.space, lock.kind, lock.name.clone())).or_default();
             *count += 1;
             if *count > 1 {
                 lock.name += &format!("#{count}");
             }
         }
-        Locks { quality, locks, involvement }
+        let kernel_locks = tables.recording().is_some_and(|it| it.kernel_locks);
+        Locks { quality, kernel_locks, locks, involvement, contended }
     }
 }
 
 struct Class<'c, 'a> {
     members: &'c [&'c Instance],
     wrappers: &'c Wrappers,
+    holds: &'c FxHashMap<Object, Holds>,
     tables: &'a Tables,
 }
 
@@ -218,35 +78,52 @@ impl<'a> Class<'_, 'a> {
             });
             holders.sort_by_key(|holder| Reverse(holder.caused_ns));
         }
-        let futexes = || self.members.iter().filter_map(|member| self.tables.futex(member.futex));
+        let identities: Vec<_> = self
+            .members
+            .iter()
+            .filter_map(|it| classes::identify(it.object, self.tables))
+            .collect();
+        let space = if let Object::Kernel(_) = self.members[0].object {
+            Space::Kernel
+        } else {
+            Space::User
+        };
+        let holds = self
+            .members
+            .iter()
+            .filter_map(|it| self.holds.get(&it.object).copied())
+            .reduce(Holds::merge);
         let by_site = || {
             waiting_spots
                 .iter()
                 .find_map(|it| Some(format!("lock@{}", it.spot.as_ref()?.frame.label())))
         };
-        let by_address =
-            || format!("lock@{:#x}", futexes().next().map_or(0, |futex| futex.address));
-        let variable = futexes().next().and_then(variable_name);
+        let by_address = || format!("lock@{:#x}", identities.first().map_or(0, |it| it.address));
+        let variable = identities.first().and_then(|it| it.name.clone());
         // A named object is one for each process, however many words it has.
-        let mut objects: Vec<_> =
-            futexes().map(|it| (it.pid, if variable.is_some() { 0 } else { it.address })).collect();
+        let mut objects: Vec<_> = identities
+            .iter()
+            .map(|it| {
+                (it.pid, if variable.is_some() && space == Space::User { 0 } else { it.address })
+            })
+            .collect();
         objects.sort_unstable();
         objects.dedup();
         Lock {
-            space: "user",
+            space,
             kind: self.members[0].kind,
             name: variable.or_else(by_site).unwrap_or_else(by_address),
             contention: self.is_contention(),
             instances: objects.len().max(1) as u64,
-            addresses: futexes().map(|futex| futex.address).collect(),
+            addresses: identities.iter().map(|it| it.address).collect(),
             times,
             handover_ns: self
                 .total(|it| it.queue.handover_ns.saturating_add(it.runnable_ns))
                 .min(unassigned),
             queued_ns: self.total(|it| it.queued_ns),
-            acquisitions: None,
-            hold_ns: None,
-            max_hold_ns: None,
+            acquisitions: holds.map(|it| it.count),
+            hold_ns: holds.map(|it| it.total_ns),
+            max_hold_ns: holds.map(|it| it.max_ns),
             init_site: None,
             waiters,
             holders,
@@ -268,11 +145,12 @@ impl<'a> Class<'_, 'a> {
             (self.total(|it| it.uses.sleeps), self.total(|it| it.uses.releases));
         let shared_roles = self.total(|it| it.uses.releases_by_waiters) * 10 > releases;
         let like_a_mutex = releases >= 3 && self.total(|it| it.uses.sleeps_expecting_two) == sleeps;
-        !kind.is_event() && (!kind.is_ambiguous() || shared_roles || like_a_mutex)
+        let in_kernel = matches!(self.members[0].object, Object::Kernel(_));
+        in_kernel || !kind.is_event() && (!kind.is_ambiguous() || shared_roles || like_a_mutex)
     }
 
-    fn site(&self, stack: Option<StackId>) -> (Vec<Frame<'a>>, Option<Spot<'a>>) {
-        let site: Vec<_> = self.tables.frames(stack).collect();
+    fn site(&self, (kernel, user): Site) -> (Vec<Frame<'a>>, Option<Spot<'a>>) {
+        let site: Vec<_> = self.tables.frames(kernel).chain(self.tables.frames(user)).collect();
         let spot = self.wrappers.spot(&site);
         (site, spot)
     }
@@ -325,7 +203,7 @@ impl<'a> Class<'_, 'a> {
             let mut activity: Vec<_> =
                 activity.into_iter().filter(|(_, ns)| *ns > 0).map(describe).collect();
             activity.sort_by_key(|it| Reverse(it.ns));
-            let (site, spot) = self.site(Some(stack));
+            let (site, spot) = self.site((None, Some(stack)));
             (caused_ns > 0 && spot.is_some()).then_some(Holder {
                 site: Some(site),
                 spot,
@@ -345,7 +223,7 @@ impl<'a> Class<'_, 'a> {
         {
             let total = shares.entry(thread).or_default();
             total.waits += share.waits;
-            total.wait_ns += share.wait_ns;
+            add(&mut total.wait_ns, share.wait_ns);
             total.max_wait_ns = total.max_wait_ns.max(share.max_wait_ns);
         }
         let describe = |(id, Share { waits, wait_ns, max_wait_ns, .. })| {

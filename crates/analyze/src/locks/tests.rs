@@ -91,6 +91,14 @@ fn a_waiter_that_is_woken_on_its_way_to_sleep_waits_for_no_later_hold() {
 }
 
 #[test]
+fn a_wait_that_began_before_the_recording_is_clipped_and_is_no_switch() {
+    let mut story = running(1);
+    story.at(5).found_waiting(2, "ledger", LOCK).at(30).releases(1, 2, "ledger", SLOW).runs(2);
+    let locks = story.locks();
+    assert_eq!((blame(&locks.locks[0]), locks.quality.switches), (vec![(Some("rebuild"), 25)], 0));
+}
+
+#[test]
 fn a_timeout_has_no_holder_and_is_not_charged_to_the_next_one() {
     let mut story = running(2);
     story.at(0).waits(1, "ledger", LOCK).at(100).timer_wakes(1).runs(1);

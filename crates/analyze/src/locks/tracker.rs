@@ -1,51 +1,18 @@
 //! Joins futex sleeps into the waits that the program felt, and tells each lock's queue of them.
 
 use holdup_trace::{
-    FutexCall, FutexId, FutexOp, Place, StackId, Tables, TaskState, ThreadId, Time, Waker,
+    Event, FutexCall, FutexOp, Place, StackId, Tables, TaskState, ThreadId, Time, Waker, What,
 };
 use rustc_hash::FxHashMap;
 
 use super::LockKind;
-use super::blame::{Charge, History, Queue};
-use crate::distribution::Distribution;
+use super::blame::History;
+use super::instance::{Holds, Instance, Object};
 use crate::threads::add;
-use crate::timeline::{Absence, Ending, Observer, Wake};
+use crate::{Absence, Ending, Observer, Scope, Wake};
 
 /// A waiter that loses the race is asleep again within this much running, spinning included.
 const RETRY_NS: u64 = 100_000;
-
-/// One futex word, as one kind of lock.
-pub(super) struct Instance {
-    pub futex: FutexId,
-    pub kind: LockKind,
-    pub queue: Queue,
-    pub waiters: FxHashMap<Option<StackId>, Distribution>,
-    pub holders: FxHashMap<StackId, Charge>,
-    pub threads: FxHashMap<ThreadId, Share>,
-    /// The part of the waits that came after a wakeup, and the part of that behind another task.
-    pub runnable_ns: u64,
-    pub queued_ns: u64,
-    pub uses: Uses,
-}
-
-/// One thread's part in a lock's contention.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Share {
-    pub sleeps: u64,
-    pub waits: u64,
-    pub wait_ns: u64,
-    pub max_wait_ns: u64,
-    pub caused_ns: u64,
-}
-
-/// What tells a lock from a signal.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Uses {
-    pub sleeps: u64,
-    pub sleeps_expecting_two: u64,
-    pub releases: u64,
-    pub releases_by_waiters: u64,
-}
 
 struct Wait {
     instance: usize,
@@ -75,13 +42,39 @@ pub struct LockTracker {
     pub(super) instances: Vec<Instance>,
     /// How often a thread took a lock at the first stack and released it at the second.
     pub(super) sections: FxHashMap<(StackId, StackId), u64>,
-    by_futex: FxHashMap<FutexId, Vec<usize>>,
+    pub(super) holds: FxHashMap<Object, Holds>,
+    by_object: FxHashMap<Object, Vec<usize>>,
     kinds: FxHashMap<(Option<StackId>, FutexOp, bool), LockKind>,
     threads: FxHashMap<ThreadId, Follower>,
     blind_until: Time,
 }
 
 impl Observer for LockTracker {
+    fn saw(&mut self, event: &Event, scope: &Scope, _: &Tables) {
+        match &event.what {
+            What::KernelWait(wait) if scope.has_thread(wait.thread) => {
+                let start = Time(event.time.0.saturating_sub(wait.wait_ns));
+                if start <= scope.until && event.time >= scope.from {
+                    let index = self.instance_of(Object::Kernel(wait.lock), wait.kind.into());
+                    let site = (wait.place.kernel_stack, wait.place.user_stack);
+                    self.instances[index].add_wait(
+                        wait.thread,
+                        site,
+                        scope.clamp(event.time).since(scope.clamp(start)),
+                    );
+                }
+            }
+            What::KernelHold(hold)
+                if scope.has_thread(hold.thread) && scope.has_time(event.time) =>
+            {
+                let holds = self.holds.entry(Object::Kernel(hold.lock)).or_default();
+                *holds =
+                    holds.merge(Holds { count: 1, total_ns: hold.hold_ns, max_ns: hold.hold_ns });
+            }
+            _ => {}
+        }
+    }
+
     fn left(&mut self, absence: &Absence, tables: &Tables) {
         let Some(departure) = absence.departure() else { return };
         let (stack, asleep) = (departure.place.user_stack, departure.state == TaskState::Sleeping);
@@ -139,8 +132,9 @@ impl Observer for LockTracker {
             && !call.op.sleeps()
         {
             // The sleeper's word, since another process has the same word at another address.
-            let futex = left.map_or(call.futex, |(instance, _)| self.instances[instance].futex);
-            self.release(futex, holder, place, wake.time);
+            let object = left
+                .map_or(Object::Futex(call.futex), |(instance, _)| self.instances[instance].object);
+            self.release(object, holder, place, wake.time);
         }
         if let Some((instance, true)) = left {
             self.instances[instance].queue.leave(wake.time);
@@ -184,46 +178,42 @@ impl Observer for LockTracker {
         }
     }
 
-    fn blinded(&mut self, _: Time, until: Time) {
+    fn blinded(&mut self, until: Time) {
         self.blind_until = self.blind_until.max(until);
         for wait in self.threads.values_mut().filter_map(|follower| follower.wait.as_mut()) {
-            (wait.queued, wait.must_wake) = (false, false);
-            self.instances[wait.instance].queue.reset();
+            let queue = &mut self.instances[wait.instance].queue;
+            if std::mem::take(&mut wait.queued) {
+                wait.end = wait.end.max(queue.last_release);
+            }
+            wait.must_wake = false;
+            queue.reset();
         }
     }
 }
 
 impl LockTracker {
     fn instance(&mut self, call: FutexCall, stack: Option<StackId>, tables: &Tables) -> usize {
-        let classify = || LockKind::of(call, tables.frames(stack));
+        let classify = || LockKind::of(Some(call), tables.frames(stack));
         let kind = *self.kinds.entry((stack, call.op, call.expects_two)).or_insert_with(classify);
-        let known = self.by_futex.entry(call.futex).or_default();
+        self.instance_of(Object::Futex(call.futex), kind)
+    }
+
+    fn instance_of(&mut self, object: Object, kind: LockKind) -> usize {
+        let known = self.by_object.entry(object).or_default();
         known.iter().copied().find(|&index| self.instances[index].kind == kind).unwrap_or_else(
             || {
-                let (queue, waiters, holders, threads, runnable_ns, queued_ns, uses) =
-                    Default::default();
                 known.push(self.instances.len());
-                self.instances.push(Instance {
-                    futex: call.futex,
-                    kind,
-                    queue,
-                    waiters,
-                    holders,
-                    threads,
-                    runnable_ns,
-                    queued_ns,
-                    uses,
-                });
+                self.instances.push(Instance::new(object, kind));
                 self.instances.len() - 1
             },
         )
     }
 
-    fn release(&mut self, futex: FutexId, holder: ThreadId, place: Place, now: Time) {
+    fn release(&mut self, object: Object, holder: ThreadId, place: Place, now: Time) {
         let follower = self.threads.entry(holder).or_default();
         if let Some(wait) = follower
             .wait
-            .take_if(|wait| !wait.absent && self.instances[wait.instance].futex == futex)
+            .take_if(|wait| !wait.absent && self.instances[wait.instance].object == object)
         {
             if let (Some(taken), Some(released), true) =
                 (wait.stack, place.user_stack, wait.must_wake)
@@ -233,7 +223,7 @@ impl LockTracker {
             }
             close(&mut self.instances, holder, wait);
         }
-        for &index in self.by_futex.get(&futex).into_iter().flatten() {
+        for &index in self.by_object.get(&object).into_iter().flatten() {
             let instance = &mut self.instances[index];
             let share = instance.threads.entry(holder).or_default();
             instance.uses.releases += 1;
@@ -259,11 +249,7 @@ fn close(instances: &mut [Instance], thread: ThreadId, wait: Wait) {
         return;
     }
     let instance = &mut instances[wait.instance];
-    instance.waiters.entry(wait.stack).or_default().add(ns);
+    instance.add_wait(thread, (None, wait.stack), ns);
     add(&mut instance.runnable_ns, wait.runnable_ns);
     add(&mut instance.queued_ns, wait.queued_ns);
-    let share = instance.threads.entry(thread).or_default();
-    share.waits += 1;
-    share.wait_ns += ns;
-    share.max_wait_ns = share.max_wait_ns.max(ns);
 }

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use holdup_analyze::locks::{LockKind, Query, SortKey};
 use holdup_render::LockDetail;
 
-use super::{List, ReadArgs, RecordArgs, RecordOptions, all, list};
+use super::{List, ReadArgs, RecordArgs, RecordOptions, all, choice, list};
 
 /// perf's names.
 const KEYS: [(&str, SortKey); 4] = [
@@ -26,6 +26,7 @@ pub enum LockAction {
 }
 
 #[derive(Args)]
+#[command(mut_arg("input", |arg| arg.conflicts_with_all(["command", "target", "all_cpus", "cpu"])))]
 pub struct LockArgs {
     /// Only these types. Waits for events (condvar, barrier, join) are listed only if named
     #[arg(short = 'Y', long = "type", alias = "type-filter", value_name = "TYPE,…", value_parser = kinds)]
@@ -34,7 +35,7 @@ pub struct LockArgs {
     #[arg(short = 'L', long, alias = "lock-filter", value_name = "NAME|ADDR")]
     lock: Vec<String>,
     /// Sort by wait_total, contended, avg_wait or wait_max
-    #[arg(short, long, default_value = "wait_total", value_parser = key)]
+    #[arg(short, long, default_value = "wait_total", value_parser = |text: &str| choice(text, &KEYS))]
     key: SortKey,
     /// List at most this many locks
     #[arg(short = 'E', long, value_name = "N")]
@@ -43,7 +44,7 @@ pub struct LockArgs {
     #[arg(short, long)]
     threads: bool,
     /// A command to record first
-    #[arg(trailing_var_arg = true, value_name = "COMMAND", conflicts_with = "input")]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
     #[command(flatten)]
     pub read: ReadArgs,
@@ -70,6 +71,7 @@ impl LockArgs {
 
 fn kinds(text: &str) -> Result<List<Vec<LockKind>>, String> {
     list(&text.replace(char::is_whitespace, ""), |wanted| {
+        let wanted = if wanted.eq_ignore_ascii_case("spin") { "spinlock" } else { wanted };
         let fits = |name: &str| {
             [Some(name), name.split(':').next()]
                 .iter()
@@ -79,16 +81,9 @@ fn kinds(text: &str) -> Result<List<Vec<LockKind>>, String> {
         let kinds: Vec<_> = LockKind::all().filter(|kind| fits(kind.name())).collect();
         let known = || LockKind::all().map(LockKind::name).collect::<Vec<_>>().join(", ");
         if kinds.is_empty() {
-            Err(format!("{wanted} is not a type that holdup sees; it knows {}", known()))
+            Err(format!("{wanted} is not a type of lock; the types are {}", known()))
         } else {
             Ok(kinds)
         }
     })
-}
-
-fn key(text: &str) -> Result<SortKey, String> {
-    let found = KEYS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    found
-        .map(|(_, key)| *key)
-        .ok_or(format!("the keys are {}", KEYS.map(|(name, _)| name).join(", ")))
 }

@@ -3,20 +3,25 @@
 mod lock;
 mod read;
 mod record;
+mod target;
+mod views;
 
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::lock::{LockAction, LockArgs};
 pub use self::read::ReadArgs;
 pub use self::record::{DEFAULT_TRACE, RecordOptions};
+pub use self::views::{LatencyArgs, MapArgs, ReportArgs, ScriptArgs, TimehistArgs};
 
 const EXAMPLES: &str = "\
 Examples:
   sudo holdup -- ./server --port 8080    run it, record it and print the summary
-  holdup lock                            the contended locks in that recording";
+  sudo holdup -p 1234 -d 10              the same for a running process
+  holdup lock                            the contended locks in that recording
+  holdup report                          where its context switches come from";
 
 /// Shows what a program waits for, and who is to blame
 #[derive(Parser)]
@@ -49,7 +54,9 @@ pub enum Action {
         args: Box<LockArgs>,
     },
     /// Every context switch, with its stack
-    Script(ReadArgs),
+    Script(ScriptArgs),
+    /// Where switches come from: a histogram with call graphs
+    Report(ReportArgs),
     /// The scheduler's view
     #[command(subcommand)]
     Sched(SchedAction),
@@ -63,6 +70,15 @@ pub enum Action {
 
 #[derive(Subcommand)]
 pub enum SchedAction {
+    /// Wait time, scheduling delay and run time for each switch
+    Timehist(TimehistArgs),
+    /// Scheduling delay by task
+    #[command(alias = "lat")]
+    Latency(LatencyArgs),
+    /// Who ran on which CPU
+    Map(MapArgs),
+    /// The same as `holdup script`
+    Script(ScriptArgs),
     /// The same as `holdup record`
     Record(RecordArgs),
 }
@@ -76,8 +92,16 @@ pub struct RecordArgs {
     pub command: Vec<OsString>,
 }
 
+fn command() -> clap::Command {
+    let with_record =
+        |command: clap::Command| command.mut_subcommand("record", target::with_perf_names);
+    let top = with_record(target::with_perf_names(Cli::command()));
+    top.mut_subcommand("lock", with_record).mut_subcommand("sched", with_record)
+}
+
 pub fn parse() -> Cli {
-    Cli::try_parse().unwrap_or_else(|mut error| {
+    let matches = command().try_get_matches();
+    matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
         // clap would advise passing a flag of perf's on as the command.
         if error.kind() == ErrorKind::UnknownArgument
             && error.get(ContextKind::InvalidArg).is_some_and(|it| it.to_string().starts_with('-'))
@@ -96,7 +120,7 @@ pub struct Usage(pub String);
 
 /// A comma-separated list. Spaces around its items, and empty items, are ignored.
 #[derive(Clone)]
-pub struct List<T>(Vec<T>);
+pub struct List<T>(pub Vec<T>);
 
 fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
     let items = text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(item);
@@ -116,6 +140,17 @@ fn names(text: &str) -> Result<List<String>, String> {
     list(text, |name| Ok(name.into()))
 }
 
+fn cpus(text: &str) -> Result<List<u32>, String> {
+    holdup_record::parse_cpus(text).map(List).map_err(|error| error.to_string())
+}
+
+/// One of some words, in any letter case.
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    found.map(|(_, value)| *value).ok_or_else(|| format!("{} is none of {}", text.trim(), names()))
+}
+
 /// The items of an option that can be given several times.
 fn all<T: Clone>(lists: &[List<T>]) -> Vec<T> {
     lists.iter().flat_map(|list| list.0.clone()).collect()
@@ -123,11 +158,9 @@ fn all<T: Clone>(lists: &[List<T>]) -> Vec<T> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     #[test]
     fn no_two_options_clash() {
-        super::Cli::command().debug_assert();
+        super::command().debug_assert();
     }
 
     #[test]

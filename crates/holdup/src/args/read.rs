@@ -4,15 +4,16 @@ use std::path::PathBuf;
 
 use clap::Args;
 use holdup_analyze::ThreadFilter;
+use holdup_import::SymbolSources;
 use holdup_trace::Time;
 
-use super::record::DEFAULT_TRACE;
+use super::record::{DEBUG_DIR, DEFAULT_TRACE};
 use super::{List, all, ids, names};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Reading")]
 pub struct ReadArgs {
-    /// The trace to read
+    /// The trace or perf.data to read; - for standard input
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
     pub input: PathBuf,
     /// Print JSON
@@ -30,6 +31,9 @@ pub struct ReadArgs {
     /// Only this time, in seconds as `script` prints them. Either end can be left out
     #[arg(long, value_name = "START,END", value_parser = time_range)]
     pub time: Option<(Time, Time)>,
+    /// For a perf.data: a copy of /proc/kallsyms from the machine that recorded it
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
 }
 
 impl ReadArgs {
@@ -40,6 +44,10 @@ impl ReadArgs {
     /// For a command that goes by the name that a thread had at each event.
     pub fn without_names(&self) -> Self {
         Self { comm: Vec::new(), ..self.clone() }
+    }
+
+    pub fn symbol_sources(&self) -> SymbolSources {
+        SymbolSources { debug_dirs: vec![DEBUG_DIR.into()], kallsyms: self.kallsyms.clone() }
     }
 
     pub fn filter(&self) -> ThreadFilter {

@@ -4,11 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
-use holdup_record::Options;
+use holdup_record::{Options, Target};
 
+use super::target::TargetArgs;
 use super::{List, Usage, list};
 
 pub const DEFAULT_TRACE: &str = "holdup.trace";
+
+pub const DEBUG_DIR: &str = "/usr/lib/debug";
 
 const EVENTS: [&str; 3] = ["cs", "context-switches", "sched:sched_switch"];
 const CALL_GRAPH_MODES: [&str; 3] = ["fp", "dwarf", "lbr"];
@@ -22,7 +25,7 @@ pub struct RecordOptions {
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
     pub output: PathBuf,
     /// Look for separate debug files here
-    #[arg(long, value_name = "DIR", default_value = "/usr/lib/debug")]
+    #[arg(long, value_name = "DIR", default_value = DEBUG_DIR)]
     debug_dir: Vec<PathBuf>,
     /// Each CPU's buffer, in pages or with K, M or G [default: 32M shared out, 1M to 16M each]
     #[arg(short, long, value_name = "SIZE", value_parser = ring_bytes)]
@@ -45,16 +48,30 @@ pub struct RecordOptions {
     /// As in perf; every switch is recorded, so it must be 1
     #[arg(short, long, value_parser = period)]
     count: Vec<()>,
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
 impl RecordOptions {
-    pub fn for_command(&self, command: &[OsString]) -> Result<Options, Usage> {
-        let nothing =
-            || Usage("nothing to record: name a command, as in `holdup -- ./server`".into());
-        let (program, arguments) = command.split_first().ok_or_else(nothing)?;
+    pub fn asks_to_record(&self) -> bool {
+        self.target.target() != Target::Command
+            || self.target.duration.is_some()
+            || self.target.no_inherit
+    }
+
+    pub fn with_command(&self, command: &[OsString]) -> Result<Options, Usage> {
+        if command.is_empty() && self.target.target() == Target::Command {
+            return Err(Usage(
+                "nothing to record: give -p PID, -a, or a command, as in `holdup -- ./server`"
+                    .into(),
+            ));
+        }
         Ok(Options {
-            program: program.clone(),
-            arguments: arguments.to_vec(),
+            target: self.target.target(),
+            command: command.to_vec(),
+            inherit: !self.target.no_inherit,
+            cpus: self.target.cpus(),
+            duration: self.target.duration,
             output: self.output.clone(),
             debug_dirs: self.debug_dir.clone(),
             ring_bytes: self.mmap_pages,

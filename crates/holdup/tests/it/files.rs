@@ -18,11 +18,11 @@ fn a_trace_of_format_1_still_opens_whole() {
         (bench.json(&["summary", "-i", trace]), bench.json(&["lock", "-i", trace]));
     assert_eq!(
         (summary.number("switches"), summary.list("threads").len(), &summary["damaged"]),
-        (1_111, 110, &false.into())
+        (1_002, 110, &false.into())
     );
     assert_eq!(
         (&report["locks"][0]["name"], report["locks"][0].number("wait_ns")),
-        (&"ledger_lock".into(), 597_476_034)
+        (&"ledger_lock".into(), 604_033_044)
     );
     assert!(report["locks"][0]["holders"][0]["site"].has("rebuild_index"));
 }

@@ -6,12 +6,18 @@
     reason = "a test fails by panicking"
 )]
 
+mod attach;
+mod causes;
 mod command;
 mod counts;
 mod doctor;
 mod files;
+mod guests;
 mod locks;
+mod machine;
+mod perf_data;
 mod servers;
 mod stacks;
 mod support;
+mod traps;
 mod workloads;

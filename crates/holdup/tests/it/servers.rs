@@ -1,11 +1,7 @@
 //! Debian's own programs, stripped and without frame pointers.
 
-use crate::support::{Bench, Json};
+use crate::support::{Bench, Json, cannot_run, wait_until, words};
 use crate::workloads::source;
-
-fn words(line: &str) -> Vec<&str> {
-    line.split(' ').collect()
-}
 
 #[test]
 fn db_bench_contends_for_its_one_cache_shard() {
@@ -66,4 +62,69 @@ fn recognition_agrees_with_unwinding_under_stress() {
         let outcome = bench.record(&["stress-ng", "-q", stressor, "2", "-t", "1"]);
         assert!(!outcome.stderr.contains("stacks: 0 checked"), "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn attached_to_dovecot_old_and_new_children_appear_and_the_report_names_their_calls() {
+    let bench = Bench::new();
+    let load = bench.start("sh", &[source("dovecot-load.sh").to_str().unwrap(), "400"]);
+    let mut master = String::new();
+    wait_until(|| {
+        master = bench.run("pgrep", &["-x", "-P", &load.pid(), "dovecot"]).stdout;
+        !master.is_empty()
+            && bench.run("pgrep", &["-x", "-P", master.trim(), "imap"]).status == Some(0)
+    });
+    let holdup = bench.attach(&["-p", &master]);
+    load.finish().ok();
+    holdup.finish().ok().says("the target has exited");
+    let summary = bench.whole_summary();
+    let count = |name: &str| summary.list("threads").iter().filter(|it| it["comm"] == name).count();
+    assert_eq!(["dovecot", "anvil", "auth", "log", "python3"].map(count), [1, 1, 1, 1, 0]);
+    assert!(count("imap") > 200 && count("imap-login") > 200);
+    let report = bench.json(&["report", "--sort", "sym,cause"]);
+    assert!(
+        report.list("entries")[..3]
+            .iter()
+            .any(|it| it["sym"] == "epoll_wait" && it["cause"] == "poll")
+    );
+    bench.holdup(&["report"]).ok().prints("io_loop_run");
+}
+
+#[test]
+fn one_cyclictest_thread_comes_without_its_siblings() {
+    let bench = Bench::new();
+    let cyclictest = bench.start("cyclictest", &words("-q -t 3 -i 1000 --default-system"));
+    let tids = || bench.run("ls", &[&format!("/proc/{}/task", cyclictest.pid())]).stdout;
+    wait_until(|| tids().lines().count() == 4);
+    let tid = tids().lines().find(|tid| *tid != cyclictest.pid()).unwrap().to_owned();
+    bench.holdup(&["record", "--tid", &tid, "-d", "300ms"]).ok();
+    let script = bench.script();
+    assert!(script.len() > 50 && script.iter().all(|line| line["tid"].to_string() == tid));
+    cyclictest.interrupt();
+}
+
+#[test]
+fn chromium_comes_with_its_whole_family() {
+    let bench = Bench::new();
+    if bench.shell("test -e /usr/lib/chromium/chromium").status != Some(0) {
+        return cannot_run("Debian's chromium is not installed");
+    }
+    // The tests run as root, where Chromium has no sandbox. It has no network here either.
+    let script = "echo '<p>local page' >page.html; HOME=$PWD unshare -n $HOLDUP record -e cs -g chromium --headless \
+                  --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+                  --disable-component-update --disable-sync --user-data-dir=profile --dump-dom file://$PWD/page.html";
+    bench.shell(script).ok().prints("local page");
+    let summary = bench.json(&["summary"]);
+    let processes_with =
+        |name: &str| summary.list("threads").iter().filter(|it| it["comm"] == name).count();
+    // The browser has the first of these, each child one of the second, and a renderer the third.
+    assert!(
+        processes_with("Chrome_IOThread") == 1
+            && processes_with("Chrome_ChildIOT") >= 3
+            && processes_with("Compositor") >= 1
+    );
+    assert!(
+        summary.number("lost_events") == 0
+            && summary["stacks"].number("whole") > 9 * summary["stacks"].number("truncated")
+    );
 }

@@ -1,6 +1,6 @@
 //! Runs holdup in a folder of its own, and reads its answers.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
@@ -89,6 +89,24 @@ impl Bench {
         .ok()
     }
 
+    /// Starts recording, and returns once holdup has attached.
+    pub fn attach(&self, target: &[&str]) -> Running {
+        let mut holdup = self.start(
+            HOLDUP,
+            &[&["record", "--debug-dir", "none", "--verify-stacks"], target].concat(),
+        );
+        let notice = holdup.stderr_line();
+        assert!(notice.contains("recording"), "{notice}");
+        holdup
+    }
+
+    /// Starts a program that prints a line when it is ready.
+    pub fn serve(&self, command: &[&str]) -> Running {
+        let mut server = self.start(command[0], &command[1..]);
+        server.stdout_line();
+        server
+    }
+
     pub fn json(&self, arguments: &[&str]) -> Value {
         self.holdup(&[arguments, &["--json"]].concat()).ok().lines().remove(0)
     }
@@ -155,6 +173,15 @@ impl Outcome {
 pub struct Running(pub Child);
 
 impl Running {
+    pub fn pid(&self) -> String {
+        self.0.id().to_string()
+    }
+
+    pub fn interrupt(self) -> Outcome {
+        self.signal(Signal::SIGINT);
+        self.finish()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
     }
@@ -185,6 +212,17 @@ impl Drop for Running {
 
 fn line(pipe: impl Read) -> String {
     BufReader::with_capacity(1, pipe).lines().next().expect("the process printed no line").unwrap()
+}
+
+/// For what only some distributions offer. In CI it is a failure.
+pub fn cannot_run(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "THIS TEST CANNOT RUN: {reason}");
+    // Not `eprintln`, whose output the test runner would swallow.
+    writeln!(std::io::stderr(), "\n*** A TEST WAS SKIPPED: {reason} ***").unwrap();
+}
+
+pub fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
 }
 
 #[track_caller]

@@ -23,6 +23,7 @@ pub fn build(file: &str, flags: &[&str]) -> String {
         let c_flags =
             ["-O2", "-g", "-fomit-frame-pointer", "-D_GNU_SOURCE", "-pthread", "-Wall", "-Werror"];
         let (compiler, usual) = match language {
+            "c" if flags.contains(&"-DMUSL") => ("musl-gcc", &c_flags[..]),
             "c" => ("gcc", &c_flags[..]),
             "cpp" => ("g++", &c_flags[..]),
             _ => ("rustc", &["-O", "-g", "--edition=2024"][..]),

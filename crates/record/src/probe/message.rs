@@ -3,9 +3,10 @@
 use holdup_stacks::{Evidence, Source, StackCopy, UserSample};
 use holdup_trace::{TaskState, Time};
 
+use super::Snapshot;
 use super::skeleton::types::{
-    header, identity, kernel_sample, message_kind as kind, page_header, sched_message,
-    thread_message, user_sample,
+    header, identity, kernel_sample, message_kind as kind, migration_message, page_header,
+    sched_message, snapshot, thread_message, user_sample,
 };
 use crate::sideband::Note;
 
@@ -20,6 +21,9 @@ pub enum Body {
     Birth(thread_message),
     LateBirth(thread_message),
     Exec(thread_message),
+    Migration(u32, migration_message),
+    Found(Box<Snapshot>),
+    Dismissal(u32),
     Note(Box<Note>),
 }
 
@@ -46,7 +50,6 @@ pub struct KernelSample {
 
 pub struct UserCapture {
     pub bucket: u32,
-    pub is_32_bit: bool,
     pub sample: UserSample,
 }
 
@@ -102,18 +105,33 @@ pub fn text(bytes: &[u8]) -> String {
 }
 
 /// A type made of integers alone, so that any bytes are a valid value.
-trait Plain: Copy {}
+pub trait Plain: Copy {}
 impl Plain for header {}
 impl Plain for sched_message {}
 impl Plain for thread_message {}
 impl Plain for kernel_sample {}
 impl Plain for user_sample {}
 impl Plain for page_header {}
+impl Plain for migration_message {}
+impl Plain for snapshot {}
 
-fn parse<T: Plain>(bytes: &[u8]) -> Option<(T, &[u8])> {
+pub fn parse<T: Plain>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
     // SAFETY: `head` has the size of a `T`, the read needs no alignment, and `T` is `Plain`.
     Some((unsafe { head.as_ptr().cast::<T>().read_unaligned() }, rest))
+}
+
+/// Without its stack, as yet.
+pub fn user_capture(raw: &user_sample, reach: u64) -> Option<UserCapture> {
+    let sample = UserSample {
+        registers: *raw.inputs.first_chunk()?,
+        space: raw.inputs[UserSample::SPACE_INPUT as usize],
+        is_32_bit: raw.is_32_bit != 0,
+        syscall: None,
+        reach,
+        stack: StackCopy::default(),
+    };
+    Some(UserCapture { bucket: raw.bucket, sample })
 }
 
 pub struct Assembler {
@@ -148,6 +166,7 @@ impl Assembler {
             kind::MESSAGE_BIRTH => Some(Body::Birth(parse(bytes)?.0)),
             kind::MESSAGE_LATE_BIRTH => Some(Body::LateBirth(parse(bytes)?.0)),
             kind::MESSAGE_EXEC => Some(Body::Exec(parse(bytes)?.0)),
+            kind::MESSAGE_MIGRATION => Some(Body::Migration(self.cpu, parse(bytes)?.0)),
             _ => {
                 self.add_sample(header, bytes);
                 None
@@ -170,15 +189,7 @@ impl Assembler {
                 samples.kernel = Some(KernelSample { bucket, base, inputs, frames, stack });
             }
             kind::MESSAGE_USER_SAMPLE => {
-                let user_sample { bucket, inputs, is_32_bit, .. } = parse(bytes)?.0;
-                let sample = UserSample {
-                    registers: *inputs.first_chunk()?,
-                    space: inputs[UserSample::SPACE_INPUT as usize],
-                    syscall: None,
-                    reach: self.user_reach,
-                    stack: StackCopy::default(),
-                };
-                samples.user = Some(UserCapture { bucket, is_32_bit: is_32_bit != 0, sample });
+                samples.user = user_capture(&parse(bytes)?.0, self.user_reach)
             }
             page_kind => {
                 let (page, contents) = parse::<page_header>(bytes)?;

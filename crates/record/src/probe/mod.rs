@@ -1,5 +1,6 @@
 //! The BPF programs, loaded into the kernel. Dropping the probe removes all of it.
 
+mod adoption;
 mod message;
 mod shared;
 mod skeleton;
@@ -20,13 +21,16 @@ use libbpf_rs::{
 };
 use nix::time::ClockId;
 
+pub use self::adoption::Snapshot;
 use self::message::Assembler;
 pub use self::message::{Body, KernelSample, Message, Sched, UserCapture};
 pub use self::shared::Shared;
+use self::skeleton::types::target;
 pub use self::skeleton::types::{
     identity as Identity, place as RawPlace, thread_message as ThreadMessage,
 };
 use self::skeleton::{RecorderSkel, RecorderSkelBuilder};
+use crate::Target;
 
 /// Failed checks in one walk of the recognition tree, past which unwinding is no dearer.
 const MAX_DETOURS: u32 = 256;
@@ -39,6 +43,18 @@ pub struct Probe<'obj> {
     /// The kernel's clock minus this process's, which differ in a time namespace.
     clock_offset: u64,
     constants: Constants,
+}
+
+/// What the programs are to do.
+pub struct Settings<'a> {
+    pub target: &'a Target,
+    pub ids: &'a [u64],
+    pub inherit: bool,
+    /// Empty for all.
+    pub only_cpus: &'a [u32],
+    /// A power of two of at least a page.
+    pub ring_bytes: u32,
+    pub verify: bool,
 }
 
 /// What the programs were built with.
@@ -63,14 +79,14 @@ pub struct Losses {
 }
 
 impl<'obj> Probe<'obj> {
-    /// Loads the programs and attaches the hooks. Nothing is recorded until [`Self::launch`].
-    /// `ring_bytes` is a power of two of at least a page.
+    /// Loads the programs and attaches the hooks. The target's tasks come in through
+    /// [`Self::launch`] or [`Self::adopt`].
     pub fn load(
         storage: &'obj mut MaybeUninit<OpenObject>,
         cpus: &[u32],
-        ring_bytes: u32,
-        verify: bool,
+        wishes: &Settings,
     ) -> Result<Self> {
+        let Settings { ring_bytes, verify, .. } = *wishes;
         if std::env::var_os("HOLDUP_BPF_LOG").is_none() {
             libbpf_rs::set_print(None);
         }
@@ -78,8 +94,29 @@ impl<'obj> Probe<'obj> {
         open.maps.rings.set_max_entries(libbpf_rs::num_possible_cpus()? as u32)?;
         let settings = open.maps.rodata_data.as_mut().context("the BPF object has no settings")?;
         (settings.ring_bytes, settings.verify) = (ring_bytes.into(), verify);
+        settings.inherit = wishes.inherit && !matches!(wishes.target, Target::Threads(_));
+        settings.target = match wishes.target {
+            Target::Command => target::TARGET_COMMAND,
+            Target::Processes(_) => target::TARGET_PROCESSES,
+            Target::Threads(_) => target::TARGET_THREADS,
+            Target::Cgroups(_) => target::TARGET_CGROUPS,
+            Target::Machine => target::TARGET_MACHINE,
+        };
+        for &cpu in cpus
+            .iter()
+            .filter(|cpu| !wishes.only_cpus.is_empty() && !wishes.only_cpus.contains(cpu))
+        {
+            settings.unwanted_cpus[cpu as usize / 8] |= 1 << (cpu % 8);
+        }
         let settings = **settings;
+        let has_cgroups = settings.target == target::TARGET_CGROUPS;
+        open.progs.find_tasks.set_autoload(settings.target != target::TARGET_COMMAND);
+        open.progs.on_cgroup_move.set_autoload(has_cgroups);
+        open.maps.wanted.set_max_entries(wishes.ids.len().max(1) as u32)?;
         let mut skeleton = open.load()?;
+        for id in wishes.ids {
+            skeleton.maps.wanted.update(&id.to_ne_bytes(), &[1], MapFlags::ANY)?;
+        }
         let shared =
             Shared::new(skeleton.maps.bss_data.take().context("the BPF object has no variables")?);
         let limits =
@@ -112,9 +149,15 @@ impl<'obj> Probe<'obj> {
         // Outside a time namespace the difference is just the time between the two readings.
         let clock_offset =
             if (difference as i64).unsigned_abs() < 100_000_000 { 0 } else { difference };
-        let hooks =
-            [&programs.on_switch, &programs.on_waking, &programs.on_fork, &programs.on_exec];
-        let links = hooks.into_iter().map(|hook| hook.attach()).collect::<Result<_, _>>()?;
+        let hooks = [
+            &programs.on_switch,
+            &programs.on_waking,
+            &programs.on_fork,
+            &programs.on_exec,
+            &programs.on_migrate,
+        ];
+        let hooks = hooks.into_iter().chain(has_cgroups.then_some(&programs.on_cgroup_move));
+        let links = hooks.map(|hook| hook.attach()).collect::<Result<_, _>>()?;
         Ok(Self { links, rings, skeleton, shared, clock_offset, constants })
     }
 
@@ -180,10 +223,10 @@ impl Ring {
             MapHandle::create(MapType::RingBuf, Some("holdup_ring"), 0, 0, bytes, &options)
                 .with_context(|| format!("cannot make a buffer of {bytes} bytes for CPU {cpu}"))?;
         let assembler = Rc::new(RefCell::new(Assembler::new(cpu, constants.user_reach)));
-        let target = assembler.clone();
+        let receiver = assembler.clone();
         let mut builder = RingBufferBuilder::new();
         // A negative result stops the reading, or a busy CPU could keep the reader for ever.
-        builder.add(&map, move |bytes| if target.borrow_mut().take(bytes) { 0 } else { -1 })?;
+        builder.add(&map, move |bytes| if receiver.borrow_mut().take(bytes) { 0 } else { -1 })?;
         Ok(Self { buffer: builder.build()?, assembler, map })
     }
 }

@@ -69,6 +69,11 @@ impl<'obj> Shared<'obj> {
         load!(self, live_threads)
     }
 
+    /// Changes when a task enters or leaves a recorded cgroup.
+    pub fn cgroup_moves(&self) -> u64 {
+        load!(self, cgroup_moves)
+    }
+
     pub fn grow_tree(&self, edit: &Edit) {
         for (index, test) in (edit.first as usize..).zip(&edit.tests) {
             store!(self, encode(test) => nodes[index]);

@@ -5,13 +5,13 @@ mod kernel;
 mod recognizer;
 mod user;
 
+use holdup_stacks::Orders;
 use serde::Serialize;
 
-pub use self::kernel::{KernelFrame, KernelStacks};
+pub use self::kernel::KernelStacks;
 pub use self::recognizer::{LeafRef, Recognizer};
 pub use self::user::UserStacks;
 use crate::probe::Probe;
-use crate::scribe::Orders;
 
 /// What resolving a stack needs from the rest of the recorder.
 pub struct Context<'a, 'obj> {

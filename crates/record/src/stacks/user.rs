@@ -2,13 +2,12 @@
 
 use std::rc::Rc;
 
-use holdup_stacks::{RawFrame, Unwinder};
+use holdup_stacks::{Order, Orders, RawFrame, Unwinder};
 use holdup_trace::{ModuleId, StackId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Context, StackCounts};
 use crate::probe::UserCapture;
-use crate::scribe::{Order, Orders};
 use crate::tasks::Memory;
 
 /// A stack outside a system call is learned only once it has been seen this often. Preemption
@@ -46,7 +45,7 @@ impl UserStacks {
         capture: Option<&UserCapture>,
     ) -> StackId {
         let mut recognised = cx.recognizer.stack(leaf);
-        let unwound = capture.filter(|it| !it.is_32_bit).and_then(|capture| {
+        let unwound = capture.and_then(|capture| {
             recognised.take_if(|id| self.stubs.contains(id));
             self.unwind(cx, memory, time, capture, recognised)
         });

@@ -2,6 +2,7 @@
 
 mod debug_file;
 mod dwarf;
+mod jit;
 mod linkage;
 mod table;
 mod tail_calls;
@@ -13,6 +14,8 @@ use holdup_trace::{ModuleId, Symbol, Variable};
 use rustc_hash::FxHashMap;
 
 use self::dwarf::Dwarf;
+pub use self::jit::JitMap;
+use self::jit::JitNames;
 use self::table::SymbolTable;
 use self::tail_calls::TailCalls;
 use crate::module::Image;
@@ -21,6 +24,7 @@ use crate::{FrameKind, Module, RawFrame};
 pub struct Symbolizer {
     debug_dirs: Vec<PathBuf>,
     modules: FxHashMap<ModuleId, Names>,
+    jits: FxHashMap<ModuleId, JitNames>,
     tail_calls: TailCalls,
 }
 
@@ -34,7 +38,12 @@ struct Names {
 impl Symbolizer {
     /// `debug_dirs` are where separate debug files are kept, such as `/usr/lib/debug`.
     pub fn new(debug_dirs: Vec<PathBuf>) -> Self {
-        Self { debug_dirs, modules: FxHashMap::default(), tail_calls: TailCalls::default() }
+        Self {
+            debug_dirs,
+            modules: FxHashMap::default(),
+            jits: FxHashMap::default(),
+            tail_calls: TailCalls::default(),
+        }
     }
 
     /// Adds the functions that ended in a jump and so left no frame. `modules` are those of the
@@ -49,6 +58,14 @@ impl Symbolizer {
 
     /// The functions at a frame, inlined ones first. Empty if nothing names it.
     pub fn symbols(&mut self, module: &Module, frame: RawFrame) -> Vec<Symbol> {
+        if let Some(map) = module.jit_map() {
+            let names = self.jits.entry(module.id).or_default();
+            names.refresh(map);
+            let function = names.function(frame.offset).map(str::to_owned);
+            return Vec::from_iter(
+                function.is_some().then(|| Symbol { function, ..Symbol::default() }),
+            );
+        }
         let Some(names) = self.names(module) else { return Vec::new() };
         let mut symbols =
             names.dwarf.as_ref().map(|it| it.symbols(frame.offset)).unwrap_or_default();

@@ -9,7 +9,7 @@ use super::UserSample;
 use super::tables::{Cfa, Recovery, Rule};
 use crate::bytes::Section;
 use crate::recognize::{Check, Evidence, Source};
-use crate::x86::{CALLEE_SAVED, REGISTERS, RIP, RSP, WORD};
+use crate::x86::{self, CALLEE_SAVED, CALLEE_SAVED_32, REGISTERS, RIP, RSP, WORD};
 
 #[derive(Clone, Copy)]
 enum Value {
@@ -70,7 +70,8 @@ impl<'a> Machine<'a> {
             Cfa::Computed(expression) => self.evaluate(expression, None)?,
         };
         let mut caller = [Value::Lost; REGISTERS];
-        for register in CALLEE_SAVED {
+        let preserved = if self.sample.is_32_bit { &CALLEE_SAVED_32[..] } else { &CALLEE_SAVED };
+        for &register in preserved {
             caller[register] = self.registers[register];
         }
         caller[RSP] = Value::Known(cfa);
@@ -118,6 +119,9 @@ impl<'a> Machine<'a> {
             Value::OutOfReach => Err(self.dead_end()),
             Value::Unread(source) => {
                 let word = self.sample.read(source).ok_or(Stop::Unreadable)?;
+                if self.sample.is_32_bit {
+                    return Ok(u64::from(word as u32));
+                }
                 // A pointer into the stack is compared relative to it, so threads share entries.
                 let offset = word.wrapping_sub(self.sample.base());
                 let relative = offset < self.sample.reach;
@@ -142,7 +146,8 @@ impl<'a> Machine<'a> {
         expression: &Expression<Section>,
         cfa: Option<u64>,
     ) -> Result<u64, Stop> {
-        let encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: WORD as u8 };
+        let address_size = if self.sample.is_32_bit { 4 } else { WORD as u8 };
+        let encoding = Encoding { format: Format::Dwarf32, version: 4, address_size };
         let mut evaluation = expression.clone().evaluation(encoding);
         evaluation.set_max_iterations(256);
         if let Some(cfa) = cfa {
@@ -153,8 +158,10 @@ impl<'a> Machine<'a> {
             state = match state.map_err(|_| Stop::DeadEnd)? {
                 EvaluationResult::Complete => break,
                 EvaluationResult::RequiresRegister { register, .. } => evaluation
-                    .resume_with_register(Operand::Generic(self.register(register.0.into())?)),
-                EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                    .resume_with_register(Operand::Generic(
+                        self.register(x86::register(register, self.sample.is_32_bit))?,
+                    )),
+                EvaluationResult::RequiresMemory { address, size, .. } if size == address_size => {
                     evaluation.resume_with_memory(Operand::Generic(self.read(self.slot(address))?))
                 }
                 _ => return Err(Stop::DeadEnd),

@@ -29,7 +29,7 @@ pub struct Unwound {
     /// The last frame is the thread's entry point.
     pub whole: bool,
     /// Everything that the result depends on. `None` if the walk was cut short by something
-    /// missing, so that the same inputs could give more another time.
+    /// missing, so that the same inputs could give more another time, and for a 32-bit stack.
     pub recipe: Option<Vec<Check>>,
     /// The latest time at which code in this stack took the place of other code.
     pub replaced_at: Option<Time>,
@@ -60,8 +60,31 @@ impl Unwinder {
             Unwound { frames: Vec::new(), whole: false, recipe: None, replaced_at: None };
         let stop = self.walk(sample, space, &mut machine, &mut unwound);
         unwound.whole = matches!(stop, Stop::Entry);
-        unwound.recipe = (!matches!(stop, Stop::Unreadable)).then_some(machine.checks);
+        unwound.recipe =
+            (!matches!(stop, Stop::Unreadable) && !sample.is_32_bit).then_some(machine.checks);
         unwound
+    }
+
+    /// The frames of a stack that someone else walked by its frame pointers, and whether it
+    /// reaches the entry point. It ends before the first address that is no code.
+    pub fn frames_at(&mut self, addresses: &[u64], space: &AddressSpace) -> (Vec<RawFrame>, bool) {
+        let mut frames = Vec::new();
+        for (depth, &pc) in addresses.iter().enumerate() {
+            let (address, kind) = if depth == 0 {
+                (pc, FrameKind::Instruction)
+            } else {
+                (pc.wrapping_sub(1), FrameKind::Call)
+            };
+            let Some(mapping) = space.code_at(address) else { break };
+            let offset = address.wrapping_sub(mapping.bias);
+            frames.push(RawFrame { module: mapping.module_id(), offset, kind, guessed: depth > 0 });
+            match self.step(mapping, offset, pc.wrapping_sub(mapping.bias)) {
+                Step::Rule(rule)
+                    if !rule.registers.iter().any(|it| matches!(it, (RIP, Recovery::Lost))) => {}
+                _ => return (frames, true),
+            }
+        }
+        (frames, false)
     }
 
     fn walk(
@@ -98,6 +121,9 @@ impl Unwinder {
             if out.frames.len() == 1 && rule.guessed && is_new_thread(sample) {
                 machine.pin(RAX as u32);
                 return Stop::Entry;
+            }
+            if rule.guessed && sample.is_32_bit {
+                return Stop::DeadEnd;
             }
             pc = match machine.step(&rule) {
                 Ok(pc) => pc,

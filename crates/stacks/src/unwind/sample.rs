@@ -32,6 +32,7 @@ pub struct UserSample {
     pub registers: [u64; REGISTERS],
     /// A number that no other address space has had.
     pub space: u64,
+    pub is_32_bit: bool,
     pub syscall: Option<u32>,
     /// The most that is ever copied, counted from the red zone.
     pub reach: u64,

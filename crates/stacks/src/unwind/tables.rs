@@ -10,7 +10,7 @@ use gimli::{
 
 use crate::bytes::Section;
 use crate::module::Image;
-use crate::x86::{REGISTERS, RSP, WORD};
+use crate::x86::{self, REGISTERS, RSP, WORD};
 
 /// How to find the caller's registers at one instruction.
 pub struct Rule {
@@ -46,6 +46,7 @@ pub struct Function {
 
 pub struct UnwindTables {
     frames: EhFrame<Section>,
+    is_32_bit: bool,
     bases: BaseAddresses,
     header: Option<ParsedEhFrameHdr<Section>>,
     /// Stands in for the header's search table in a file without one.
@@ -62,7 +63,7 @@ impl UnwindTables {
             bases = bases.clone().set_eh_frame_hdr(address);
             EhFrameHdr::from(section).parse(&bases, address_size).ok()
         });
-        Some(Self { frames, bases, header, index: OnceLock::new() })
+        Some(Self { frames, is_32_bit: address_size == 4, bases, header, index: OnceLock::new() })
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
@@ -80,24 +81,25 @@ impl UnwindTables {
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&self.frames, &self.bases, &mut context, address).ok()?;
+        let number = |register: &gimli::Register| x86::register(*register, self.is_32_bit);
         let cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
-                Cfa::Register(register.0.into(), *offset)
+                Cfa::Register(number(register), *offset)
             }
             CfaRule::Expression(expression) => Cfa::Computed(expression.get(&self.frames).ok()?),
         };
         let mut registers = Vec::new();
-        for (register, rule) in row.registers().filter(|(it, _)| usize::from(it.0) < REGISTERS) {
+        for (register, rule) in row.registers().filter(|(it, _)| number(it) < REGISTERS) {
             let recovery = match rule {
-                RegisterRule::SameValue => Recovery::In(register.0.into()),
+                RegisterRule::SameValue => Recovery::In(number(register)),
                 RegisterRule::Offset(offset) => Recovery::At(*offset),
                 RegisterRule::ValOffset(offset) => Recovery::Is(*offset),
-                RegisterRule::Register(other) => Recovery::In(other.0.into()),
+                RegisterRule::Register(other) => Recovery::In(number(other)),
                 RegisterRule::Expression(it) => Recovery::AtComputed(it.get(&self.frames).ok()?),
                 RegisterRule::ValExpression(it) => Recovery::IsComputed(it.get(&self.frames).ok()?),
                 _ => Recovery::Lost,
             };
-            registers.push((register.0.into(), recovery));
+            registers.push((number(register), recovery));
         }
         Some(Rule { cfa, registers, signal_return: entry.is_signal_trampoline(), guessed: false })
     }

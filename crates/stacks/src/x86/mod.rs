@@ -18,6 +18,18 @@ pub const REGISTERS: usize = 17;
 /// The registers that a call preserves.
 pub(crate) const CALLEE_SAVED: [usize; 6] = [RBX, RBP, 12, 13, 14, 15];
 
+/// 32-bit code also keeps `esi` and `edi`.
+pub(crate) const CALLEE_SAVED_32: [usize; 4] = [RBX, RBP, 4, 5];
+
+/// Our number for a register in an unwind table. 32-bit tables have another order.
+pub(crate) fn register(number: gimli::Register, is_32_bit: bool) -> usize {
+    const FROM_32_BIT: [usize; 9] = [RAX, 2, 1, RBX, RSP, RBP, 4, 5, RIP];
+    match usize::from(number.0) {
+        number if is_32_bit => FROM_32_BIT.get(number).copied().unwrap_or(REGISTERS),
+        number => number,
+    }
+}
+
 /// Bytes below the stack pointer that a function may use.
 pub const RED_ZONE: u64 = 128;
 

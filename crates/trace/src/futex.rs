@@ -1,6 +1,6 @@
 //! Reads a futex call from a system call's number and arguments.
 
-use holdup_trace::FutexOp;
+use crate::FutexOp;
 
 const FUTEX: u32 = 202;
 const FUTEX_WAITV: u32 = 449;

@@ -1,0 +1,178 @@
+//! What the lock report says.
+
+use holdup_trace::{Frame, FutexId, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+use super::{LockKind, Spot};
+use crate::Quality;
+use crate::distribution::Distribution;
+
+#[derive(Debug, Serialize)]
+pub struct Locks<'a> {
+    #[serde(flatten)]
+    pub quality: Quality,
+    /// Whether the recording has the kernel's locks at all.
+    pub kernel_locks: bool,
+    /// Costliest first. Waits for events are among them.
+    pub locks: Vec<Lock<'a>>,
+    #[serde(skip)]
+    pub(super) involvement: FxHashMap<ThreadId, u64>,
+    /// The futexes that are used as locks, not as signals.
+    #[serde(skip)]
+    pub(crate) contended: FxHashSet<FutexId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Space {
+    User,
+    Kernel,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Lock<'a> {
+    pub space: Space,
+    #[serde(rename = "type")]
+    pub kind: LockKind,
+    pub name: String,
+    /// False if threads wait on it for an event, as on a semaphore that only others post.
+    pub contention: bool,
+    pub instances: u64,
+    #[serde(skip)]
+    pub addresses: Vec<u64>,
+    #[serde(flatten)]
+    pub times: WaitTimes,
+    /// The part of the unassigned waiting in which a woken waiter had yet to reach a CPU.
+    pub handover_ns: u64,
+    /// The part of the waiting that is also waiting for a busy CPU.
+    #[serde(skip)]
+    pub queued_ns: u64,
+    pub acquisitions: Option<u64>,
+    pub hold_ns: Option<u64>,
+    pub max_hold_ns: Option<u64>,
+    pub init_site: Option<Vec<Frame<'a>>>,
+    pub waiters: Vec<Waiter<'a>>,
+    pub holders: Vec<Holder<'a>>,
+    pub threads: Vec<LockThread<'a>>,
+    /// `waiters` and `holders` again, merged where their spots are the same.
+    #[serde(skip)]
+    pub waiting_spots: Vec<WaitingSpot<'a>>,
+    #[serde(skip)]
+    pub holding_spots: Vec<HoldingSpot<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct WaitTimes {
+    pub waits: u64,
+    pub wait_ns: u64,
+    pub median_wait_ns: u64,
+    pub p99_wait_ns: u64,
+    pub max_wait_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Waiter<'a> {
+    pub site: Vec<Frame<'a>>,
+    pub spot: Option<Spot<'a>>,
+    #[serde(flatten)]
+    pub times: WaitTimes,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Holder<'a> {
+    /// `None` for what cannot be assigned.
+    pub site: Option<Vec<Frame<'a>>>,
+    pub spot: Option<Spot<'a>>,
+    pub caused_ns: u64,
+    pub activity: Vec<Activity<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Runnable,
+    Blocked,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Activity<'a> {
+    pub state: State,
+    /// The waiting that it caused meanwhile.
+    pub ns: u64,
+    pub stack: Option<Vec<Frame<'a>>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LockThread<'a> {
+    #[serde(skip)]
+    pub id: ThreadId,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    pub comm: Option<&'a str>,
+    pub waits: u64,
+    pub wait_ns: u64,
+    pub max_wait_ns: u64,
+}
+
+#[derive(Debug)]
+pub struct WaitingSpot<'a> {
+    pub spot: Option<Spot<'a>>,
+    pub times: WaitTimes,
+    /// The costliest stack through it.
+    pub site: Vec<Frame<'a>>,
+}
+
+#[derive(Debug)]
+pub struct HoldingSpot<'a> {
+    pub spot: Spot<'a>,
+    pub caused_ns: u64,
+    pub site: Vec<Frame<'a>>,
+    /// What it did meanwhile, in which call if it was blocked, and the waiting that this caused.
+    pub doing: Vec<(State, Option<String>, u64)>,
+}
+
+impl std::ops::Deref for Lock<'_> {
+    type Target = WaitTimes;
+
+    fn deref(&self) -> &WaitTimes {
+        &self.times
+    }
+}
+
+impl From<&Distribution> for WaitTimes {
+    fn from(it: &Distribution) -> Self {
+        let (median_wait_ns, p99_wait_ns) = (it.percentile(50), it.percentile(99));
+        Self {
+            waits: it.count,
+            wait_ns: it.total,
+            median_wait_ns,
+            p99_wait_ns,
+            max_wait_ns: it.max,
+        }
+    }
+}
+
+impl Locks<'_> {
+    /// The waiting for locks that a thread suffered or caused.
+    pub(crate) fn involvement(&self, thread: ThreadId) -> u64 {
+        self.involvement.get(&thread).copied().unwrap_or(0)
+    }
+}
+
+impl Lock<'_> {
+    /// "Mutex ledger_lock", "Kernel spinlock tasklist_lock".
+    pub fn title(&self) -> String {
+        match self.space {
+            Space::User => format!("{} {}", self.kind.noun(), self.name),
+            Space::Kernel => format!("Kernel {} {}", self.kind.noun().to_lowercase(), self.name),
+        }
+    }
+
+    /// The waiting that is neither a known hold nor a handover.
+    pub fn unknown_ns(&self) -> u64 {
+        let unassigned = self.holders.iter().find(|holder| holder.site.is_none());
+        unassigned.map_or(0, |holder| holder.caused_ns - self.handover_ns)
+    }
+}

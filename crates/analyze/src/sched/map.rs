@@ -1,0 +1,77 @@
+//! Who ran on which CPU.
+
+use std::collections::BTreeMap;
+
+use holdup_trace::{Event, Tables, ThreadId, UNKNOWN_CPU, What};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::{Observer, Scope, Task};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Occupant {
+    Idle,
+    /// The nth thread to appear.
+    Thread(u32),
+    /// Something that is not recorded, or not in scope.
+    Other,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MapRow<'a> {
+    pub time_ns: u64,
+    pub cpu: u32,
+    /// Who got the CPU.
+    #[serde(flatten)]
+    pub task: Task<'a>,
+    /// It has not been in the map before.
+    #[serde(skip)]
+    pub is_new: bool,
+    /// Every CPU that has been seen so far.
+    #[serde(skip)]
+    pub occupants: &'a BTreeMap<u32, Occupant>,
+}
+
+pub struct CpuMap<F> {
+    numbers: FxHashMap<ThreadId, u32>,
+    idle_seen: bool,
+    occupants: BTreeMap<u32, Occupant>,
+    print: F,
+}
+
+impl<F: FnMut(&MapRow)> CpuMap<F> {
+    pub fn new(print: F) -> Self {
+        Self { numbers: FxHashMap::default(), idle_seen: false, occupants: BTreeMap::new(), print }
+    }
+}
+
+impl<F: FnMut(&MapRow)> Observer for CpuMap<F> {
+    fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
+        let What::Switch(switch) = &event.what else { return };
+        let is_shown = |id: &ThreadId| {
+            scope.has(*id, switch.cpu, event.time, tables)
+                && tables.thread(*id).is_some_and(|it| it.recorded)
+        };
+        if switch.cpu == UNKNOWN_CPU || !switch.prev.iter().chain(&switch.next).any(is_shown) {
+            return;
+        }
+        let known = self.numbers.len() as u32;
+        let (occupant, is_new) = match switch.next {
+            None => (Occupant::Idle, !std::mem::replace(&mut self.idle_seen, true)),
+            Some(id) if is_shown(&id) => {
+                let number = *self.numbers.entry(id).or_insert(known);
+                (Occupant::Thread(number), number == known)
+            }
+            Some(_) => (Occupant::Other, true),
+        };
+        self.occupants.insert(switch.cpu, occupant);
+        let (cpu, task) = (switch.cpu, Task::of(switch.next, tables));
+        (self.print)(&MapRow {
+            time_ns: event.time.0,
+            cpu,
+            task,
+            is_new,
+            occupants: &self.occupants,
+        });
+    }
+}

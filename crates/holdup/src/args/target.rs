@@ -1,0 +1,96 @@
+//! The options that say what to record.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use holdup_record::Target;
+
+use super::{List, all, cpus, ids, names};
+
+/// A command that also reads has `--pid`, `--tid` and `-t` for other things, so each command
+/// adds those names itself.
+#[derive(Args)]
+#[command(next_help_heading = "What to record")]
+pub struct TargetArgs {
+    /// These processes, with all their threads and descendants, existing and future
+    #[arg(short = 'p', value_name = "PID,…", value_parser = ids, group = "target")]
+    processes: Vec<List<u32>>,
+    /// These threads alone
+    #[arg(long = "record-tid", value_name = "TID,…", value_parser = ids, group = "target")]
+    only_threads: Vec<List<u32>>,
+    /// These cgroups and those below them
+    #[arg(short = 'G', long, value_name = "PATH,…", value_parser = names, group = "target")]
+    cgroup: Vec<List<String>>,
+    /// The whole machine
+    #[arg(short, long, conflicts_with_all = ["processes", "only_threads"])]
+    all_cpus: bool,
+    /// Only these CPUs, such as 0-3,8. On its own it means all tasks on them
+    #[arg(short = 'C', long, value_name = "CPUS", value_parser = cpus)]
+    cpu: Vec<List<u32>>,
+    /// No threads or processes that the target starts, and none of its children
+    #[arg(long, conflicts_with_all = ["all_cpus", "cgroup"])]
+    pub no_inherit: bool,
+    /// How long to record, such as 10, 1.5s or 200ms
+    #[arg(short, long, value_parser = duration)]
+    pub duration: Option<Duration>,
+}
+
+impl TargetArgs {
+    pub fn target(&self) -> Target {
+        match (all(&self.processes), all(&self.only_threads), all(&self.cgroup)) {
+            (pids, ..) if !pids.is_empty() => Target::Processes(pids),
+            (_, tids, _) if !tids.is_empty() => Target::Threads(tids),
+            (.., paths) if !paths.is_empty() => {
+                Target::Cgroups(paths.into_iter().map(PathBuf::from).collect())
+            }
+            _ if self.all_cpus || !self.cpu.is_empty() => Target::Machine,
+            _ => Target::Command,
+        }
+    }
+
+    pub fn cpus(&self) -> Vec<u32> {
+        all(&self.cpu)
+    }
+}
+
+/// Gives the targets perf's names, in a command that only records.
+pub fn with_perf_names(command: clap::Command) -> clap::Command {
+    command
+        .mut_arg("processes", |arg| arg.long("pid"))
+        .mut_arg("only_threads", |arg| arg.short('t').long("tid"))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const UNITS: [(&[&str], f64); 5] = [
+        (&["", "s", "sec"], 1.0),
+        (&["ms"], 1e-3),
+        (&["us", "µs"], 1e-6),
+        (&["m", "min"], 60.0),
+        (&["h"], 3600.0),
+    ];
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = UNITS.iter().find(|(names, _)| names.contains(&unit)).map(|(_, seconds)| seconds);
+    let seconds = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
+    let duration =
+        seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).filter(|it| !it.is_zero());
+    duration.ok_or("give a time above zero, such as 10, 1.5s or 200ms")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_as_people_type_them() {
+        for text in ["1.5", "1.5s", " 1500 MS ", "0.025m"] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(1500)));
+        }
+        assert!(
+            ["", "0", "-1", "1,5", "nan", "1e99", "3 days"]
+                .iter()
+                .all(|bad| duration(bad).is_err())
+        );
+    }
+}

@@ -1,0 +1,80 @@
+//! The `sched` commands.
+
+use std::cell::RefCell;
+use std::io::Write;
+
+use anyhow::Result;
+use holdup_analyze::sched::{CpuMap, LatencyTracker, MapRow, Row, Timehist};
+use holdup_render::sched as render;
+
+use crate::args::{LatencyArgs, MapArgs, TimehistArgs};
+use crate::input::{Input, Pass};
+use crate::read::{json, warn};
+
+/// Keeps the first failure to print, for the loop over the events to stop at.
+#[derive(Default)]
+struct Failure(RefCell<Option<anyhow::Error>>);
+
+impl Failure {
+    fn note(&self, result: Result<()>) {
+        if let Err(error) = result {
+            self.0.replace(Some(error));
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        self.0.take().map_or(Ok(()), Err)
+    }
+}
+
+pub fn timehist(out: &mut dyn Write, input: &Input, args: &TimehistArgs) -> Result<()> {
+    let (scope, as_json) = (input.scope_on_cpus(&args.script)?, args.script.read.json);
+    let visual = args.cpu_visual.then(|| input.cpus()).transpose()?;
+    let columns = render::Columns { state: args.state, next: args.next, visual };
+    // Not before the first row, since the input may turn out to be unreadable.
+    let (failure, mut needs_heading) = (Failure::default(), !as_json);
+    let mut print = |row: &Row| {
+        if std::mem::take(&mut needs_heading) {
+            render::timehist_heading(out, columns)?;
+        }
+        if as_json { json(out, row) } else { Ok(render::timehist_row(out, row, columns)?) }
+    };
+    let observer = Timehist::new(args.options(), |row: &Row| {
+        if !args.summary {
+            failure.note(print(row));
+        }
+    });
+    let Pass { observer, quality, tables } = input.stream(scope, observer, |_| failure.check())?;
+    let summary = observer.totals.finish(quality, &tables);
+    match (args.summary || args.with_summary, as_json) {
+        (true, true) => json(out, &summary)?,
+        (true, false) => render::run_summary(out, &summary, args.state, args.idle_hist)?,
+        (false, _) => {}
+    }
+    warn(out, &summary.quality)
+}
+
+pub fn latency(out: &mut dyn Write, input: &Input, args: &LatencyArgs) -> Result<()> {
+    let Pass { observer, quality, tables } =
+        input.read(input.scope_on_cpus(&args.script)?, LatencyTracker::default())?;
+    let report = observer.finish(quality, !args.pids, &args.keys(), &tables);
+    if args.script.read.json {
+        return json(out, &report);
+    }
+    render::latency(out, &report)?;
+    warn(out, &report.quality)
+}
+
+pub fn map(out: &mut dyn Write, input: &Input, args: &MapArgs) -> Result<()> {
+    let (scope, cpus, failure) =
+        (input.scope_on_cpus(&args.script)?, input.cpus()?, Failure::default());
+    let compact = args.compact || args.script.cpu.is_some();
+    let mut print = |row: &MapRow| match args.script.read.json {
+        true => json(out, row),
+        false => Ok(render::map_row(out, row, cpus, compact)?),
+    };
+    let quality = input
+        .stream(scope, CpuMap::new(|row: &MapRow| failure.note(print(row))), |_| failure.check())?
+        .quality;
+    warn(out, &quality)
+}

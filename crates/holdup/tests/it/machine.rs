@@ -1,0 +1,171 @@
+//! Recordings of more than the test's own processes. They run only in a guest.
+
+use std::collections::BTreeMap;
+
+use crate::guests::is_guest;
+use crate::support::{Bench, Json, assert_close, words};
+use crate::workloads::workload;
+
+fn guest() -> Bench {
+    assert!(is_guest(), "this test records the whole machine, so it runs only through `guests::`");
+    Bench::new()
+}
+
+#[test]
+#[ignore = "runs in a guest"]
+fn the_whole_machine_agrees_with_proc_stat() {
+    let bench = guest();
+    bench.holdup(&words("record -e cs -g -a -c 1 -- sleep 2")).ok();
+    bench.holdup(&["script"]).ok().prints("swapper").prints("do_nanosleep");
+    bench.holdup(&["report"]).ok().prints("no work");
+    bench.holdup(&["sched", "timehist"]).ok().prints("<idle>");
+
+    let count = "grep ctxt /proc/stat | cut -d' ' -f2";
+    let script = format!(
+        "{count}; {} 1000 >/dev/null; {} 10000 >/dev/null; {count}",
+        workload("ledger.c"),
+        workload("ping_pong.c")
+    );
+    let counts = bench.holdup(&["record", "-a", "--", "sh", "-c", &script]).ok().lines();
+    let summary = bench.json(&["summary"]);
+    assert_close(
+        summary.number("switches"),
+        counts[1].as_u64().unwrap() - counts[0].as_u64().unwrap(),
+        1,
+    );
+    assert!(
+        summary.number("lost_events") == 0
+            && summary.list("threads").iter().all(|it| it["tid"] != 0 && it["unknown_ns"] == 0)
+    );
+}
+
+#[test]
+#[ignore = "runs in a guest"]
+fn only_the_chosen_cpu_is_reported() {
+    let bench = guest();
+    bench.holdup(&["record", "-C", "1", "--", &workload("counts.c")]).ok();
+    let script = bench.script();
+    assert!(
+        script.iter().any(|line| line["comm"] == "counts")
+            && script.iter().all(|line| line["cpu"] == 1)
+    );
+    bench.holdup(&["record", "-C", "9", "-d", "1"]).exits(1).says("no CPU 9");
+}
+
+#[test]
+#[ignore = "runs in a guest"]
+fn a_cgroup_has_its_members_for_as_long_as_they_are_in_it() {
+    let bench = guest();
+    bench.shell("mkdir -p /sys/fs/cgroup/shop/till; for name in late gone outside; do ln -s /bin/sleep $name; done").ok();
+    let join = |path| format!("echo $$ >/sys/fs/cgroup/{path}/cgroup.procs");
+    let _old =
+        bench.serve(&["sh", "-c", &format!("{}; exec {}", join("shop"), workload("stuck.c"))]);
+    let holdup = bench.attach(&["-G", "shop"]);
+    bench.shell(&format!("{}; exec ./late 0.1", join("shop/till"))).ok();
+    bench
+        .shell(&format!("{}; sleep 0.1; {}; sleep 0.5; exec ./gone 0.1", join("shop"), join(".")))
+        .ok();
+    bench.shell("./outside 0.1").ok();
+    holdup.interrupt().ok();
+    let script = bench.script();
+    let seen = |name| {
+        script.iter().any(|line| line["comm"] == name && line["stack"].has("__libc_start_main"))
+    };
+    assert_eq!(["stuck", "late", "gone", "outside"].map(seen), [true, true, false, false]);
+    bench.holdup(&["-G", "nowhere"]).exits(1).says("no cgroup nowhere");
+}
+
+/// Each row's time and CPU, and its three durations.
+fn rows(timehist: &str) -> Vec<[&str; 5]> {
+    let rows = timehist.lines().map(words).filter(|row| row.len() >= 6 && row[1].starts_with('['));
+    rows.map(|row| [row[0], row[1], row[row.len() - 3], row[row.len() - 2], row[row.len() - 1]])
+        .collect()
+}
+
+/// Each thread's run time, switches, and average and longest delay.
+fn latencies(latency: &str) -> BTreeMap<&str, Vec<f64>> {
+    let rows = latency
+        .lines()
+        .map(|line| line.split('|').collect::<Vec<_>>())
+        .filter(|row| row.len() > 5 && row[3].contains("avg:"));
+    let number = |cell: &&str| cell.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
+    rows.map(|row| {
+        (row[0].trim().rsplit(':').next().unwrap(), row[1..5].iter().map(number).collect())
+    })
+    .collect()
+}
+
+#[test]
+#[ignore = "runs in a guest"]
+fn timehist_agrees_with_perf_row_by_row() {
+    let bench = guest();
+    let load = format!("{} 300; {}", workload("ledger.c"), workload("counts.c"));
+    bench.run("perf", &["sched", "record", "--", "sh", "-c", &load]).ok();
+    let [theirs, ours] =
+        [bench.shell("perf sched timehist"), bench.shell("$HOLDUP sched timehist -i perf.data")]
+            .map(|it| it.ok().stdout);
+    let (theirs, ours) = (rows(&theirs), rows(&ours));
+    assert!(theirs.len() > 1000 && theirs.len() == ours.len());
+    // perf cannot tell whose last switch it is, so it has no times for an exit.
+    let exits = bench
+        .shell("perf sched timehist | grep -c -- '-1\\[' || true")
+        .stdout
+        .trim()
+        .parse::<usize>()
+        .unwrap();
+    let different: Vec<_> =
+        theirs.iter().zip(&ours).filter(|(theirs, ours)| theirs != ours).collect();
+    assert!(
+        different.len() <= exits && different.iter().all(|(a, b)| (a[0], a[4]) == (b[0], b[4])),
+        "{exits}: {different:?}"
+    );
+}
+
+#[test]
+#[ignore = "runs in a guest"]
+fn latency_agrees_with_perf_task_by_task() {
+    let bench = guest();
+    // perf 6.1 reads `sched_wakeup` here, though `perf sched record` takes `sched_waking`.
+    let events =
+        "sched:sched_switch,sched:sched_wakeup,sched:sched_wakeup_new,sched:sched_stat_runtime";
+    bench.run("perf", &["record", "-a", "-e", events, "--", &workload("counts.c")]).ok();
+    let [theirs, ours] = [
+        bench.shell("perf sched latency -p"),
+        bench.shell("$HOLDUP sched latency -p -i perf.data"),
+    ]
+    .map(|it| it.ok().stdout);
+    let (all_theirs, all_ours) = (latencies(&theirs), latencies(&ours));
+    let workers: Vec<_> = ours
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("counts:")?.split(' ').next())
+        .collect();
+    assert_eq!(workers.len(), 7);
+    assert!(workers.iter().all(|tid| all_theirs[tid] == all_ours[tid]), "{theirs}{ours}");
+}
+
+#[test]
+#[ignore = "runs in a guest"]
+fn kernel_lock_counts_agree_with_perf() {
+    let bench = guest();
+    bench.run("perf", &["lock", "record", "-g", "--", &workload("ledger.c"), "100"]).ok();
+    let theirs = bench.shell("perf lock contention 2>&1").ok().stdout;
+    let count: u64 = theirs
+        .lines()
+        .filter(|line| line.contains("+0x"))
+        .map(|line| words(line)[0].parse::<u64>().unwrap())
+        .sum();
+    let report = bench.json(&["lock", "-i", "perf.data"]);
+    assert!(
+        count > 0
+            && report
+                .list("locks")
+                .iter()
+                .all(|lock| lock["space"] == "kernel"
+                    && !lock["name"].as_str().unwrap().contains("0x"))
+    );
+    assert_eq!(
+        report.list("locks").iter().map(|lock| lock.number("waits")).sum::<u64>(),
+        count,
+        "{theirs}"
+    );
+}

@@ -1,0 +1,111 @@
+//! perf's recordings of the test's own processes, as input.
+
+use crate::support::{Bench, Json, assert_close, words};
+use crate::workloads::workload;
+
+const READERS: [&str; 7] =
+    ["summary", "script", "report", "lock", "sched timehist", "sched latency", "sched map"];
+
+#[test]
+fn plain_compressed_and_piped_files_have_the_switches_that_perf_counts() {
+    let bench = Bench::new();
+    let program = workload("counts.c");
+    for events in ["-e cs -c 1 -g", "-e sched:sched_switch --call-graph dwarf"] {
+        for output in ["-o data", "-z -o data", "-o - >data"] {
+            bench.shell(&format!("rm -f data; perf record -N -m 16M {events} {output} -- sh -c '{program} >/dev/null'")).ok();
+            let samples =
+                bench.shell("perf script -G -F tid -i data").ok().stdout.lines().count() as u64;
+            let report =
+                &bench.shell("cat data | $HOLDUP report -i - --json --sort cause").ok().lines()[0];
+            assert_eq!(report.number("switches"), samples, "{events} {output}");
+            let sleep =
+                report.list("entries").iter().find(|entry| entry["cause"] == "sleep").unwrap();
+            assert_close(sleep.number("switches"), 400, 2);
+            assert_eq!(sleep["stacks"][0]["stack"].has("work"), events.contains("dwarf"));
+            assert!(sleep["stacks"][0]["stack"].has("do_nanosleep"));
+        }
+        for reader in READERS {
+            let outcome = bench.holdup(&[&words(reader)[..], &["-i", "data"]].concat()).ok();
+            assert!((outcome.stdout + &outcome.stderr).contains("times are unknown"), "{reader}");
+        }
+    }
+}
+
+#[test]
+fn with_wakeups_and_registers_a_perf_data_names_the_lock_and_its_holder() {
+    let bench = Bench::new();
+    let record = "record -N -m 64M -e sched:sched_switch,sched:sched_waking --switch-events --call-graph dwarf,2048";
+    let truth = bench
+        .run("perf", &[&words(record)[..], &[&workload("ledger.c"), "500"]].concat())
+        .ok()
+        .lines()
+        .remove(0);
+    let lock = &bench.json(&["lock", "-i", "perf.data"])["locks"][0];
+    assert!(lock["name"] == "ledger_lock" && lock["holders"][0]["site"].has("rebuild_index"));
+    assert_close(lock.number("wait_ns"), truth.number("ledger_wait_ns"), 5);
+}
+
+#[test]
+fn a_file_of_other_events_or_a_cut_one_says_so() {
+    let bench = Bench::new();
+    bench.shell("perf record -N -e cpu-clock -o other true; perf record -N -e cs -o whole sleep 0.1; head -c 2000 whole >cut").ok();
+    bench
+        .holdup(&["report", "-i", "other"])
+        .exits(1)
+        .says("no switches or lock events, only: cpu-clock");
+    bench.holdup(&["report", "-i", "cut"]).exits(1).says("cut short");
+    bench
+        .holdup(&["report", "-i", "whole"])
+        .ok()
+        .prints("perf sampled the switches")
+        .prints("no stacks");
+}
+
+/// No stock kernel has lockdep, so this stream is made by hand, in the kernel's formats.
+#[test]
+fn lockdep_events_give_hold_times() {
+    let record = |kind: u32, body: &[u8]| {
+        [&kind.to_le_bytes()[..], &[0, 0], &(body.len() as u16 + 8).to_le_bytes(), body].concat()
+    };
+    let numbers =
+        |numbers: &[u64]| numbers.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+    let [acquire, contended, acquired, release] = [1, 2, 3, 4];
+    let (mut stream, mut formats) = ([&b"PERFILE2"[..], &numbers(&[16])].concat(), Vec::new());
+    for (id, name) in (1..).zip(["lock_acquire", "lock_contended", "lock_acquired", "lock_release"])
+    {
+        // A tracepoint with a period of 1, whose samples have an id, a tid, a time and raw fields.
+        stream.extend(record(64, &numbers(&[64 << 32 | 2, id, 1, 0x10406, 0, 0, 0, 0, id])));
+        let fields = "\tfield:__data_loc char[] name;\toffset:8;\tsize:4;\tsigned:0;\n\tfield:void * lockdep_addr;\toffset:16;\tsize:8;\tsigned:0;\n";
+        let text = format!(
+            "name: {name}\nID: {id}\nformat:\n\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n{fields}\nprint fmt: \"\"\n"
+        );
+        formats.extend([&numbers(&[text.len() as u64]), text.as_bytes()].concat());
+    }
+    stream.extend([record(66, &numbers(&[formats.len() as u64])), formats].concat());
+    let story = [
+        (acquire, 7, 100),
+        (acquired, 7, 100),
+        (acquire, 8, 110),
+        (contended, 8, 120),
+        (release, 7, 400),
+        (acquired, 8, 410),
+        (release, 8, 460),
+    ];
+    for (id, tid, time) in story {
+        let raw =
+            [&numbers(&[id, 12 << 16 | 24, 0xffff_8000_0000_1000])[..], b"&sb->s_lock\0"].concat();
+        stream.extend(record(
+            9,
+            &[&numbers(&[id, tid << 32 | tid, time])[..], &(raw.len() as u32).to_le_bytes(), &raw]
+                .concat(),
+        ));
+    }
+    let bench = Bench::new();
+    std::fs::write(bench.path("data"), stream).unwrap();
+    let lock = &bench.json(&["lock", "-i", "data"])["locks"][0];
+    assert_eq!(lock["name"], "&sb->s_lock");
+    assert_eq!(
+        ["waits", "wait_ns", "acquisitions", "hold_ns", "max_hold_ns"].map(|it| lock.number(it)),
+        [1, 290, 2, 350, 300]
+    );
+}

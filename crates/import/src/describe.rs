@@ -1,0 +1,120 @@
+//! What a file recorded, and what it therefore cannot tell.
+
+use anyhow::{Result, ensure};
+use holdup_trace::Recording;
+use linux_perf_data::PerfFile;
+use linux_perf_data::linux_perf_event_reader::{AttrFlags, SampleFormat, SamplingPolicy};
+
+use crate::events::{Kind, Layout};
+
+pub struct Contents {
+    kinds: Vec<Kind>,
+    /// Of the samples that matter most: switches, or else locks.
+    format: SampleFormat,
+    is_sampled: bool,
+    has_switch_records: bool,
+    base: Recording,
+}
+
+impl Contents {
+    pub fn new(file: &PerfFile, layouts: &[Option<Layout>]) -> Result<Self> {
+        let events = || file.event_attributes().iter().zip(layouts);
+        let main = [Kind::Switch, Kind::ContextSwitch, Kind::ContentionBegin, Kind::LockContended]
+            .into_iter()
+            .find_map(|kind| {
+                events()
+                    .find(|(_, layout)| layout.is_some_and(|it| it.kind == kind))
+                    .map(|(event, _)| event.attr)
+            });
+        let names: Vec<_> = events().filter_map(|(event, _)| event.name()).collect();
+        let Some(main) = main else {
+            anyhow::bail!(
+                "this perf.data has no switches or lock events, only: {}. Record with `perf sched record`, `perf record -e cs -c 1 -g` or `perf lock record`",
+                names.join(", ")
+            );
+        };
+        let text =
+            |field: Result<Option<&str>, _>| field.ok().flatten().unwrap_or_default().to_owned();
+        let arch = text(file.arch());
+        ensure!(
+            matches!(&*arch, "" | "x86_64"),
+            "this perf.data is from {arch}, and holdup reads those from x86_64"
+        );
+        let base = Recording {
+            host: text(file.hostname()),
+            kernel: text(file.os_release()),
+            cpus: file.nr_cpus().ok().flatten().map_or(0, |cpus| cpus.nr_cpus_online),
+            target: "perf.data".into(),
+            ..Recording::default()
+        };
+        Ok(Self {
+            kinds: layouts.iter().flatten().map(|layout| layout.kind).collect(),
+            format: main.sample_format,
+            is_sampled: !matches!(main.sampling_policy, SamplingPolicy::Period(period) if period.get() == 1),
+            has_switch_records: events()
+                .any(|(event, _)| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH)),
+            base,
+        })
+    }
+
+    pub fn has_user_stacks(&self) -> bool {
+        self.format.intersects(SampleFormat::CALLCHAIN | SampleFormat::STACK_USER)
+    }
+
+    /// Whether `--switch-events` is what tells of returns to a CPU.
+    pub fn needs_switch_records(&self, whole_machine: bool) -> bool {
+        self.has_switch_records && !whole_machine && !self.is_sampled
+    }
+
+    pub fn recording(&self, whole_machine: bool) -> Recording {
+        let has = |kind| self.kinds.contains(&kind);
+        let switches = has(Kind::Switch) || has(Kind::ContextSwitch);
+        let sees_arrivals =
+            whole_machine && has(Kind::Switch) || self.needs_switch_records(whole_machine);
+        let wakeups = has(Kind::Waking) || has(Kind::Wakeup);
+        let dwarf = self.format.contains(SampleFormat::STACK_USER);
+        let limits = [
+            (!switches, "This perf.data has no switches: it tells of kernel locks alone."),
+            (
+                switches && self.is_sampled,
+                "perf sampled the switches (no -c 1): counts are scaled up from the samples.",
+            ),
+            (
+                switches && !sees_arrivals,
+                "This perf.data does not say when threads came back to a CPU: times are unknown.",
+            ),
+            (
+                switches && !wakeups,
+                "This perf.data has no wakeups: wakers, holders and scheduling delays are unknown.",
+            ),
+            (
+                !self.has_user_stacks(),
+                "This perf.data has no stacks (no -g): sites and most causes are unknown.",
+            ),
+            (
+                self.has_user_stacks() && !dwarf,
+                "Its user stacks follow frame pointers, and miss callers in code built without them.",
+            ),
+            (
+                switches && !dwarf,
+                "It has no futex addresses (no --call-graph dwarf): user locks cannot be reported.",
+            ),
+            (
+                has(Kind::ContentionBegin),
+                "The contention tracepoints tell neither holders nor hold times.",
+            ),
+            (has(Kind::LockContended), "Lockdep's events do not tell a lock's type."),
+        ];
+        Recording {
+            whole_machine: whole_machine && switches,
+            kernel_locks: has(Kind::ContentionBegin) || has(Kind::LockContended),
+            departures_only: !sees_arrivals,
+            limits: limits
+                .into_iter()
+                .filter(|(applies, _)| *applies)
+                .map(|(_, limit)| limit.into())
+                .collect(),
+            ..self.base.clone()
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The events that a file recorded, and where their fields are.
+
+use linux_perf_data::AttributeDescription;
+use linux_perf_data::linux_perf_event_reader::{PerfEventType, SoftwareCounterType};
+use tracepoint_decode::PerfEventFormat;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// The software event, which has no fields.
+    ContextSwitch,
+    Switch,
+    Waking,
+    Wakeup,
+    WakeupNew,
+    Migration,
+    Runtime,
+    ContentionBegin,
+    ContentionEnd,
+    LockAcquire,
+    LockContended,
+    LockAcquired,
+    LockRelease,
+}
+
+/// Each tracepoint, with the fields that are read from it.
+const TRACEPOINTS: [(&str, Kind, &[&str]); 12] = [
+    (
+        "sched_switch",
+        Kind::Switch,
+        &["prev_pid", "prev_comm", "prev_state", "next_pid", "next_comm"],
+    ),
+    ("sched_waking", Kind::Waking, &["pid", "comm", "common_flags"]),
+    ("sched_wakeup", Kind::Wakeup, &["pid", "comm", "common_flags"]),
+    ("sched_wakeup_new", Kind::WakeupNew, &["pid", "comm"]),
+    ("sched_migrate_task", Kind::Migration, &["pid", "comm", "orig_cpu", "dest_cpu"]),
+    ("sched_stat_runtime", Kind::Runtime, &["pid", "comm", "runtime"]),
+    ("contention_begin", Kind::ContentionBegin, &["lock_addr", "flags"]),
+    ("contention_end", Kind::ContentionEnd, &["lock_addr"]),
+    ("lock_acquire", Kind::LockAcquire, &["lockdep_addr", "name"]),
+    ("lock_contended", Kind::LockContended, &["lockdep_addr", "name"]),
+    ("lock_acquired", Kind::LockAcquired, &["lockdep_addr", "name"]),
+    ("lock_release", Kind::LockRelease, &["lockdep_addr", "name"]),
+];
+
+/// An event is passed over if the file also has a better one.
+const SUPERSEDED: [(Kind, Kind); 4] = [
+    (Kind::ContextSwitch, Kind::Switch),
+    (Kind::Wakeup, Kind::Waking),
+    (Kind::ContentionBegin, Kind::LockContended),
+    (Kind::ContentionEnd, Kind::LockContended),
+];
+
+#[derive(Clone, Copy, Default)]
+struct Field {
+    offset: usize,
+    size: usize,
+    /// It holds the offset and length of its value.
+    is_indirect: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub kind: Kind,
+    fields: [Field; 5],
+}
+
+/// One sample's fields, in the order of [`TRACEPOINTS`].
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    pub layout: &'a Layout,
+    pub raw: &'a [u8],
+}
+
+impl<'a> Fields<'a> {
+    fn bytes(self, index: usize) -> &'a [u8] {
+        let Field { offset, size, .. } = self.layout.fields[index];
+        self.raw.get(offset..offset + size).unwrap_or_default()
+    }
+
+    pub fn number(self, index: usize) -> u64 {
+        self.bytes(index).iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+
+    pub fn text(self, index: usize) -> &'a [u8] {
+        let indirect = || self.raw.get(self.number(index) as usize & 0xffff..).unwrap_or_default();
+        let bytes =
+            if self.layout.fields[index].is_indirect { indirect() } else { self.bytes(index) };
+        bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+/// For each of the file's events; `None` for one that is of no use here.
+pub fn layouts(attributes: &[AttributeDescription], tracing_data: &[u8]) -> Vec<Option<Layout>> {
+    let formats = formats(tracing_data).unwrap_or_default();
+    let layout = |attribute: &AttributeDescription| match attribute.attr.type_ {
+        PerfEventType::Software(SoftwareCounterType::ContextSwitches) => {
+            Some(Layout { kind: Kind::ContextSwitch, fields: Default::default() })
+        }
+        PerfEventType::Tracepoint(id) => {
+            tracepoint(formats.iter().find(|format| u64::from(format.id()) == id)?)
+        }
+        _ => None,
+    };
+    let all: Vec<_> = attributes.iter().map(layout).collect();
+    let has = |kind| all.iter().flatten().any(|layout| layout.kind == kind);
+    let is_best = |layout: &Layout| {
+        !SUPERSEDED.iter().any(|&(worse, better)| layout.kind == worse && has(better))
+    };
+    all.iter().map(|layout| layout.filter(is_best)).collect()
+}
+
+fn tracepoint(format: &PerfEventFormat) -> Option<Layout> {
+    let &(_, kind, names) = TRACEPOINTS.iter().find(|(name, ..)| *name == format.name())?;
+    let mut fields = [Field::default(); 5];
+    for (field, name) in fields.iter_mut().zip(names) {
+        let found = format.fields().iter().find(|it| it.name() == *name)?;
+        let is_indirect = found.field().starts_with("__data_loc");
+        *field = Field { offset: found.offset().into(), size: found.size().into(), is_indirect };
+    }
+    Some(Layout { kind, fields })
+}
+
+/// The text of each format comes after its length, and starts with its name.
+fn formats(tracing_data: &[u8]) -> Option<Vec<PerfEventFormat>> {
+    let format_at = |start: usize| {
+        let length = u64::from_le_bytes(*tracing_data[..start].last_chunk()?);
+        let text = tracing_data[start..].get(..usize::try_from(length).ok()?)?;
+        PerfEventFormat::parse(true, "", str::from_utf8(text).ok()?)
+    };
+    Some(memchr::memmem::find_iter(tracing_data, "name: ").filter_map(format_at).collect())
+}

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Decides which tasks to record, and takes in those that exist already.
+#pragma once
+
+#include "capture.h"
+
+#define MAX_ANCESTORS 1024
+#define MAX_CPUS 8192
+
+enum target {
+    TARGET_COMMAND,
+    TARGET_PROCESSES,
+    TARGET_THREADS,
+    TARGET_CGROUPS,
+    TARGET_MACHINE,
+};
+
+const volatile enum target target;
+const volatile bool inherit = true;
+
+// A switch on these CPUs gets no stacks. It is still sent, since it ends other threads' waits.
+const volatile u8 unwanted_cpus[MAX_CPUS / 8];
+
+// The pids, tids or cgroup ids of the target.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __type(key, u64);
+    __type(value, u8);
+} wanted SEC(".maps");
+
+int recorder_tgid;
+// Tells user space to run the iterator again.
+u64 cgroup_moves;
+struct snapshot snapshot;
+
+static __always_inline bool is_cpu_wanted(void)
+{
+    u32 cpu = bpf_get_smp_processor_id() & (MAX_CPUS - 1);
+
+    return !(unwanted_cpus[cpu / 8] >> (cpu % 8) & 1);
+}
+
+static __always_inline bool is_listed(u64 id)
+{
+    return bpf_map_lookup_elem(&wanted, &id);
+}
+
+struct climb {
+    void *at;
+    bool found;
+};
+
+static long climb_processes(u32 depth, struct climb *climb)
+{
+    struct task_struct *task = climb->at;
+
+    if (!BPF_CORE_READ(task, pid) || BPF_CORE_READ(task, tgid) == recorder_tgid)
+        return 1;
+    climb->found = is_listed(visible_id(BPF_CORE_READ(task, group_leader, thread_pid)));
+    climb->at = BPF_CORE_READ(task, real_parent);
+    return climb->found || !inherit;
+}
+
+static long climb_cgroups(u32 depth, struct climb *climb)
+{
+    struct cgroup *cgroup = climb->at;
+
+    climb->found = is_listed(BPF_CORE_READ(cgroup, kn, id));
+    climb->at = BPF_CORE_READ(cgroup, self.parent, cgroup);
+    return climb->found || !climb->at;
+}
+
+static __always_inline bool is_in_cgroups(struct task_struct *task)
+{
+    struct climb climb = {.at = BPF_CORE_READ(task, cgroups, dfl_cgrp)};
+
+    bpf_loop(MAX_ANCESTORS, climb_cgroups, &climb, 0);
+    return climb.found;
+}
+
+static __always_inline bool is_wanted(struct task_struct *task)
+{
+    struct climb climb = {.at = BPF_CORE_READ(task, group_leader)};
+
+    if (target == TARGET_THREADS)
+        return is_listed(visible_id(BPF_CORE_READ(task, thread_pid)));
+    if (target == TARGET_CGROUPS)
+        return is_in_cgroups(task);
+    if (target == TARGET_PROCESSES)
+        bpf_loop(MAX_ANCESTORS, climb_processes, &climb, 0);
+    return climb.found || target == TARGET_MACHINE;
+}
+
+// Whether a new task is to be recorded. `from` is its parent's state.
+static __always_inline bool is_heir(struct task_struct *parent, struct thread_state *from,
+                                    struct task_struct *task)
+{
+    if (target == TARGET_CGROUPS)
+        return is_in_cgroups(task);
+    if (target == TARGET_MACHINE)
+        return true;
+    return from ? inherit : (u64)parent == launcher && task->tgid != parent->tgid;
+}
+
+static __always_inline struct thread_state *adopt(struct task_struct *task, bool described)
+{
+    struct thread_state *thread = task->flags & PF_EXITING ? 0 : claim(task);
+
+    if (!thread)
+        return 0;
+    note_address_space(task, thread);
+    thread->adopted = true;
+    thread->described = described;
+    publish(thread);
+    // It may have made its last switch before the hooks could see it.
+    if (task->__state & TASK_DEAD)
+        bury(thread);
+    return thread;
+}
+
+static __always_inline void photograph(struct task_struct *task, struct thread_state *thread)
+{
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    struct sched_message *message = &snapshot.message;
+    u32 state = task->__state;
+
+    // One that is still on its CPU but about to sleep may be past the hook already.
+    if (!state && BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu))
+        return;
+    snapshot.condition = CONDITION_ABSENT;
+    message->state = state & (TASK_NEW | TASK_WAKING) ? 0 : state | task->exit_state;
+    message->io_wait = BPF_CORE_READ_BITFIELD(task, in_iowait);
+    long bytes = bpf_get_task_stack(task, snapshot.frames, sizeof snapshot.frames, 0);
+    snapshot.count = bytes > 0 ? (u64)bytes / 8 : 0;
+    if (!has_user_side(task, thread))
+        return;
+    capture_syscall(thread, regs, &message->place, false);
+    read_registers(thread, regs, &snapshot.user);
+    message->has_user_side = true;
+    snapshot.stack_end = end_of_stack(task, thread, regs->sp);
+}
+
+// Runs after the hooks are live, so that no task slips between the two. User space reads one
+// snapshot at a time, so the iterator's buffer never overflows and no task is shown twice.
+SEC("iter/task")
+int find_tasks(struct bpf_iter__task *ctx)
+{
+    struct task_struct *task = ctx->task;
+
+    if (!task)
+        return 0;
+
+    u64 time = bpf_ktime_get_ns();
+    struct thread_state *thread = recorded(task);
+    bool belongs = is_wanted(task);
+
+    __builtin_memset(&snapshot.message, 0, sizeof snapshot.message);
+    snapshot.message.place.syscall = -1;
+    snapshot.condition = CONDITION_RUNNING;
+    snapshot.count = 0;
+    if (thread && !belongs && target == TARGET_CGROUPS && !(task->flags & PF_EXITING)) {
+        snapshot.condition = CONDITION_DISMISSED;
+        bury(thread);
+    } else if (!belongs || (thread && thread->described)) {
+        return 0;
+    } else {
+        thread = thread ?: adopt(task, true);
+        if (!thread)
+            return 0;
+        thread->described = true;
+        photograph(task, thread);
+    }
+    snapshot.thread.header.time = time;
+    snapshot.thread.header.thread = thread->id;
+    snapshot.cpu = task->thread_info.cpu;
+    identify(task, &snapshot.thread.identity);
+    if (snapshot.condition == CONDITION_DISMISSED)
+        bpf_task_storage_delete(&threads, task);
+    bpf_seq_write(ctx->meta->seq, &snapshot, sizeof snapshot);
+    return 0;
+}
+
+// The task that is named is recorded at once. The iterator does the rest of its process, and
+// dismisses tasks that have left.
+SEC("tp_btf/cgroup_attach_task")
+int on_cgroup_move(u64 *ctx)
+{
+    struct task_struct *task = (void *)ctx[2];
+    bool belongs = is_in_cgroups(task);
+
+    if (belongs)
+        adopt(task, false);
+    if (belongs || recorded(task))
+        __sync_fetch_and_add(&cgroup_moves, 1);
+    return 0;
+}

@@ -1,0 +1,183 @@
+//! Moves what the kernel has sent through the collector to the scribe, a round at a time.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use holdup_stacks::Order;
+use holdup_trace::{Definition, End, Event, EventBatch, Loss, Recording, Time, What};
+
+use crate::collector::Collector;
+use crate::probe::{Losses, Message, Probe};
+use crate::scribe::Scribe;
+use crate::sideband::Sideband;
+use crate::stacks::StackStats;
+
+/// Newer messages wait for the next round, in case another CPU has an older one under way.
+const STRAGGLER_NS: u64 = 100_000;
+
+/// The most that `kill -9` takes from a trace, besides what waits for its symbols.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A pass over the tasks can miss the child of one that it has not reached yet, so passes are
+/// repeated until one finds nothing new.
+const MAX_PASSES: usize = 64;
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub switches: u64,
+    pub lost_events: u64,
+    pub stacks: StackStats,
+}
+
+pub struct Pump<'obj> {
+    probe: Probe<'obj>,
+    sideband: Sideband,
+    collector: Collector,
+    scribe: Scribe,
+    recording: Recording,
+    /// Drained, and too new to be sure of their order.
+    backlog: Vec<Message>,
+    batch: EventBatch,
+    /// Everything before this has been made into events.
+    done_until: Time,
+    losses: Losses,
+    cgroup_moves: u64,
+    flushed: Instant,
+    write_failed: bool,
+    totals: Totals,
+}
+
+impl<'obj> Pump<'obj> {
+    pub fn new(
+        probe: Probe<'obj>,
+        sideband: Sideband,
+        scribe: Scribe,
+        recording: Recording,
+    ) -> Self {
+        let mut collector = Collector::new(&probe);
+        collector.orders.push(Order::Define(Definition::Recording(recording.clone())));
+        let (backlog, batch, losses, cgroup_moves, write_failed, totals) = Default::default();
+        let (done_until, flushed) = (recording.start, Instant::now());
+        Self {
+            probe,
+            sideband,
+            collector,
+            scribe,
+            recording,
+            backlog,
+            batch,
+            done_until,
+            losses,
+            cgroup_moves,
+            flushed,
+            write_failed,
+            totals,
+        }
+    }
+
+    pub fn probe(&self) -> &Probe<'obj> {
+        &self.probe
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.write_failed
+    }
+
+    /// Recorded processes that are alive.
+    pub fn pids(&self) -> Vec<u32> {
+        self.collector.pids()
+    }
+
+    /// Takes in the target's existing threads, and returns how many.
+    pub fn adopt(&mut self, with_descendants: bool) -> Result<usize> {
+        let mut adopted = 0;
+        for _ in 0..if with_descendants { MAX_PASSES } else { 1 } {
+            match self.probe.adopt(&mut self.backlog)? {
+                0 => break,
+                more => adopted += more,
+            }
+        }
+        Ok(adopted)
+    }
+
+    /// One round. Returns whether a stack had to be unwound.
+    pub fn step(&mut self) -> bool {
+        let moves = self.probe.shared().cgroup_moves();
+        if moves != self.cgroup_moves && self.adopt(true).is_ok() {
+            self.cgroup_moves = moves;
+        }
+        self.round(Time(self.probe.now().0 - STRAGGLER_NS), false)
+    }
+
+    pub fn close(mut self) -> (io::Result<File>, Totals) {
+        let survivors = self.probe.shared().live_threads();
+        let end = self.probe.now();
+        self.round(end, true);
+        self.probe.detach();
+        self.emit(Event { time: end, what: What::End(End { survivors }) });
+        self.flush();
+        (self.scribe.finish(), Totals { stacks: self.collector.stats(), ..self.totals })
+    }
+
+    /// Makes events of everything older than `until`.
+    fn round(&mut self, until: Time, last: bool) -> bool {
+        let mut messages = std::mem::take(&mut self.backlog);
+        self.probe.drain(until, &mut messages);
+        self.sideband.drain(until, &mut messages);
+        // Each ring is in order already, and this sort merges such runs.
+        messages.sort_by_key(|message| message.time);
+
+        let flush_due = self.flushed.elapsed() >= FLUSH_INTERVAL;
+        self.report_losses(last || flush_due);
+        let unwound =
+            |stats: StackStats| stats.user.unwound + stats.kernel.unwound + stats.user.checked;
+        let before = unwound(self.collector.stats());
+        for message in messages.drain(..messages.partition_point(|message| message.time <= until)) {
+            let time = message.time;
+            if let Some(what) = self.collector.take(&self.probe, message) {
+                self.emit(Event { time, what });
+            }
+        }
+        (self.backlog, self.done_until) = (messages, until);
+        if flush_due {
+            self.flush();
+        }
+        unwound(self.collector.stats()) != before
+    }
+
+    /// Goes ahead of the round's events, so that a reader is warned before it meets the gap.
+    fn report_losses(&mut self, thorough: bool) {
+        let counted = self.probe.losses(thorough);
+        let switches = counted.switches.saturating_sub(self.losses.switches);
+        let others = counted.others.saturating_sub(self.losses.others);
+        if switches + others > 0 {
+            self.losses.switches += switches;
+            self.losses.others += others;
+            let span_ns = self.probe.now().since(self.done_until);
+            let loss = Loss { span_ns, events: switches + others, switches };
+            self.emit(Event { time: self.done_until, what: What::Loss(loss) });
+        }
+    }
+
+    fn emit(&mut self, event: Event) {
+        match &event.what {
+            What::Switch(switch) => {
+                self.totals.switches += u64::from(self.recording.counts(switch))
+            }
+            What::Loss(loss) => self.totals.lost_events += loss.events,
+            _ => {}
+        }
+        self.write_failed |= self.batch.push(&event).is_err();
+        if self.batch.is_full() {
+            self.flush();
+        }
+    }
+
+    pub fn flush(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
+        self.write_failed |= !self.scribe.submit(&mut self.collector.orders, batch);
+        self.flushed = Instant::now();
+    }
+}

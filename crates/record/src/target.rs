@@ -1,0 +1,111 @@
+//! What the user pointed holdup at, checked before anything is loaded.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use procfs::process::Process;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    /// The command. With any other target, a command only sets how long to record.
+    Command,
+    /// With all their threads and descendants.
+    Processes(Vec<u32>),
+    Threads(Vec<u32>),
+    /// With those below them. A path is absolute, or from the root of the cgroup v2 tree.
+    Cgroups(Vec<PathBuf>),
+    Machine,
+}
+
+pub(crate) struct Resolved {
+    /// Of processes, threads or cgroups.
+    pub ids: Vec<u64>,
+    /// `None` for the command.
+    pub description: Option<String>,
+}
+
+const MAX_NAMED: usize = 3;
+
+impl Target {
+    pub(crate) fn resolve(&self) -> Result<Resolved> {
+        let found: Vec<(u64, String)> = match self {
+            Self::Command => return Ok(Resolved { ids: Vec::new(), description: None }),
+            Self::Machine => {
+                return Ok(Resolved { ids: Vec::new(), description: Some("whole machine".into()) });
+            }
+            Self::Processes(pids) => pids
+                .iter()
+                .map(|&pid| task(pid, "process"))
+                .map(|it| it.map(|(pid, name)| (pid.into(), format!("{name} (pid {pid})"))))
+                .collect::<Result<_>>()?,
+            Self::Threads(tids) => tids
+                .iter()
+                .map(|&tid| {
+                    task(tid, "thread").map(|(_, name)| (tid.into(), format!("{name} (tid {tid})")))
+                })
+                .collect::<Result<_>>()?,
+            Self::Cgroups(paths) => paths
+                .iter()
+                .map(|path| Ok((cgroup(path)?, format!("cgroup {}", path.display()))))
+                .collect::<Result<_>>()?,
+        };
+        let (ids, mut names): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        if names.len() > MAX_NAMED {
+            names.splice(MAX_NAMED.., [format!("and {} more", ids.len() - MAX_NAMED)]);
+        }
+        Ok(Resolved { ids, description: Some(names.join(", ")) })
+    }
+
+    /// Whether there is nothing left to record once all recorded threads have ended.
+    pub(crate) fn can_end(&self) -> bool {
+        !matches!(self, Self::Cgroups(_) | Self::Machine)
+    }
+}
+
+/// The pid of the process that a task belongs to, and the task's name.
+fn task(id: u32, noun: &str) -> Result<(u32, String)> {
+    let missing = || format!("there is no {noun} {id}");
+    let status = std::fs::read(format!("/proc/{id}/status")).ok().with_context(missing)?;
+    let status = String::from_utf8_lossy(&status);
+    let pid =
+        status_field(&status, "Tgid").and_then(|pid| pid.parse().ok()).with_context(missing)?;
+    ensure!(pid != std::process::id(), "{noun} {id} is holdup itself");
+    Ok((pid, status_field(&status, "Name").unwrap_or_default().into()))
+}
+
+/// A line of `/proc/PID/status`, which is not always UTF-8, as the `procfs` crate needs it to be.
+pub(crate) fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))
+}
+
+/// A cgroup's id is its folder's inode number.
+fn cgroup(path: &Path) -> Result<u64> {
+    let mounts = Process::myself()?.mountinfo()?;
+    let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2");
+    let root = root.context("-G needs cgroup v2, which is not mounted: use -p")?.mount_point;
+    let device = root.metadata()?.dev();
+    let candidates = [root.join(path.strip_prefix("/").unwrap_or(path)), path.to_owned()];
+    match candidates
+        .iter()
+        .find_map(|it| it.metadata().ok().filter(|it| it.is_dir() && it.dev() == device))
+    {
+        Some(folder) => Ok(folder.ino()),
+        None => bail!("there is no cgroup {} under {}", path.display(), root.display()),
+    }
+}
+
+/// Reads a list such as `0-3,8`.
+pub fn parse_cpus(list: &str) -> Result<Vec<u32>> {
+    const MAX_CPU: u32 = 8191;
+    let mut cpus = Vec::new();
+    for range in list.split(',').map(str::trim).filter(|range| !range.is_empty()) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        match (first.trim().parse(), last.trim().parse()) {
+            (Ok(first), Ok(last @ 0..=MAX_CPU)) if first <= last => cpus.extend(first..=last),
+            _ => bail!("{range} is not a CPU or a range of CPUs, such as 0-3"),
+        }
+    }
+    ensure!(!cpus.is_empty(), "the list of CPUs is empty");
+    Ok(cpus)
+}

@@ -1,0 +1,257 @@
+//! `sched timehist`, `latency` and `map`, in the layouts of `perf sched`.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+
+use holdup_analyze::Task;
+use holdup_analyze::sched::{Latencies, MapRow, Occupant, Row, RowKind, RunSummary};
+use holdup_analyze::units::seconds;
+
+use crate::plain;
+
+/// The optional columns of `timehist`.
+#[derive(Clone, Copy)]
+pub struct Columns {
+    pub state: bool,
+    pub next: bool,
+    /// How many CPUs to draw.
+    pub visual: Option<u32>,
+}
+
+/// Milliseconds, cut off at the microsecond. It takes a width.
+struct Ms(u64);
+
+impl Display for Ms {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let width = f.width().unwrap_or(0).saturating_sub(4);
+        write!(f, "{:width$}.{:03}", self.0 / 1_000_000, self.0 / 1000 % 1000)
+    }
+}
+
+fn name(task: Task) -> String {
+    match task {
+        Task::IDLE => "<idle>".into(),
+        Task { pid, tid, comm } if pid == tid => format!("{}[{tid}]", plain(comm)),
+        Task { pid, tid, comm } => format!("{}[{tid}/{pid}]", plain(comm)),
+    }
+}
+
+pub fn timehist_heading(out: &mut dyn Write, columns: Columns) -> io::Result<()> {
+    let digits: String =
+        (0..columns.visual.unwrap_or(0)).filter_map(|cpu| char::from_digit(cpu % 16, 16)).collect();
+    let lines = [
+        ["time", "cpu", &digits, "task name", "wait time", "sch delay", "run time", "state"],
+        ["", "", "", "[tid/pid]", "(msec)", "(msec)", "(msec)", ""],
+        [
+            "---------------",
+            "------",
+            &"-".repeat(digits.len()),
+            &"-".repeat(30),
+            "---------",
+            "---------",
+            "---------",
+            "-----",
+        ],
+    ];
+    for [time, cpu, visual, task, wait, delay, run, state] in lines {
+        let visual =
+            if digits.is_empty() { String::new() } else { format!(" {visual:0$} ", digits.len()) };
+        let state = if columns.state { state } else { "" };
+        let line = format!(
+            "{time:>15} {cpu:>6} {visual} {task:<30}  {wait:>9}  {delay:>9}  {run:>9}  {state}"
+        );
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(())
+}
+
+pub fn timehist_row(out: &mut dyn Write, row: &Row, columns: Columns) -> io::Result<()> {
+    write!(out, "{:8}.{:06} ", row.time_ns / 1_000_000_000, row.time_ns / 1000 % 1_000_000)?;
+    match row.cpu {
+        Some(cpu) => write!(out, "[{cpu:04}] ")?,
+        None => write!(out, "[   ?] ")?,
+    }
+    if let Some(cpus) = columns.visual {
+        let mark = match row.kind {
+            RowKind::Switch { .. } if row.task == Some(Task::IDLE) => 'i',
+            RowKind::Switch { .. } => 's',
+            RowKind::Migration { .. } => 'm',
+            RowKind::Wakeup { .. } => ' ',
+        };
+        write!(
+            out,
+            " {} ",
+            (0..cpus).map(|cpu| if row.cpu == Some(cpu) { mark } else { ' ' }).collect::<String>()
+        )?;
+    }
+    write!(out, " {:<30}", row.task.map_or("<interrupt>".into(), name))?;
+    let gap = if columns.state { 42 } else { 35 };
+    match &row.kind {
+        RowKind::Wakeup { woken } => write!(out, "{:gap$}awakened: {}", "", name(*woken))?,
+        RowKind::Migration { moved, from, to } => {
+            write!(out, "{:gap$}migrated: {} cpu {from} => {to}", "", name(*moved))?
+        }
+        RowKind::Switch { times, state, next, stack } => {
+            let [wait, delay, run] =
+                [times.wait_ns, times.delay_ns, times.run_ns].map(|ns| Ms(ns.unwrap_or(0)));
+            write!(out, "  {wait:9}  {delay:9}  {run:9}")?;
+            if columns.state {
+                write!(out, "  {:>5}", state.unwrap_or('?'))?;
+            }
+            if columns.next {
+                write!(out, "  {:<30}", format!("next: {}[{}]", plain(next.comm), next.tid))?;
+            }
+            for (depth, frame) in stack.iter().enumerate() {
+                write!(
+                    out,
+                    "{}{}",
+                    if depth == 0 { "    " } else { " <- " },
+                    plain(&frame.label())
+                )?;
+            }
+        }
+    }
+    out.write_all(b"\n")
+}
+
+pub fn run_summary(
+    out: &mut dyn Write,
+    summary: &RunSummary,
+    by_state: bool,
+    idle_only: bool,
+) -> io::Result<()> {
+    let (title, time) = if idle_only {
+        ("Idle-time", "idle")
+    } else if by_state {
+        ("Wait-time", "run")
+    } else {
+        ("Runtime", "run")
+    };
+    writeln!(out, "\n{title} summary")?;
+    write!(out, "{:>30}{:>8}{:>11}{:>13}", "comm", "parent", "sched-in", format!("{time}-time"))?;
+    let names = if by_state {
+        ["sleep", "iowait", "preempt", "delay"].map(String::from).to_vec()
+    } else {
+        ["min", "avg", "max"].map(|it| format!("{it}-{time}")).to_vec()
+    };
+    names.iter().try_for_each(|name| write!(out, "{name:>12}"))?;
+    let rest = if by_state { "" } else { "  stddev  migrations         p50         p99" };
+    writeln!(
+        out,
+        "{rest}\n{:>49}{:>13}{}",
+        "(count)",
+        "(msec)",
+        "      (msec)".repeat(names.len())
+    )?;
+    writeln!(out, "{}", "-".repeat(62 + 12 * names.len() + rest.len()))?;
+    for it in &summary.tasks {
+        write!(
+            out,
+            "{:>30}{:>8}{:>11}{:13}",
+            name(it.task),
+            it.parent.map_or(-1, i64::from),
+            it.runs,
+            Ms(it.run_ns)
+        )?;
+        if by_state {
+            let waits =
+                [it.waits.sleep_ns, it.waits.iowait_ns, it.waits.preempt_ns, it.waits.delay_ns];
+            waits.into_iter().try_for_each(|ns| write!(out, "{:12}", Ms(ns)))?;
+        } else {
+            [it.min_run_ns, it.average_run_ns, it.max_run_ns]
+                .into_iter()
+                .try_for_each(|ns| write!(out, "{:12}", Ms(ns)))?;
+            write!(
+                out,
+                "{:8.2}{:12}{:12}{:12}",
+                it.stddev_percent,
+                it.migrations,
+                Ms(it.median_run_ns),
+                Ms(it.p99_run_ns)
+            )?;
+        }
+        writeln!(out)?;
+    }
+    let duration_ns = summary.quality.duration_ns;
+    write!(out, "{}", if summary.idle_ns.is_empty() { "" } else { "\nIdle stats:\n" })?;
+    for (cpu, &ns) in &summary.idle_ns {
+        writeln!(
+            out,
+            "    CPU {cpu:2} idle for {:10}  msec  ({:6.2}%)",
+            Ms(ns),
+            ns as f64 * 100.0 / duration_ns.max(1) as f64
+        )?;
+    }
+    writeln!(out, "\n    Total number of unique tasks: {}", summary.tasks.len())?;
+    writeln!(
+        out,
+        "Total number of context switches: {}",
+        summary.tasks.iter().map(|it| it.runs).sum::<u64>()
+    )?;
+    writeln!(out, "           Total run time (msec): {}", Ms(summary.run_ns))?;
+    writeln!(
+        out,
+        "    Total scheduling time (msec): {}  (x {})",
+        Ms(duration_ns),
+        summary.cpus.unwrap_or(1)
+    )
+}
+
+pub fn latency(out: &mut dyn Write, report: &Latencies) -> io::Result<()> {
+    let heading = "  Task                  |   Runtime ms  | Switches | Avg delay ms    | Max delay ms    | Max delay start           | Max delay end             | p50 delay ms    | p99 delay ms";
+    let (rule, ms) = ("-".repeat(heading.len() + 3), |ns: u64| ns as f64 / 1e6);
+    writeln!(out, "\n {rule}\n{heading}\n {rule}")?;
+    for task in &report.tasks {
+        let name = format!(
+            "{}:{}",
+            plain(task.comm),
+            task.tid.map_or(format!("({})", task.threads), |tid| tid.to_string())
+        );
+        let [start, end] =
+            [task.max_delay_start_ns, task.max_delay_end_ns].map(|ns| seconds(ns.unwrap_or(0)));
+        let [runtime, average, max, median, p99] = [
+            task.runtime_ns,
+            task.average_delay_ns,
+            task.max_delay_ns,
+            task.median_delay_ns,
+            task.p99_delay_ns,
+        ]
+        .map(ms);
+        write!(
+            out,
+            "  {name:<22}|{runtime:11.3} ms |{:9} | avg:{average:8.3} ms | max:{max:8.3} ms ",
+            task.switches
+        )?;
+        writeln!(
+            out,
+            "| max start: {start:>12} s | max end: {end:>14} s | p50:{median:8.3} ms | p99:{p99:8.3} ms"
+        )?;
+    }
+    writeln!(
+        out,
+        " {rule}\n  TOTAL:                |{:11.3} ms |{:9} |",
+        ms(report.runtime_ns),
+        report.delays
+    )
+}
+
+/// With `compact`, only the CPUs that have been seen get a column.
+pub fn map_row(out: &mut dyn Write, row: &MapRow, cpus: u32, compact: bool) -> io::Result<()> {
+    let short_name = |cpu| match row.occupants.get(&cpu) {
+        Some(&Occupant::Thread(number)) => {
+            format!("{}{}", char::from(b'A' + (number % 26) as u8), number / 26)
+        }
+        Some(Occupant::Idle) => ".".into(),
+        Some(Occupant::Other) => "-".into(),
+        None => String::new(),
+    };
+    write!(out, "  ")?;
+    for cpu in (0..cpus).filter(|cpu| !compact || row.occupants.contains_key(cpu)) {
+        write!(out, "{}{:<3}", if cpu == row.cpu { '*' } else { ' ' }, short_name(cpu))?;
+    }
+    write!(out, "  {:>12} secs", seconds(row.time_ns))?;
+    if row.is_new {
+        write!(out, " {:<2} => {}:{}", short_name(row.cpu), plain(row.task.comm), row.task.tid)?;
+    }
+    writeln!(out)
+}

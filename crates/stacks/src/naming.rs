@@ -1,0 +1,208 @@
+//! Turns raw stacks into a trace's definitions, each location once.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use holdup_trace::{
+    self as trace, Definition, Futex, FutexId, Location, LocationId, ModuleId, Stack, StackId,
+    Symbol,
+};
+use rustc_hash::FxHashMap;
+
+use crate::{KernelFrame, Module, RawFrame, Symbolizer};
+
+/// perf's name for the kernel, which tools that read its output look for.
+const KERNEL: &str = "[kernel.kallsyms]";
+
+/// Something to define.
+pub enum Order {
+    Define(Definition),
+    Module(Arc<Module>),
+    UserStack {
+        id: StackId,
+        frames: Vec<RawFrame>,
+        whole: bool,
+        modules: Vec<Arc<Module>>,
+    },
+    KernelStack {
+        id: StackId,
+        frames: Vec<Arc<KernelFrame>>,
+        whole: bool,
+    },
+    /// `data` is the module whose static data holds the futex, and where.
+    Futex {
+        id: FutexId,
+        pid: u32,
+        address: u64,
+        data: Option<(Arc<Module>, u64)>,
+    },
+}
+
+/// Orders not yet handed over, and the ids that they define.
+#[derive(Default)]
+pub struct Orders {
+    pending: Vec<Order>,
+    modules: u32,
+    stacks: u32,
+    futexes: u32,
+}
+
+impl Orders {
+    pub fn push(&mut self, order: Order) {
+        self.pending.push(order);
+    }
+
+    pub fn take(&mut self) -> Vec<Order> {
+        std::mem::take(&mut self.pending)
+    }
+
+    pub fn new_module_id(&mut self) -> ModuleId {
+        ModuleId(next(&mut self.modules))
+    }
+
+    pub fn new_stack_id(&mut self) -> StackId {
+        StackId(next(&mut self.stacks))
+    }
+
+    pub fn new_futex_id(&mut self) -> FutexId {
+        FutexId(next(&mut self.futexes))
+    }
+}
+
+fn next(counter: &mut u32) -> u32 {
+    std::mem::replace(counter, counter.wrapping_add(1))
+}
+
+pub struct Namer {
+    symbolizer: Symbolizer,
+    modules: FxHashMap<ModuleId, Arc<Module>>,
+    kernel_modules: FxHashMap<Option<String>, ModuleId>,
+    user_locations: FxHashMap<RawFrame, LocationId>,
+    kernel_locations: FxHashMap<Arc<KernelFrame>, LocationId>,
+    jit_locations: Vec<(LocationId, RawFrame, Vec<Symbol>)>,
+    locations: u32,
+    done: Vec<Definition>,
+}
+
+impl Namer {
+    /// `debug_dirs` are where separate debug files are kept, such as `/usr/lib/debug`.
+    pub fn new(debug_dirs: Vec<PathBuf>) -> Self {
+        let (
+            modules,
+            kernel_modules,
+            user_locations,
+            kernel_locations,
+            jit_locations,
+            locations,
+            done,
+        ) = Default::default();
+        let symbolizer = Symbolizer::new(debug_dirs);
+        Self {
+            symbolizer,
+            modules,
+            kernel_modules,
+            user_locations,
+            kernel_locations,
+            jit_locations,
+            locations,
+            done,
+        }
+    }
+
+    /// What the order defines, after the definitions that this refers to.
+    pub fn fulfil(&mut self, order: Order) -> impl Iterator<Item = Definition> {
+        let definition = match order {
+            Order::Define(definition) => definition,
+            Order::Module(module) => {
+                let (path, build_id) =
+                    (module.path.to_string_lossy().into(), module.build_id.clone());
+                self.modules.insert(module.id, module.clone());
+                Definition::Module(module.id, trace::Module { path, build_id, kernel: false })
+            }
+            Order::UserStack { id, frames, whole, modules } => {
+                let frames = self.symbolizer.restore_tail_calls(&frames, &modules).into_iter();
+                Definition::Stack(
+                    id,
+                    Stack { locations: frames.map(|it| self.user_location(it)).collect(), whole },
+                )
+            }
+            Order::KernelStack { id, frames, whole } => {
+                let locations = frames.into_iter().map(|it| self.kernel_location(it)).collect();
+                Definition::Stack(id, Stack { locations, whole })
+            }
+            Order::Futex { id, pid, address, data } => {
+                let variable = data.and_then(|(module, at)| self.symbolizer.variable(&module, at));
+                Definition::Futex(id, Futex { pid, address, variable })
+            }
+        };
+        self.done.drain(..).chain([definition])
+    }
+
+    /// Looks at JIT code again, since a JIT can write its map late. An address that has had two
+    /// names in the meantime is left with none.
+    pub fn revise(&mut self) -> Vec<Definition> {
+        let locations = std::mem::take(&mut self.jit_locations);
+        let revise = |(id, frame, before): (_, RawFrame, Vec<_>)| {
+            let now = self.symbols(frame);
+            let symbols = if before.is_empty() { now.clone() } else { Vec::new() };
+            (now != before).then(|| Definition::Location(id, location(frame, symbols)))
+        };
+        locations.into_iter().filter_map(revise).collect()
+    }
+
+    fn symbols(&mut self, frame: RawFrame) -> Vec<Symbol> {
+        let module = frame.module.and_then(|id| self.modules.get(&id));
+        module.map(|module| self.symbolizer.symbols(module, frame)).unwrap_or_default()
+    }
+
+    fn user_location(&mut self, frame: RawFrame) -> LocationId {
+        if let Some(&id) = self.user_locations.get(&frame) {
+            return id;
+        }
+        let symbols = self.symbols(frame);
+        let id = self.define(location(frame, symbols.clone()));
+        if frame
+            .module
+            .and_then(|id| self.modules.get(&id))
+            .is_some_and(|it| it.jit_map().is_some())
+        {
+            self.jit_locations.push((id, frame, symbols));
+        }
+        self.user_locations.insert(frame, id);
+        id
+    }
+
+    fn kernel_location(&mut self, frame: Arc<KernelFrame>) -> LocationId {
+        if let Some(&id) = self.kernel_locations.get(&frame) {
+            return id;
+        }
+        let module = Some(self.kernel_module(&frame.module));
+        let symbols = vec![Symbol { function: frame.function.clone(), ..Symbol::default() }];
+        let id = self.define(Location { module, offset: frame.offset, guessed: false, symbols });
+        self.kernel_locations.insert(frame, id);
+        id
+    }
+
+    fn kernel_module(&mut self, name: &Option<String>) -> ModuleId {
+        // Counted down from the top, out of the way of the ids that orders have.
+        let id = ModuleId(u32::MAX - self.kernel_modules.len() as u32);
+        *self.kernel_modules.entry(name.clone()).or_insert_with(|| {
+            let path = name.as_ref().map_or(KERNEL.to_owned(), |name| format!("[{name}]"));
+            self.done.push(Definition::Module(
+                id,
+                trace::Module { path, build_id: Vec::new(), kernel: true },
+            ));
+            id
+        })
+    }
+
+    fn define(&mut self, location: Location) -> LocationId {
+        let id = LocationId(next(&mut self.locations));
+        self.done.push(Definition::Location(id, location));
+        id
+    }
+}
+
+fn location(RawFrame { module, offset, guessed, .. }: RawFrame, symbols: Vec<Symbol>) -> Location {
+    Location { module, offset, guessed, symbols }
+}
