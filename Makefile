@@ -41,7 +41,7 @@ test: lint
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 
 bench: bench-tools
-	$(BENCH) overhead
+	$(BENCH) overhead bystanders readers
 
 verify: bench-tools
 	$(BENCH) verify

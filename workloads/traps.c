@@ -80,7 +80,9 @@ static void jit(void)
     char path[64];
 
     memcpy(page, code, sizeof code);
-    ((void (*)(void (*)(void)))page)(nap);
+    for (int i = 0; i < 50; i++) {
+        ((void (*)(void (*)(void)))page)(nap);
+    }
     // Only now, as Java does.
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "w");

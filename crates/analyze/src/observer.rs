@@ -6,6 +6,11 @@ use crate::{Absence, Run, Scope, Wake};
 
 #[allow(unused_variables, reason = "the defaults do nothing")]
 pub trait Observer {
+    /// False if it needs only `saw`, which spares the work of following each thread.
+    const FOLLOWS_THREADS: bool = true;
+    /// Whether it uses `Runtime` events, which are nearly half of a perf.data.
+    const USES_RUNTIME: bool = false;
+
     /// Every event, in scope or not, before what follows from it.
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {}
     fn ran(&mut self, run: &Run) {}
@@ -18,7 +23,9 @@ pub trait Observer {
     fn blinded(&mut self, until: Time) {}
 }
 
-impl Observer for () {}
+impl Observer for () {
+    const FOLLOWS_THREADS: bool = false;
+}
 
 impl<A: Observer, B: Observer> Observer for (A, B) {
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {

@@ -32,8 +32,9 @@ impl Quality {
         Self { damaged: damage.any(), damage, ..self }
     }
 
-    pub(crate) fn count_switch(&mut self, departure: &Departure, tables: &Tables) {
-        self.switches += departure.weight();
+    pub(crate) fn count_switch(&mut self, departure: Option<&Departure>, tables: &Tables) {
+        self.switches += departure.map_or(1, Departure::weight);
+        let Some(departure) = departure else { return };
         self.inferred_arrivals += u64::from(departure.unseen_run_ns.is_some());
         match departure.place.user_stack.map(|id| tables.stack(id).is_some_and(|it| it.whole)) {
             Some(true) => self.stacks.whole += 1,

@@ -9,24 +9,8 @@ use serde::Serialize;
 /// The C, C++ and Rust runtimes, by the start of a module's name, a function's or a source path.
 const RUNTIME_MODULES: [&str; 8] =
     ["libc.so", "libc-", "libpthread", "ld-", "libstdc++", "libc++", "libgcc_s", "[vdso]"];
-const RUNTIME_FUNCTIONS: [&str; 16] = [
-    "std::",
-    "<std::",
-    "core::",
-    "<core::",
-    "alloc::",
-    "<alloc::",
-    "__gthread",
-    "__gnu_cxx::",
-    "__glibcxx",
-    "pthread_",
-    "__pthread_",
-    "___pthread_",
-    "__lll_",
-    "__futex_",
-    "__new_sem_",
-    "futex_wa",
-];
+const RUNTIME_FUNCTIONS: [&str; 9] =
+    ["std::", "<std::", "core::", "<core::", "alloc::", "<alloc::", "__", "pthread_", "futex_wa"];
 const RUNTIME_FILES: [&str; 2] = ["/usr/include/c++/", "/rustc/"];
 
 /// The kernel's ways to sleep and to take a lock.
@@ -148,11 +132,17 @@ impl Wrappers {
 
     /// `None` for an empty stack.
     pub fn spot<'a>(&self, frames: &[Frame<'a>]) -> Option<Spot<'a>> {
-        let runtime = frames.iter().take_while(|frame| is_runtime(frame)).count();
+        // In a static program, the library is what has no source where the program has.
+        let sourced = frames.iter().position(|frame| frame.file.is_some());
+        let linked =
+            sourced.filter(|&at| frames[..at].iter().all(|it| it.module == frames[at].module));
+        let linked = linked.unwrap_or(0);
+        let runtime =
+            linked + frames[linked..].iter().take_while(|frame| is_runtime(frame)).count();
         let call = frames[..runtime].iter().rev().find_map(|frame| frame.function);
         let is_wrapper =
             |frame: &Frame| self.votes.get(&frame.label()).is_some_and(|&votes| votes > 0);
-        let own = frames.iter().find(|frame| !is_runtime(frame) && !is_wrapper(frame));
+        let own = frames[runtime..].iter().find(|frame| !is_runtime(frame) && !is_wrapper(frame));
         let named = || frames.iter().find(|frame| frame.function.is_some());
         match own.or(frames.get(runtime)) {
             Some(&frame) => Some(Spot { frame, call }),

@@ -39,6 +39,10 @@ impl<O: Observer> Timeline<O> {
         self.now = self.scope.clamp(event.time).max(self.now);
         self.first.get_or_insert(self.now);
         self.observer.saw(event, &self.scope, tables);
+        self.count(event, tables);
+        if !O::FOLLOWS_THREADS {
+            return;
+        }
         match &event.what {
             What::Switch(switch) => self.switch(switch, event.time, tables),
             What::Wakeup(wakeup) => self.wake(wakeup.thread, wakeup.waker, tables),
@@ -55,14 +59,35 @@ impl<O: Observer> Timeline<O> {
                 );
             }
             What::Dismissal(thread) => self.clip(*thread, tables),
-            What::Loss(loss) => {
-                let until = Time(event.time.0.saturating_add(loss.span_ns));
-                if event.time <= self.scope.until && until >= self.scope.from {
-                    self.quality.count_loss(loss);
+            What::Loss(loss) if loss.span_ns > 0 => {
+                self.observer
+                    .blinded(self.scope.clamp(Time(event.time.0.saturating_add(loss.span_ns))));
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, &Event { time, ref what }: &Event, tables: &Tables) {
+        match what {
+            What::Switch(switch) => {
+                let is_asked_for =
+                    tables.recording().map_or(switch.departure.is_some(), |it| it.counts(switch));
+                if is_asked_for
+                    && self.scope.has(
+                        switch.prev.unwrap_or(ThreadId::IDLE),
+                        switch.cpu,
+                        time,
+                        tables,
+                    )
+                {
+                    self.quality.count_switch(switch.departure.as_ref(), tables);
                 }
-                if loss.span_ns > 0 {
-                    self.observer.blinded(self.scope.clamp(until));
-                }
+            }
+            What::Loss(loss)
+                if time <= self.scope.until
+                    && time.0.saturating_add(loss.span_ns) >= self.scope.from.0 =>
+            {
+                self.quality.count_loss(loss);
             }
             _ => {}
         }
@@ -128,9 +153,6 @@ impl<O: Observer> Timeline<O> {
     }
 
     fn begin(&mut self, thread: ThreadId, exit: Option<Exit>, tables: &Tables) -> Absence {
-        if let Some(exit) = exit.filter(Exit::is_counted) {
-            self.quality.count_switch(&exit.departure, tables);
-        }
         let selected = self.scope.has_thread(thread)
             && exit.is_none_or(|it| self.scope.has_cpu(it.cpu, tables));
         self.absences += 1;

@@ -1,7 +1,9 @@
 //! Measures holdup beside perf, in one run on one machine. Run it with `make bench`.
 
+mod bystanders;
 mod overhead;
 mod process;
+mod readers;
 mod verify;
 
 use std::path::PathBuf;
@@ -22,6 +24,8 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Overhead,
+    Bystanders,
+    Readers,
     Verify,
 }
 
@@ -59,6 +63,8 @@ fn main() -> Result<()> {
     for part in args.parts {
         match part {
             Part::Overhead => overhead::measure(&mut setup)?,
+            Part::Bystanders => bystanders::measure(&mut setup)?,
+            Part::Readers => readers::measure(&mut setup)?,
             Part::Verify => verify::check(&mut setup)?,
         }
     }

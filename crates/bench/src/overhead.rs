@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::process::{Measured, numbers_before, run, time, words};
 use crate::{DB_READ, Setup};
 
-const PERF_CS: &str = "perf record -o data -e cs -c 1 -g --";
+pub const PERF_CS: &str = "perf record -o data -e cs -c 1 -g --";
 const PERF_FULL: &str =
     "perf record -o data -e sched:sched_switch -e sched:sched_waking --call-graph dwarf --";
 const PERF_REPORT: &str = "perf report -i data --stdio --no-inline";
@@ -90,7 +90,7 @@ fn compare(setup: &mut Setup, workload: &Workload) -> Result<()> {
             let (cost, units) =
                 (workload.cost)(&measured).context("the workload printed no result")?;
             let own = numbers_before(&measured.stderr, " switches").pop().or(numbers_before(
-                &measured.stderr,
+                &measured.stderr.replace('(', " "),
                 " samples",
             )
             .pop()

@@ -122,6 +122,9 @@ impl Input {
     ) -> Result<Pass<O>> {
         let context = || cannot_read(&self.path);
         let mut reader = self.source()?;
+        if let (Source::Perf(importer), false) = (&mut reader, O::USES_RUNTIME) {
+            importer.skip_runtime_events();
+        }
         let mut timeline = Timeline::new(scope, observer);
         while let Some(event) = reader.next_event().with_context(context)? {
             timeline.feed(&event, reader.tables());

@@ -33,7 +33,7 @@ pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()
     } else {
         format!(" -i {}", shlex::try_quote(&path)?)
     };
-    Ok(render::summary(out, &summary, &option)?)
+    Ok(render::summary(out, &summary, (path != "/dev/null").then_some(&option))?)
 }
 
 pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {

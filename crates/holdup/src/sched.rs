@@ -1,11 +1,11 @@
 //! The `sched` commands.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::io::Write;
 
 use anyhow::Result;
 use holdup_analyze::sched::{CpuMap, LatencyTracker, MapRow, Row, Timehist};
-use holdup_render::sched as render;
+use holdup_render::{Columns, TimehistPrinter, sched as render};
 
 use crate::args::{LatencyArgs, MapArgs, TimehistArgs};
 use crate::input::{Input, Pass};
@@ -13,12 +13,12 @@ use crate::read::{json, warn};
 
 /// Keeps the first failure to print, for the loop over the events to stop at.
 #[derive(Default)]
-struct Failure(RefCell<Option<anyhow::Error>>);
+struct Failure(Cell<Option<anyhow::Error>>);
 
 impl Failure {
     fn note(&self, result: Result<()>) {
         if let Err(error) = result {
-            self.0.replace(Some(error));
+            self.0.set(Some(error));
         }
     }
 
@@ -30,15 +30,9 @@ impl Failure {
 pub fn timehist(out: &mut dyn Write, input: &Input, args: &TimehistArgs) -> Result<()> {
     let (scope, as_json) = (input.scope_on_cpus(&args.script)?, args.script.read.json);
     let visual = args.cpu_visual.then(|| input.cpus()).transpose()?;
-    let columns = render::Columns { state: args.state, next: args.next, visual };
-    // Not before the first row, since the input may turn out to be unreadable.
-    let (failure, mut needs_heading) = (Failure::default(), !as_json);
-    let mut print = |row: &Row| {
-        if std::mem::take(&mut needs_heading) {
-            render::timehist_heading(out, columns)?;
-        }
-        if as_json { json(out, row) } else { Ok(render::timehist_row(out, row, columns)?) }
-    };
+    let mut printer = TimehistPrinter::new(Columns { state: args.state, next: args.next, visual });
+    let failure = Failure::default();
+    let mut print = |row: &Row| if as_json { json(out, row) } else { Ok(printer.print(out, row)?) };
     let observer = Timehist::new(args.options(), |row: &Row| {
         if !args.summary {
             failure.note(print(row));

@@ -7,17 +7,17 @@ use holdup_trace::{
     Birth, Definition, Departure, Event, KernelLockKind, Loss, Migration, Recording, Switch,
     Tables, TaskState, ThreadId, Time, UNKNOWN_CPU, Waker, Wakeup, What,
 };
-use linux_perf_data::linux_perf_event_reader::{
-    ContextSwitchRecord, EventRecord, RawEventRecord, RecordType, SampleRecord,
-};
-use linux_perf_data::{DsoKey, PerfFile, PerfFileRecord, UserRecord};
+use linux_perf_data::linux_perf_event_reader::{ContextSwitchRecord, EventRecord, RawEventRecord};
+use linux_perf_data::{DsoKey, PerfFile};
 use rustc_hash::FxHashMap;
 
 use crate::SymbolSources;
 use crate::describe::Contents;
-use crate::events::{self, Fields, Kind, Layout};
+use crate::events::{Fields, Kind, Layout};
 use crate::kallsyms::Kernel;
 use crate::locks::{Attempt, LockEvents};
+use crate::records::{FIRST_USER_RECORD, Record, SAMPLE, THREAD_MAP};
+use crate::sample::{Sample, word};
 use crate::stacks::{KernelStack, Stacks, long_lived_registers};
 use crate::tasks::{GONE, Tasks};
 
@@ -36,7 +36,6 @@ const KERNEL_MAPPING: &[u8] = b"[kernel.kallsyms]";
 pub struct Converter {
     pub tables: Tables,
     contents: Contents,
-    layouts: Vec<Option<Layout>>,
     tasks: Tasks,
     stacks: Stacks,
     locks: LockEvents,
@@ -46,9 +45,12 @@ pub struct Converter {
 }
 
 impl Converter {
-    pub fn new(file: &PerfFile, tracing_data: &[u8], sources: &SymbolSources) -> Result<Self> {
-        let layouts = events::layouts(file.event_attributes(), tracing_data);
-        let contents = Contents::new(file, &layouts)?;
+    pub fn new(
+        file: &PerfFile,
+        layouts: &[Option<Layout>],
+        sources: &SymbolSources,
+    ) -> Result<Self> {
+        let contents = Contents::new(file, layouts)?;
         let mut build_ids = file.build_ids().unwrap_or_default();
         let Recording { host, kernel: release, .. } = contents.recording(false);
         let build_id = build_ids.remove(&DsoKey::Kernel).map(|it| it.build_id);
@@ -57,20 +59,31 @@ impl Converter {
         let by_path = build_ids.into_values().map(|it| (it.path, it.build_id)).collect();
         let stacks = Stacks::new(kernel, by_path, sources.debug_dirs.clone());
         let (tables, tasks, locks, futex_calls, now) = Default::default();
-        Ok(Self { tables, contents, layouts, tasks, stacks, locks, futex_calls, now })
+        Ok(Self { tables, contents, tasks, stacks, locks, futex_calls, now })
     }
 
-    pub fn take(&mut self, record: PerfFileRecord) -> io::Result<Option<Event>> {
-        let what = match record {
-            PerfFileRecord::EventRecord { attr_index, record } => {
-                self.record(attr_index, &record)?
-            }
-            PerfFileRecord::UserRecord(record) => {
-                if let Ok(UserRecord::ThreadMap(map)) = record.parse() {
-                    self.tasks.whole_machine = map.iter().any(|thread| thread.tid as u32 == GONE);
-                }
+    pub fn take(
+        &mut self,
+        record: &Record,
+        layouts: &[Option<Layout>],
+    ) -> io::Result<Option<Event>> {
+        self.now = self.now.max(Time(record.time));
+        let what = match record.kind {
+            SAMPLE => match layouts.get(record.event).and_then(Option::as_ref) {
+                Some(layout) => self.sample(
+                    layout,
+                    &Sample::parse(record.body, record.info).ok_or(io::ErrorKind::InvalidData)?,
+                ),
+                None => None,
+            },
+            // A count, and then each thread's id and name. The id -1 stands for all.
+            THREAD_MAP => {
+                self.tasks.whole_machine =
+                    word(record.body, 1).is_some_and(|tid| tid as u32 == GONE);
                 None
             }
+            FIRST_USER_RECORD.. => None,
+            _ => self.side_record(&record.raw(), Time(record.time))?,
         };
         if what.is_some() && self.tables.recording().is_none() {
             self.describe(self.now, Vec::new());
@@ -99,17 +112,8 @@ impl Converter {
         self.tables.define(Definition::Recording(recording));
     }
 
-    fn record(&mut self, event: usize, record: &RawEventRecord) -> io::Result<Option<What>> {
-        let layout = self.layouts.get(event).copied().flatten();
-        if record.record_type == RecordType::SAMPLE && layout.is_none() {
-            return Ok(None);
-        }
-        let time = Time(record.timestamp().unwrap_or(0));
-        self.now = self.now.max(time);
+    fn side_record(&mut self, record: &RawEventRecord, time: Time) -> io::Result<Option<What>> {
         match record.parse()? {
-            EventRecord::Sample(sample) => {
-                return Ok(layout.and_then(|layout| self.sample(&layout, &sample)));
-            }
             EventRecord::Comm(comm) => {
                 self.tasks.rename(
                     comm.pid as u32,
@@ -169,9 +173,8 @@ impl Converter {
         }
     }
 
-    fn sample(&mut self, layout: &Layout, sample: &SampleRecord) -> Option<What> {
-        let raw = sample.raw.map(|raw| raw.as_slice()).unwrap_or_default();
-        let (fields, cpu) = (Fields { layout, raw: &raw }, sample.cpu.unwrap_or(UNKNOWN_CPU));
+    fn sample(&mut self, layout: &Layout, sample: &Sample) -> Option<What> {
+        let (fields, cpu) = (Fields { layout, raw: sample.raw }, sample.cpu.unwrap_or(UNKNOWN_CPU));
         Some(match layout.kind {
             Kind::ContextSwitch => self.counted_switch(sample, cpu),
             Kind::Switch => self.switch(sample, fields, cpu),
@@ -200,8 +203,8 @@ impl Converter {
         })
     }
 
-    fn current(&mut self, sample: &SampleRecord) -> Option<ThreadId> {
-        self.tasks.sampled(pid(sample), sample.tid? as u32, &mut self.tables)
+    fn current(&mut self, sample: &Sample) -> Option<ThreadId> {
+        self.tasks.sampled(pid(sample), sample.tid?, &mut self.tables)
     }
 
     /// The thread whose tid is a field, and whose name is the next.
@@ -213,7 +216,7 @@ impl Converter {
         )
     }
 
-    fn switch(&mut self, sample: &SampleRecord, fields: Fields, cpu: u32) -> What {
+    fn switch(&mut self, sample: &Sample, fields: Fields, cpu: u32) -> What {
         let state = STATES
             .get(fields.number(2).trailing_zeros() as usize)
             .copied()
@@ -238,7 +241,7 @@ impl Converter {
     }
 
     /// The `cs` event has no state, but the kernel's stack shows a preemption and an exit.
-    fn counted_switch(&mut self, sample: &SampleRecord, cpu: u32) -> What {
+    fn counted_switch(&mut self, sample: &Sample, cpu: u32) -> What {
         let prev = self.current(sample);
         let departure = prev.map(|thread| {
             let kernel = self.stacks.kernel_stack(sample, false, &mut self.tables);
@@ -260,12 +263,12 @@ impl Converter {
         &mut self,
         thread: ThreadId,
         state: TaskState,
-        sample: &SampleRecord,
+        sample: &Sample,
         kernel: Option<KernelStack>,
     ) -> Departure {
         let place = self.stacks.place(sample, pid(sample), kernel, &mut self.tables);
-        let registers = long_lived_registers(sample)
-            .filter(|_| place.futex.is_some() && state == TaskState::Sleeping);
+        let registers = (place.futex.is_some() && state == TaskState::Sleeping)
+            .then(|| long_lived_registers(sample));
         Departure {
             io_wait: kernel.is_some_and(|it| it.is_io_wait),
             same_call: registers
@@ -275,7 +278,7 @@ impl Converter {
         }
     }
 
-    fn waker(&mut self, sample: &SampleRecord, fields: Fields) -> Waker {
+    fn waker(&mut self, sample: &Sample, fields: Fields) -> Waker {
         let (flags, kernel) =
             (fields.number(2), self.stacks.kernel_stack(sample, true, &mut self.tables));
         let by_stack = kernel.and_then(|it| it.is_interrupt);
@@ -292,7 +295,7 @@ impl Converter {
         }
     }
 
-    fn lock_event(&mut self, sample: &SampleRecord, fields: Fields, cpu: u32) -> Option<What> {
+    fn lock_event(&mut self, sample: &Sample, fields: Fields, cpu: u32) -> Option<What> {
         let (address, kind) = (fields.number(0), fields.layout.kind);
         let class = if matches!(kind, Kind::ContentionBegin | Kind::ContentionEnd) {
             &[]
@@ -329,8 +332,8 @@ impl Converter {
     }
 }
 
-fn pid(sample: &SampleRecord) -> u32 {
-    sample.pid.map_or(GONE, |pid| pid as u32)
+fn pid(sample: &Sample) -> u32 {
+    sample.pid.unwrap_or(GONE)
 }
 
 fn text(bytes: &[u8]) -> String {

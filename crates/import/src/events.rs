@@ -78,7 +78,17 @@ impl<'a> Fields<'a> {
     }
 
     pub fn number(self, index: usize) -> u64 {
-        self.bytes(index).iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+        let Field { offset, size, .. } = self.layout.fields[index];
+        match self.raw.get(offset..).and_then(<[u8]>::first_chunk) {
+            Some(word) if (1..=8).contains(&size) => {
+                u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * size)
+            }
+            _ => self
+                .bytes(index)
+                .iter()
+                .rev()
+                .fold(0, |number, &byte| number << 8 | u64::from(byte)),
+        }
     }
 
     pub fn text(self, index: usize) -> &'a [u8] {
@@ -91,7 +101,7 @@ impl<'a> Fields<'a> {
 
 /// For each of the file's events; `None` for one that is of no use here.
 pub fn layouts(attributes: &[AttributeDescription], tracing_data: &[u8]) -> Vec<Option<Layout>> {
-    let formats = formats(tracing_data).unwrap_or_default();
+    let formats = formats(tracing_data);
     let layout = |attribute: &AttributeDescription| match attribute.attr.type_ {
         PerfEventType::Software(SoftwareCounterType::ContextSwitches) => {
             Some(Layout { kind: Kind::ContextSwitch, fields: Default::default() })
@@ -121,11 +131,11 @@ fn tracepoint(format: &PerfEventFormat) -> Option<Layout> {
 }
 
 /// The text of each format comes after its length, and starts with its name.
-fn formats(tracing_data: &[u8]) -> Option<Vec<PerfEventFormat>> {
+fn formats(tracing_data: &[u8]) -> Vec<PerfEventFormat> {
     let format_at = |start: usize| {
         let length = u64::from_le_bytes(*tracing_data[..start].last_chunk()?);
         let text = tracing_data[start..].get(..usize::try_from(length).ok()?)?;
         PerfEventFormat::parse(true, "", str::from_utf8(text).ok()?)
     };
-    Some(memchr::memmem::find_iter(tracing_data, "name: ").filter_map(format_at).collect())
+    memchr::memmem::find_iter(tracing_data, "name: ").filter_map(format_at).collect()
 }

@@ -6,6 +6,8 @@ mod describe;
 mod events;
 mod kallsyms;
 mod locks;
+mod records;
+mod sample;
 mod stacks;
 mod tasks;
 
@@ -14,10 +16,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use holdup_trace::{Damage, Event, Tables};
-use linux_perf_data::{PerfFile, PerfRecordIter};
 
-use crate::container::Bytes;
+use crate::container::Container;
 use crate::convert::Converter;
+use crate::records::Records;
 
 /// The first bytes of a `perf.data` file.
 pub const MAGIC: [u8; 8] = *b"PERFILE2";
@@ -31,35 +33,38 @@ pub struct SymbolSources {
 }
 
 pub struct Importer {
-    file: PerfFile,
-    records: PerfRecordIter<Bytes>,
+    records: Records,
+    layouts: Vec<Option<events::Layout>>,
     converter: Converter,
-    damage: Damage,
+    holes: u64,
 }
 
 impl Importer {
     pub fn new(file: File, sources: &SymbolSources) -> Result<Self> {
-        let (reader, tracing_data) = container::open(file)?;
-        let converter = Converter::new(&reader.perf_file, &tracing_data, sources)?;
+        let Container { header, tracing_data, records } = container::open(file)?;
+        let layouts = events::layouts(header.event_attributes(), &tracing_data);
+        let converter = Converter::new(&header, &layouts, sources)?;
         Ok(Self {
-            file: reader.perf_file,
-            records: reader.record_iter,
+            records: Records::new(records, header.event_attributes())?,
+            layouts,
             converter,
-            damage: Damage::default(),
+            holes: 0,
         })
+    }
+
+    pub fn skip_runtime_events(&mut self) {
+        for layout in &mut self.layouts {
+            layout.take_if(|it| it.kind == events::Kind::Runtime);
+        }
     }
 
     /// Everything that the event refers to is in [`Self::tables`].
     pub fn next_event(&mut self) -> Option<Event> {
-        while !self.damage.ends_early {
-            match self.records.next_record(&mut self.file) {
-                Ok(Some(record)) => match self.converter.take(record) {
-                    Ok(None) => {}
-                    Ok(event) => return event,
-                    Err(_) => self.damage.holes += 1,
-                },
-                Ok(None) => break,
-                Err(_) => self.damage.ends_early = true,
+        while let Some(record) = self.records.next() {
+            match self.converter.take(&record, &self.layouts) {
+                Ok(None) => {}
+                Ok(event) => return event,
+                Err(_) => self.holes += 1,
             }
         }
         self.converter.finish();
@@ -75,6 +80,6 @@ impl Importer {
     }
 
     pub fn damage(&self) -> Damage {
-        self.damage
+        Damage { ends_early: self.records.is_cut, holes: self.holes }
     }
 }

@@ -17,15 +17,16 @@ use holdup_trace::{FutexCall, FutexId, Place, StackId, Tables, Time, futex};
 use linux_perf_data::linux_perf_event_reader::constants::{
     PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER,
 };
-use linux_perf_data::linux_perf_event_reader::{Mmap2FileId, Mmap2Record, SampleRecord};
+use linux_perf_data::linux_perf_event_reader::{Mmap2FileId, Mmap2Record};
 use rustc_hash::FxHashMap;
 
 use crate::kallsyms::{Kallsyms, Kernel, perf_cache};
+use crate::sample::Sample;
 
 /// perf's number for each register, in DWARF's order.
-const PERF_REGISTERS: [u64; REGISTERS] =
+const PERF_REGISTERS: [u32; REGISTERS] =
     [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
-const PERF_CS: u64 = 10;
+const PERF_CS: u32 = 10;
 const USER32_CS: u64 = 0x23;
 const PROT_EXEC: u32 = 4;
 const SYS_FUTEX: u32 = 202;
@@ -197,7 +198,7 @@ impl Stacks {
     /// A waker's stack ends where an interrupt began.
     pub fn kernel_stack(
         &mut self,
-        sample: &SampleRecord,
+        sample: &Sample,
         is_waker: bool,
         tables: &mut Tables,
     ) -> Option<KernelStack> {
@@ -232,12 +233,15 @@ impl Stacks {
 
     pub fn place(
         &mut self,
-        sample: &SampleRecord,
+        sample: &Sample,
         pid: u32,
         kernel: Option<KernelStack>,
         tables: &mut Tables,
     ) -> Place {
         let mut place = Place { kernel_stack: kernel.map(|it| it.id), ..Place::default() };
+        if sample.callchain.is_empty() && sample.user_stack.is_empty() {
+            return place;
+        }
         if let Some(copy) = user_sample(sample) {
             let process = self.processes.entry(pid).or_default();
             let unwound = self.unwinder.unwind(&copy, &process.code);
@@ -284,9 +288,8 @@ impl Stacks {
     }
 
     /// Puts one side of the call chain in `self.chain`, if the sample has it.
-    fn read_chain(&mut self, sample: &SampleRecord, context: u64) -> Option<()> {
-        let chain = sample.callchain?;
-        let words = (0..chain.len()).filter_map(|index| chain.get(index));
+    fn read_chain(&mut self, sample: &Sample, context: u64) -> Option<()> {
+        let words = sample.callchain.as_chunks().0.iter().copied().map(u64::from_le_bytes);
         self.chain.clear();
         self.chain.extend(
             words
@@ -305,19 +308,18 @@ impl Stacks {
 }
 
 /// What `--call-graph dwarf` records.
-fn user_sample(sample: &SampleRecord) -> Option<UserSample> {
-    let (recorded, (bytes, length)) = (sample.user_regs.as_ref()?, sample.user_stack?);
-    let registers = PERF_REGISTERS.map(|number| recorded.get(number).unwrap_or(0));
+fn user_sample(sample: &Sample) -> Option<UserSample> {
+    if sample.user_stack.is_empty() {
+        return None;
+    }
+    let registers = PERF_REGISTERS.map(|number| sample.register(number).unwrap_or(0));
     let mut stack = StackCopy::default();
-    stack.add(registers[RSP], bytes.as_slice().get(..length as usize).filter(|it| !it.is_empty())?);
-    let is_32_bit = recorded.get(PERF_CS) == Some(USER32_CS);
+    stack.add(registers[RSP], sample.user_stack);
+    let is_32_bit = sample.register(PERF_CS) == Some(USER32_CS);
     Some(UserSample { registers, space: 0, is_32_bit, syscall: None, reach: 1 << 20, stack })
 }
 
 /// The registers that a loop around a futex call has no reason to change.
-pub fn long_lived_registers(sample: &SampleRecord) -> Option<[Option<u64>; 8]> {
-    sample
-        .user_regs
-        .as_ref()
-        .map(|recorded| [1, 6, 16, 17, 20, 21, 22, 23].map(|number| recorded.get(number)))
+pub fn long_lived_registers(sample: &Sample) -> [Option<u64>; 8] {
+    [1, 6, 16, 17, 20, 21, 22, 23].map(|number| sample.register(number))
 }

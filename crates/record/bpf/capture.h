@@ -16,51 +16,51 @@ const volatile u32 interrupt_bit = 1U << 31;
 // The differential check: sample every stack, recognised or not.
 const volatile bool verify;
 
-struct copy {
-    struct scratch *scratch;
-    u64 address;
-    u64 end;
-};
-
 // A page that cannot be read is skipped. A large, unused buffer leaves such holes in a stack.
-static __always_inline long copy_page(struct copy *copy, bool user)
+static __always_inline long copy_page(struct scratch *scratch, bool user)
 {
-    struct scratch *scratch = copy->scratch;
-    u64 size = rest_of_page(copy->address);
+    u64 size = rest_of_page(scratch->copy_address);
 
-    if (copy->address >= copy->end)
+    if (scratch->copy_address >= scratch->copy_end)
         return 1;
-    if (size > copy->end - copy->address)
-        size = copy->end - copy->address;
-    scratch->page.header.address = copy->address;
-    if (read_page(scratch, copy->address, size, user)) {
+    if (size > scratch->copy_end - scratch->copy_address)
+        size = scratch->copy_end - scratch->copy_address;
+    scratch->page.header.address = scratch->copy_address;
+    if (read_page(scratch, scratch->copy_address, size, user)) {
         barrier_var(size);
         if (size > PAGE_SIZE ||
             !send(own_ring(), &scratch->page, sizeof(struct page_header) + size))
             return 1;
     }
-    copy->address += size;
+    scratch->copy_address += size;
     return 0;
 }
 
-static long copy_user_page(u32 index, struct copy *copy)
+static long copy_user_page(u32 index, struct scratch **scratch)
 {
-    return copy_page(copy, true);
+    return copy_page(*scratch, true);
 }
 
-static long copy_kernel_page(u32 index, struct copy *copy)
+static long copy_kernel_page(u32 index, struct scratch **scratch)
 {
-    return copy_page(copy, false);
+    return copy_page(*scratch, false);
 }
 
-static __always_inline void copy_stack(struct scratch *scratch, u64 time, u64 start, u64 end,
-                                       bool user)
+__noinline int copy_stack(u64 time, u64 start, u64 end, u32 user)
 {
-    struct copy copy = {.scratch = scratch, .address = start, .end = end};
+    struct scratch *scratch = own_scratch();
 
+    if (!scratch)
+        return 0;
+    scratch->copy_address = start;
+    scratch->copy_end = end;
     scratch->page.header.header.time = time;
     scratch->page.header.header.kind = user ? MESSAGE_USER_PAGE : MESSAGE_KERNEL_PAGE;
-    bpf_loop(user_reach / PAGE_SIZE + 1, user ? copy_user_page : copy_kernel_page, &copy, 0);
+    if (user)
+        bpf_loop(user_reach / PAGE_SIZE + 1, copy_user_page, &scratch, 0);
+    else
+        bpf_loop(user_reach / PAGE_SIZE + 1, copy_kernel_page, &scratch, 0);
+    return 0;
 }
 
 // Hides from the verifier that a value is a pointer, so that it can be used in sums.
@@ -87,7 +87,7 @@ static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, s
 
     scratch->user.inputs[0] = hook;
     bpf_probe_read_kernel(&scratch->user.inputs[1], 8, (void *)(top - 8));
-    message->place.kernel_leaf = recognize(scratch, bucket, base, false);
+    message->place.kernel_leaf = recognize(bucket, base, false);
     if ((message->place.kernel_leaf && !verify) || !has_room(own_ring(), 3))
         return;
 
@@ -100,7 +100,7 @@ static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, s
     sample->bucket = bucket;
     sample->count = bytes > 0 ? (u64)bytes / 8 : 0;
     if (send(own_ring(), sample, sizeof *sample))
-        copy_stack(scratch, message->header.time, base,
+        copy_stack(message->header.time, base,
                    top - base < KERNEL_REACH ? top : base + KERNEL_REACH, false);
 }
 
@@ -164,15 +164,14 @@ static __always_inline void capture_user(struct task_struct *task, struct thread
     read_registers(thread, regs, sample);
     sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
     message->has_user_side = true;
-    message->place.user_leaf = recognize(scratch, sample->bucket, sp - RED_ZONE, true);
+    message->place.user_leaf = recognize(sample->bucket, sp - RED_ZONE, true);
     if ((message->place.user_leaf && !verify) || !has_room(own_ring(), 2))
         return;
 
     sample->header.time = message->header.time;
     sample->header.kind = MESSAGE_USER_SAMPLE;
     if (send(own_ring(), sample, sizeof *sample))
-        copy_stack(scratch, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp),
-                   true);
+        copy_stack(message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp), true);
 }
 
 // A `sys_enter` hook would tax every system call on the machine. The saved registers are free.
@@ -226,8 +225,7 @@ static __always_inline bool has_user_side(struct task_struct *task, struct threa
 static __always_inline void capture(void *ctx, struct task_struct *task,
                                     struct thread_state *thread, struct sched_message *message)
 {
-    u32 zero = 0;
-    struct scratch *scratch = bpf_map_lookup_elem(&scratches, &zero);
+    struct scratch *scratch = own_scratch();
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
 
     if (!scratch)

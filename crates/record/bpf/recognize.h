@@ -34,8 +34,23 @@ volatile u32 generation;
 
 const volatile u32 max_steps = 4096;
 
+struct walk {
+    u64 base;
+    u64 at;
+    // The slots that are in the scratch page: `span` offsets from `start` on.
+    u64 start;
+    u64 span;
+    u64 leaf;
+};
+
+// Loops keep their state here, where the verifier does not track it. On the stack it multiplies
+// the paths that Linux 6.1 explores past its limit.
+//
 // Nothing interrupts the programs that use this: the scheduler calls them with interrupts off.
 struct scratch {
+    struct walk walk;
+    u64 copy_address;
+    u64 copy_end;
     struct user_sample user;
     struct kernel_sample kernel;
     struct {
@@ -51,15 +66,12 @@ struct {
     __type(value, struct scratch);
 } scratches SEC(".maps");
 
-struct walk {
-    struct scratch *scratch;
-    u64 base;
-    u64 at;
-    // The slots that are in `scratch->page`: `span` offsets from `start` on.
-    u64 start;
-    u64 span;
-    u64 leaf;
-};
+static __always_inline struct scratch *own_scratch(void)
+{
+    u32 zero = 0;
+
+    return bpf_map_lookup_elem(&scratches, &zero);
+}
 
 static __always_inline u64 rest_of_page(u64 address)
 {
@@ -77,8 +89,9 @@ static __always_inline bool read_page(struct scratch *scratch, u64 address, u64 
     return bpf_probe_read_kernel(scratch->page.bytes, size, (void *)address) == 0;
 }
 
-static __always_inline bool holds(struct walk *walk, struct node *node, bool user)
+static __always_inline bool holds(struct scratch *scratch, struct node *node, bool user)
 {
+    struct walk *walk = &scratch->walk;
     u64 word;
 
     if (node->test == TEST_SLOT) {
@@ -90,15 +103,15 @@ static __always_inline bool holds(struct walk *walk, struct node *node, bool use
             u64 size = rest_of_page(address) < node->window ? rest_of_page(address) : node->window;
 
             walk->span = 0;
-            if (size < 8 || !read_page(walk->scratch, address, size, user))
+            if (size < 8 || !read_page(scratch, address, size, user))
                 return false;
             walk->start = node->at;
             walk->span = size - 7;
             offset = 0;
         }
-        word = *(u64 *)&walk->scratch->page.bytes[offset & (PAGE_SIZE - 1)];
+        word = *(u64 *)&scratch->page.bytes[offset & (PAGE_SIZE - 1)];
     } else if (node->test == TEST_INPUT) {
-        word = walk->scratch->user.inputs[node->at & (INPUTS - 1)];
+        word = scratch->user.inputs[node->at & (INPUTS - 1)];
     } else {
         return false;
     }
@@ -106,8 +119,9 @@ static __always_inline bool holds(struct walk *walk, struct node *node, bool use
 }
 
 // Several steps at a time, because each round of `bpf_loop` costs a call.
-static __always_inline long walk_round(struct walk *walk, bool user)
+static __always_inline long walk_round(struct scratch *scratch, bool user)
 {
+    struct walk *walk = &scratch->walk;
     u64 at = walk->at;
 
 #pragma unroll
@@ -118,7 +132,7 @@ static __always_inline long walk_round(struct walk *walk, bool user)
             walk->leaf = node->value;
             return 1;
         }
-        at = holds(walk, node, user) ? at + 1 : node->otherwise;
+        at = holds(scratch, node, user) ? at + 1 : node->otherwise;
         if (!at)
             return 1;
     }
@@ -126,14 +140,14 @@ static __always_inline long walk_round(struct walk *walk, bool user)
     return 0;
 }
 
-static long walk_user(u32 round, struct walk *walk)
+static long walk_user(u32 round, struct scratch **scratch)
 {
-    return walk_round(walk, true);
+    return walk_round(*scratch, true);
 }
 
-static long walk_kernel(u32 round, struct walk *walk)
+static long walk_kernel(u32 round, struct scratch **scratch)
 {
-    return walk_round(walk, false);
+    return walk_round(*scratch, false);
 }
 
 static __always_inline u32 bucket_of(u64 key)
@@ -141,16 +155,22 @@ static __always_inline u32 bucket_of(u64 key)
     return (key * 0x9e3779b97f4a7c15ULL >> 48) & (BUCKETS - 1);
 }
 
-// The leaf that the stack at `base` and the inputs in `scratch` lead to, or 0.
-static __always_inline u32 recognize(struct scratch *scratch, u32 bucket, u64 base, bool user)
+// The leaf that the stack at `base` and the inputs in the scratch lead to, or 0. It is global so
+// that it is verified once, and not for each way of reaching it.
+__noinline u32 recognize(u32 bucket, u64 base, u32 user)
 {
+    struct scratch *scratch = own_scratch();
     u32 before = generation;
-    struct walk walk = {.scratch = scratch, .base = base};
 
-    barrier();
-    walk.at = buckets[bucket & (BUCKETS - 1)];
-    if (!walk.at)
+    if (!scratch)
         return 0;
-    bpf_loop(max_steps / STEPS_PER_ROUND, user ? walk_user : walk_kernel, &walk, 0);
-    return generation == before ? walk.leaf : 0;
+    barrier();
+    scratch->walk = (struct walk){.base = base, .at = buckets[bucket & (BUCKETS - 1)]};
+    if (!scratch->walk.at)
+        return 0;
+    if (user)
+        bpf_loop(max_steps / STEPS_PER_ROUND, walk_user, &scratch, 0);
+    else
+        bpf_loop(max_steps / STEPS_PER_ROUND, walk_kernel, &scratch, 0);
+    return generation == before ? scratch->walk.leaf : 0;
 }

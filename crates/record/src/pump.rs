@@ -102,6 +102,12 @@ impl<'obj> Pump<'obj> {
         Ok(adopted)
     }
 
+    /// Deals with everything so far, which opens the files of the processes that were adopted.
+    pub fn catch_up(&mut self) {
+        self.round(self.probe.now(), false);
+        self.flush();
+    }
+
     /// One round. Returns whether a stack had to be unwound.
     pub fn step(&mut self) -> bool {
         let moves = self.probe.shared().cgroup_moves();
@@ -175,7 +181,7 @@ impl<'obj> Pump<'obj> {
         }
     }
 
-    pub fn flush(&mut self) {
+    fn flush(&mut self) {
         let batch = std::mem::take(&mut self.batch);
         self.write_failed |= !self.scribe.submit(&mut self.collector.orders, batch);
         self.flushed = Instant::now();

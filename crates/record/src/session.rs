@@ -115,7 +115,7 @@ pub fn record(options: &Options, mut notify: impl FnMut(Notice)) -> Result<Finis
     };
     let named = output.commit();
     claim_resources();
-    pump.flush();
+    pump.catch_up();
     if named.is_ok() {
         adopted.into_iter().for_each(|threads| notify(Notice::Attached(threads)));
         follow(&mut pump, options, started, &signals, command.as_mut(), notify);

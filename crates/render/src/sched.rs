@@ -1,22 +1,13 @@
-//! `sched timehist`, `latency` and `map`, in the layouts of `perf sched`.
+//! `sched timehist`'s summary, `latency` and `map`, in the layouts of `perf sched`.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use holdup_analyze::Task;
-use holdup_analyze::sched::{Latencies, MapRow, Occupant, Row, RowKind, RunSummary};
+use holdup_analyze::sched::{Latencies, MapRow, Occupant, RunSummary};
 use holdup_analyze::units::seconds;
 
 use crate::plain;
-
-/// The optional columns of `timehist`.
-#[derive(Clone, Copy)]
-pub struct Columns {
-    pub state: bool,
-    pub next: bool,
-    /// How many CPUs to draw.
-    pub visual: Option<u32>,
-}
+use crate::timehist::name;
 
 /// Milliseconds, cut off at the microsecond. It takes a width.
 struct Ms(u64);
@@ -26,92 +17,6 @@ impl Display for Ms {
         let width = f.width().unwrap_or(0).saturating_sub(4);
         write!(f, "{:width$}.{:03}", self.0 / 1_000_000, self.0 / 1000 % 1000)
     }
-}
-
-fn name(task: Task) -> String {
-    match task {
-        Task::IDLE => "<idle>".into(),
-        Task { pid, tid, comm } if pid == tid => format!("{}[{tid}]", plain(comm)),
-        Task { pid, tid, comm } => format!("{}[{tid}/{pid}]", plain(comm)),
-    }
-}
-
-pub fn timehist_heading(out: &mut dyn Write, columns: Columns) -> io::Result<()> {
-    let digits: String =
-        (0..columns.visual.unwrap_or(0)).filter_map(|cpu| char::from_digit(cpu % 16, 16)).collect();
-    let lines = [
-        ["time", "cpu", &digits, "task name", "wait time", "sch delay", "run time", "state"],
-        ["", "", "", "[tid/pid]", "(msec)", "(msec)", "(msec)", ""],
-        [
-            "---------------",
-            "------",
-            &"-".repeat(digits.len()),
-            &"-".repeat(30),
-            "---------",
-            "---------",
-            "---------",
-            "-----",
-        ],
-    ];
-    for [time, cpu, visual, task, wait, delay, run, state] in lines {
-        let visual =
-            if digits.is_empty() { String::new() } else { format!(" {visual:0$} ", digits.len()) };
-        let state = if columns.state { state } else { "" };
-        let line = format!(
-            "{time:>15} {cpu:>6} {visual} {task:<30}  {wait:>9}  {delay:>9}  {run:>9}  {state}"
-        );
-        writeln!(out, "{}", line.trim_end())?;
-    }
-    Ok(())
-}
-
-pub fn timehist_row(out: &mut dyn Write, row: &Row, columns: Columns) -> io::Result<()> {
-    write!(out, "{:8}.{:06} ", row.time_ns / 1_000_000_000, row.time_ns / 1000 % 1_000_000)?;
-    match row.cpu {
-        Some(cpu) => write!(out, "[{cpu:04}] ")?,
-        None => write!(out, "[   ?] ")?,
-    }
-    if let Some(cpus) = columns.visual {
-        let mark = match row.kind {
-            RowKind::Switch { .. } if row.task == Some(Task::IDLE) => 'i',
-            RowKind::Switch { .. } => 's',
-            RowKind::Migration { .. } => 'm',
-            RowKind::Wakeup { .. } => ' ',
-        };
-        write!(
-            out,
-            " {} ",
-            (0..cpus).map(|cpu| if row.cpu == Some(cpu) { mark } else { ' ' }).collect::<String>()
-        )?;
-    }
-    write!(out, " {:<30}", row.task.map_or("<interrupt>".into(), name))?;
-    let gap = if columns.state { 42 } else { 35 };
-    match &row.kind {
-        RowKind::Wakeup { woken } => write!(out, "{:gap$}awakened: {}", "", name(*woken))?,
-        RowKind::Migration { moved, from, to } => {
-            write!(out, "{:gap$}migrated: {} cpu {from} => {to}", "", name(*moved))?
-        }
-        RowKind::Switch { times, state, next, stack } => {
-            let [wait, delay, run] =
-                [times.wait_ns, times.delay_ns, times.run_ns].map(|ns| Ms(ns.unwrap_or(0)));
-            write!(out, "  {wait:9}  {delay:9}  {run:9}")?;
-            if columns.state {
-                write!(out, "  {:>5}", state.unwrap_or('?'))?;
-            }
-            if columns.next {
-                write!(out, "  {:<30}", format!("next: {}[{}]", plain(next.comm), next.tid))?;
-            }
-            for (depth, frame) in stack.iter().enumerate() {
-                write!(
-                    out,
-                    "{}{}",
-                    if depth == 0 { "    " } else { " <- " },
-                    plain(&frame.label())
-                )?;
-            }
-        }
-    }
-    out.write_all(b"\n")
 }
 
 pub fn run_summary(

@@ -17,8 +17,8 @@ const MAX_SPOTS: usize = 2;
 /// A cause under one part in this many is not worth a line.
 const NEGLIGIBLE: u64 = 20;
 
-/// `input` is what to add to a command to have it read the same trace.
-pub fn summary(out: &mut dyn Write, summary: &Summary, input: &str) -> io::Result<()> {
+/// `input` is what to add to a command to have it read the same trace, if it was kept.
+pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> io::Result<()> {
     let quality = &summary.quality;
     let state = match (quality.lost_events, quality.damaged) {
         (0, false) => "nothing lost".into(),
@@ -67,7 +67,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: &str) -> io::Resul
     if let Some(line) = idle(&summary.idle) {
         writeln!(out, "{}", plain(&line))?;
     }
-    let input = plain(input);
+    let Some(input) = input.map(plain) else { return Ok(()) };
     writeln!(out, "More: holdup lock{input} · holdup report{input} · holdup sched latency{input}")
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     Definition, Futex, FutexId, KernelLock, KernelLockId, Location, LocationId, Module, ModuleId,
-    Place, Recording, Stack, StackId, Symbol, Thread, ThreadId,
+    Recording, Stack, StackId, Symbol, Thread, ThreadId,
 };
 
 #[derive(Default)]
@@ -94,11 +94,6 @@ impl Tables {
 
     pub fn kernel_lock(&self, id: KernelLockId) -> Option<&KernelLock> {
         self.kernel_locks.get(&id)
-    }
-
-    /// The kernel's frames and then the user's.
-    pub fn frames_at(&self, place: &Place) -> impl Iterator<Item = Frame<'_>> + use<'_> {
-        self.frames(place.kernel_stack).chain(self.frames(place.user_stack))
     }
 
     /// A stack's frames, innermost first. It stops at a location that damage has taken, rather

@@ -46,7 +46,7 @@ const NAMES: [(LockKind, &str, &str); 16] = [
 ];
 
 /// By a part of a function's name. The innermost frame that matches decides.
-const PRIMITIVES: [(&str, LockKind); 36] = [
+const PRIMITIVES: &[(&str, LockKind)] = &[
     ("pthread_mutex_", Mutex),
     ("lll_lock_wait", Mutex),
     ("mtx_lock", Mutex),
@@ -67,14 +67,16 @@ const PRIMITIVES: [(&str, LockKind); 36] = [
     ("pthread_once", Once),
     ("call_once_slow", Once),
     ("__cxa_guard_acquire", Once),
-    ("Once::call", Once),
-    ("Once>::call", Once),
+    ("::Once::call", Once),
+    ("::Once>::call", Once),
     ("pthread_cond_", Condvar),
     ("cnd_wait", Condvar),
     ("cnd_timedwait", Condvar),
     ("Condvar::wait", Condvar),
     ("Condvar>::wait", Condvar),
     ("thread::park", Condvar),
+    ("Thread::park", Condvar),
+    ("Thread>::park", Condvar),
     ("Parker::park", Condvar),
     ("_M_futex_wait_until", Condvar),
     ("pthread_barrier_", Barrier),
@@ -89,28 +91,30 @@ const PRIMITIVES: [(&str, LockKind); 36] = [
 /// caller, such as the `pthread_once` whose initialiser takes a lock of its own.
 const MAX_DEPTH: usize = 6;
 
+const GLIBC: [&str; 4] = ["libc.so.6", "libc-2", "libpthread.so.0", "libpthread-2"];
+
 impl LockKind {
     pub(crate) fn of<'a>(call: Option<FutexCall>, frames: impl Iterator<Item = Frame<'a>>) -> Self {
         let mut depth = 0;
-        let near = frames.take_while(|frame| {
+        let mut near = frames.take_while(|frame| {
             depth += usize::from(!frame.inlined);
             depth <= MAX_DEPTH
         });
-        let named = near.filter_map(|frame| frame.function).find_map(|function| {
+        let named = near.find_map(|frame| {
+            let (function, is_glibc) = (
+                frame.function?,
+                frame.module_name().is_some_and(|it| GLIBC.iter().any(|name| it.starts_with(name))),
+            );
             PRIMITIVES
                 .iter()
                 .find(|(part, _)| function.contains(part))
-                .map(|(_, kind)| (*kind, function))
+                .map(|(_, kind)| (*kind, is_glibc))
         });
         let (op, expects_two) = (call.map(|it| it.op), call.is_some_and(|it| it.expects_two));
         match named {
             _ if op == Some(FutexOp::LockPi) => Mutex,
             // glibc waits for the condition with a bitset, and then retakes the mutex without.
-            Some((Condvar, name))
-                if name.contains("pthread_") && op == Some(FutexOp::Wait) && expects_two =>
-            {
-                Mutex
-            }
+            Some((Condvar, true)) if op == Some(FutexOp::Wait) && expects_two => Mutex,
             Some((kind, _)) => kind,
             None => Futex,
         }

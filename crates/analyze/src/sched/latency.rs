@@ -145,6 +145,8 @@ impl LatencyTracker {
 }
 
 impl Observer for LatencyTracker {
+    const USES_RUNTIME: bool = true;
+
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
         let now = event.time;
         match event.what {

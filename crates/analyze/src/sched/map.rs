@@ -24,7 +24,7 @@ pub struct MapRow<'a> {
     /// Who got the CPU.
     #[serde(flatten)]
     pub task: Task<'a>,
-    /// It has not been in the map before.
+    /// It has not been in the map before under this name.
     #[serde(skip)]
     pub is_new: bool,
     /// Every CPU that has been seen so far.
@@ -33,7 +33,7 @@ pub struct MapRow<'a> {
 }
 
 pub struct CpuMap<F> {
-    numbers: FxHashMap<ThreadId, u32>,
+    numbers: FxHashMap<ThreadId, (u32, String)>,
     idle_seen: bool,
     occupants: BTreeMap<u32, Occupant>,
     print: F,
@@ -46,6 +46,8 @@ impl<F: FnMut(&MapRow)> CpuMap<F> {
 }
 
 impl<F: FnMut(&MapRow)> Observer for CpuMap<F> {
+    const FOLLOWS_THREADS: bool = false;
+
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
         let What::Switch(switch) = &event.what else { return };
         let is_shown = |id: &ThreadId| {
@@ -55,17 +57,19 @@ impl<F: FnMut(&MapRow)> Observer for CpuMap<F> {
         if switch.cpu == UNKNOWN_CPU || !switch.prev.iter().chain(&switch.next).any(is_shown) {
             return;
         }
+        let (cpu, task) = (switch.cpu, Task::of(switch.next, tables));
         let known = self.numbers.len() as u32;
         let (occupant, is_new) = match switch.next {
             None => (Occupant::Idle, !std::mem::replace(&mut self.idle_seen, true)),
             Some(id) if is_shown(&id) => {
-                let number = *self.numbers.entry(id).or_insert(known);
-                (Occupant::Thread(number), number == known)
+                let (number, name) = self.numbers.entry(id).or_insert((known, String::new()));
+                let is_new = *number == known || name != task.comm;
+                task.comm.clone_into(name);
+                (Occupant::Thread(*number), is_new)
             }
             Some(_) => (Occupant::Other, true),
         };
         self.occupants.insert(switch.cpu, occupant);
-        let (cpu, task) = (switch.cpu, Task::of(switch.next, tables));
         (self.print)(&MapRow {
             time_ns: event.time.0,
             cpu,

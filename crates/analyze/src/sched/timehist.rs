@@ -1,7 +1,8 @@
 //! For each switch: how long the thread had waited, how long of that for a CPU, and how long it ran.
 
 use holdup_trace::{
-    Departure, Event, Found, Frame, Place, Switch, Tables, TaskState, ThreadId, Time, Waker, What,
+    Departure, Event, Found, Frame, Place, StackId, Switch, Tables, TaskState, ThreadId, Time,
+    Waker, What,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -17,9 +18,10 @@ pub struct TimehistOptions {
     /// Only the switches into and out of the idle task.
     pub idle_only: bool,
     pub max_stack: usize,
+    pub totals: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Serialize)]
 pub struct Row<'a> {
     pub time_ns: u64,
     pub cpu: Option<u32>,
@@ -30,7 +32,7 @@ pub struct Row<'a> {
     pub kind: RowKind<'a>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
 pub enum RowKind<'a> {
     Switch {
@@ -38,7 +40,7 @@ pub enum RowKind<'a> {
         times: SwitchTimes,
         state: Option<char>,
         next: Task<'a>,
-        stack: Vec<Frame<'a>>,
+        stack: Stack<'a>,
     },
     Wakeup {
         woken: Task<'a>,
@@ -48,6 +50,31 @@ pub enum RowKind<'a> {
         from: u32,
         to: u32,
     },
+}
+
+/// The innermost frames above the scheduler's own, looked up only if they are asked for.
+#[derive(Clone, Copy)]
+pub struct Stack<'a> {
+    /// The kernel's and the user's.
+    pub ids: (Option<StackId>, Option<StackId>),
+    depth: usize,
+    tables: &'a Tables,
+}
+
+impl<'a> Stack<'a> {
+    pub fn frames(self) -> impl Iterator<Item = Frame<'a>> {
+        let is_scheduler = |it: &Frame| {
+            it.kernel && matches!(it.function, Some("schedule" | "__schedule" | "preempt_schedule"))
+        };
+        let all = self.tables.frames(self.ids.0).chain(self.tables.frames(self.ids.1));
+        all.filter(move |frame| !is_scheduler(frame)).take(self.depth)
+    }
+}
+
+impl Serialize for Stack<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.frames())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -123,6 +150,7 @@ impl<F: FnMut(&Row)> Timehist<F> {
     ) {
         let Switch { cpu, prev, next, .. } = *switch;
         match (prev, self.options.idle_only) {
+            (Some(_), false) if !self.options.totals => {}
             (Some(thread), false) => self.totals.add_run(thread, times, slept_in),
             (Some(_), true) if next.is_some() => return,
             (Some(_), true) => times = SwitchTimes::default(),
@@ -133,14 +161,11 @@ impl<F: FnMut(&Row)> Timehist<F> {
                 }
             }
         }
-        let is_scheduler = |it: &Frame| {
-            it.kernel && matches!(it.function, Some("schedule" | "__schedule" | "preempt_schedule"))
+        let stack = Stack {
+            ids: (departure.place.kernel_stack, departure.place.user_stack),
+            depth: self.options.max_stack,
+            tables,
         };
-        let stack = tables
-            .frames_at(&departure.place)
-            .filter(|frame| !is_scheduler(frame))
-            .take(self.options.max_stack)
-            .collect();
         let kind = RowKind::Switch {
             times,
             state: departure.state.letter(),
@@ -172,6 +197,8 @@ impl Marks {
 }
 
 impl<F: FnMut(&Row)> Observer for Timehist<F> {
+    const FOLLOWS_THREADS: bool = false;
+
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
         let (now, task) = (event.time, |id| Task::of(id, tables));
         let concerns = |cpu, ids: [Option<ThreadId>; 2]| {

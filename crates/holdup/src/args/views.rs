@@ -136,6 +136,7 @@ impl TimehistArgs {
             wakeups: self.wakeups,
             migrations: self.migrations,
             idle_only: self.idle_hist,
+            totals: self.summary || self.with_summary,
             max_stack,
         }
     }

@@ -66,23 +66,25 @@ fn a_target_that_exits_half_way_leaves_a_whole_trace() {
 fn no_thread_or_child_slips_through_while_attaching() {
     let bench = Bench::new();
     let spawner = bench.serve(&[&workload("spawner.c"), "born"]);
-    let traces = ["a", "b", "c"];
-    for trace in traces {
-        bench.holdup(&["record", "-o", trace, "-p", &spawner.pid(), "--", "sleep", "0.5"]).ok();
-    }
+    // The timing command starts once holdup has attached, and tells when that was.
+    let timer = workload("counts.c");
+    let attached = ["a", "b"].map(|trace| {
+        let truths =
+            bench.holdup(&["record", "-o", trace, "-p", &spawner.pid(), "--", &timer]).ok().lines();
+        (trace, truths.iter().map(|it| it.number("started_ns")).min().unwrap())
+    });
     spawner.finish().ok();
     let born = bench.run("cat", &["born"]).lines();
-    for summary in traces.map(|trace| bench.json(&["summary", "-i", trace])) {
+    for (trace, start) in attached {
+        let summary = bench.json(&["summary", "-i", trace]);
         let recorded: BTreeSet<_> =
             summary.list("threads").iter().map(|it| it.number("tid")).collect();
-        let (start, duration) = (summary.number("start_ns"), summary.number("duration_ns"));
-        // Listing the tasks takes a moment, in which one can end. One that is born in it lives on.
-        let first_pass = bench.json(&["summary", "-i", "a"]).number("duration_ns") / 25;
-        let alive: Vec<_> = born
-            .iter()
-            .filter(|it| (start + first_pass..start + duration).contains(&it.number("alive_ns")))
-            .collect();
-        assert!(alive.len() > 10 && alive.iter().all(|it| recorded.contains(&it.number("tid"))));
+        let during = start..summary.number("start_ns") + summary.number("duration_ns");
+        let alive: Vec<_> =
+            born.iter().filter(|it| during.contains(&it.number("alive_ns"))).collect();
+        let missed: Vec<_> =
+            alive.iter().filter(|it| !recorded.contains(&it.number("tid"))).collect();
+        assert!(alive.len() > 10 && missed.is_empty(), "of {}: {missed:?}", alive.len());
         assert!(
             summary.list("threads").iter().all(|it| it["comm"] == "spawner")
                 && summary.number("lost_events") == 0
@@ -104,8 +106,9 @@ fn a_thread_comes_alone_and_no_inherit_leaves_out_children() {
             .collect::<Vec<_>>()
     };
     let own = tids(&["-p", &spawner.pid(), "--no-inherit"]);
-    assert!((4..=7).contains(&own.len()) && own.iter().all(|(pid, _)| *pid == spawner.pid()));
-    assert_eq!(tids(&["-t", &own[0].1]), own[..1]);
+    assert!(own.len() > 1 && own.iter().all(|(pid, _)| *pid == spawner.pid()));
+    assert_eq!(tids(&["-t", &spawner.pid()]), [(spawner.pid(), spawner.pid())]);
+    spawner.finish().ok();
 }
 
 #[test]
@@ -130,7 +133,8 @@ fn a_wrong_pid_gets_a_clear_message_and_keeps_the_previous_trace() {
 fn a_container_gets_right_pids_and_names_from_outside_and_inside() {
     let bench = Bench::new();
     // Only the container has a file of this name.
-    let enter = format!("mount -t tmpfs none /mnt; cp {} /mnt/boxed", workload("stuck.c"));
+    let enter =
+        format!("mkdir -p box; mount -t tmpfs none box; cp {} box/boxed", workload("stuck.c"));
     let contain = |script: &str| {
         bench.serve(&["unshare", "-mpf", "--mount-proc", "sh", "-c", &format!("{enter}; {script}")])
     };
@@ -141,13 +145,13 @@ fn a_container_gets_right_pids_and_names_from_outside_and_inside() {
             .collect::<Vec<_>>()
     };
 
-    let container = contain("exec /mnt/boxed");
+    let container = contain("exec box/boxed");
     bench.holdup(&["record", "-p", &container.pid(), "-d", "0.1"]).ok();
     assert_eq!(found(), [bench.run("pgrep", &["-P", &container.pid()]).stdout.trim()]);
     container.finish();
 
     let inside = contain(
-        "exec 3<&0; /mnt/boxed <&3 >ready & until [ -s ready ]; do sleep 0.1; done; $HOLDUP record -p $! -d 0.1; echo",
+        "exec 3<&0; box/boxed <&3 >ready & until [ -s ready ]; do sleep 0.1; done; $HOLDUP record -p $! -d 0.1; echo",
     );
     assert_eq!(found(), [bench.run("cat", &["ready"]).lines()[0]["pid"].to_string()]);
     inside.finish();

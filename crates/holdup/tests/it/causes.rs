@@ -30,7 +30,7 @@ fn each_way_to_leave_a_cpu_has_its_name() {
         let function = format!("by_{}", cause.replace(' ', "_"));
         let lines = script.iter().filter(|line| line["stack"].has(&function));
         let longest = lines
-            .filter(|line| (line["state"] == "R") == CAUSES[..2].contains(&cause))
+            .filter(|line| line["cause"] != "preempted" || cause == "preempted")
             .max_by_key(|it| it["off_ns"].as_u64());
         assert!(longest.is_some_and(|line| line["cause"] == cause), "{cause}: {longest:#?}");
     }
@@ -59,7 +59,7 @@ fn every_view_counts_the_same_switches() {
         .ok()
         .prints("awakened: counts[")
         .prints("Wait-time summary");
-    bench.holdup(&["sched", "map"]).ok().prints("A0 => counts:");
+    bench.holdup(&["sched", "map"]).ok().prints("B0 => counts:");
     bench.holdup(&["report", "--stdio"]).ok().prints("do_nanosleep [k]");
     assert!(!bench.holdup(&["report", "-g", "none"]).ok().stdout.contains("[k]"));
 }

@@ -26,8 +26,9 @@ fn each_threads_switches_equal_getrusage_and_its_times_add_up_to_its_life() {
                 "{truth} {after}"
             );
         }
-        // The kernel leaves out the time that a hypervisor or an interrupt took.
-        assert!(after.number("running_ns") + 5_000_000 > truth.number("cpu_ns"), "{truth} {after}");
+        // The kernel leaves out what a hypervisor took, and adds some of each switch.
+        let slack = if crate::guests::is_guest() { 50_000_000 } else { 5_000_000 };
+        assert!(after.number("running_ns") + slack > truth.number("cpu_ns"), "{truth} {after}");
 
         let death =
             script.iter().rfind(|line| line["tid"] == truth["tid"]).unwrap().number("time_ns");

@@ -22,7 +22,7 @@ fn the_whole_machine_agrees_with_proc_stat() {
 
     let count = "grep ctxt /proc/stat | cut -d' ' -f2";
     let script = format!(
-        "{count}; {} 1000 >/dev/null; {} 10000 >/dev/null; {count}",
+        "{count}; {} 1000 >/dev/null; {} 30000 >/dev/null; {count}",
         workload("ledger.c"),
         workload("ping_pong.c")
     );
@@ -100,7 +100,7 @@ fn latencies(latency: &str) -> BTreeMap<&str, Vec<f64>> {
 fn timehist_agrees_with_perf_row_by_row() {
     let bench = guest();
     let load = format!("{} 300; {}", workload("ledger.c"), workload("counts.c"));
-    bench.run("perf", &["sched", "record", "--", "sh", "-c", &load]).ok();
+    bench.run("perf", &["sched", "record", "-o", "perf.data", "--", "sh", "-c", &load]).ok();
     let [theirs, ours] =
         [bench.shell("perf sched timehist"), bench.shell("$HOLDUP sched timehist -i perf.data")]
             .map(|it| it.ok().stdout);
@@ -128,7 +128,12 @@ fn latency_agrees_with_perf_task_by_task() {
     // perf 6.1 reads `sched_wakeup` here, though `perf sched record` takes `sched_waking`.
     let events =
         "sched:sched_switch,sched:sched_wakeup,sched:sched_wakeup_new,sched:sched_stat_runtime";
-    bench.run("perf", &["record", "-a", "-e", events, "--", &workload("counts.c")]).ok();
+    bench
+        .run(
+            "perf",
+            &["record", "-o", "perf.data", "-a", "-e", events, "--", &workload("counts.c")],
+        )
+        .ok();
     let [theirs, ours] = [
         bench.shell("perf sched latency -p"),
         bench.shell("$HOLDUP sched latency -p -i perf.data"),
@@ -140,14 +145,29 @@ fn latency_agrees_with_perf_task_by_task() {
         .filter_map(|line| line.trim().strip_prefix("counts:")?.split(' ').next())
         .collect();
     assert_eq!(workers.len(), 7);
-    assert!(workers.iter().all(|tid| all_theirs[tid] == all_ours[tid]), "{theirs}{ours}");
+    // perf also misreads the state of a thread that is preempted inside the kernel.
+    let script = bench.shell("perf script").ok().stdout;
+    for tid in workers {
+        let missed = script
+            .lines()
+            .filter(|line| {
+                line.contains(&format!("prev_pid={tid} ")) && line.contains("prev_state=R+")
+            })
+            .count();
+        let (mut expected, found) = (all_theirs[tid].clone(), &all_ours[tid]);
+        expected[1] += missed as f64;
+        let comparable = if missed == 0 { 4 } else { 2 };
+        assert_eq!(expected[..comparable], found[..comparable], "{theirs}{ours}");
+    }
 }
 
 #[test]
 #[ignore = "runs in a guest"]
 fn kernel_lock_counts_agree_with_perf() {
     let bench = guest();
-    bench.run("perf", &["lock", "record", "-g", "--", &workload("ledger.c"), "100"]).ok();
+    bench
+        .run("perf", &["lock", "record", "-o", "perf.data", "-g", "--", &workload("mmap_storm.c")])
+        .ok();
     let theirs = bench.shell("perf lock contention 2>&1").ok().stdout;
     let count: u64 = theirs
         .lines()
@@ -161,7 +181,8 @@ fn kernel_lock_counts_agree_with_perf() {
                 .list("locks")
                 .iter()
                 .all(|lock| lock["space"] == "kernel"
-                    && !lock["name"].as_str().unwrap().contains("0x"))
+                    && !lock["name"].as_str().unwrap().contains("0x")),
+        "{theirs}{report}"
     );
     assert_eq!(
         report.list("locks").iter().map(|lock| lock.number("waits")).sum::<u64>(),

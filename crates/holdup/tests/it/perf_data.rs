@@ -34,7 +34,7 @@ fn plain_compressed_and_piped_files_have_the_switches_that_perf_counts() {
 #[test]
 fn with_wakeups_and_registers_a_perf_data_names_the_lock_and_its_holder() {
     let bench = Bench::new();
-    let record = "record -N -m 64M -e sched:sched_switch,sched:sched_waking --switch-events --call-graph dwarf,2048";
+    let record = "record -N -o perf.data -m 64M -e sched:sched_switch,sched:sched_waking --switch-events --call-graph dwarf,2048";
     let truth = bench
         .run("perf", &[&words(record)[..], &[&workload("ledger.c"), "500"]].concat())
         .ok()

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Bench, Json};
+use crate::support::{Bench, Json, cannot_run, wait_until};
 use crate::workloads::{build, workload};
 
 fn naps(bench: &Bench) -> Vec<Value> {
@@ -27,7 +27,7 @@ fn a_process_whose_leader_has_exited_can_be_attached_to() {
     let bench = Bench::new();
     let orphan = bench.serve(&[&workload("traps.c"), "leader-exits"]);
     let holdup = bench.attach(&["-p", &orphan.pid()]);
-    crate::support::wait_until(|| bench.holdup(&["script"]).stdout.contains("outlive"));
+    wait_until(|| bench.holdup(&["script"]).stdout.contains("outlive"));
     orphan.finish().ok();
     holdup.finish().ok();
     assert!(naps(&bench)[0]["stack"].has("outlive"));
@@ -101,9 +101,7 @@ fn a_static_musl_program_in_a_chroot_is_named_through_its_libc() {
 fn a_32_bit_program_has_whole_stacks_and_its_lock() {
     let (bench, program) = (Bench::new(), build("ledger.c", &["-m32"]));
     if bench.command(&program, &["1"]).output().is_err() {
-        // The guests' kernels have it, and run this test too.
-        assert!(!crate::guests::is_guest());
-        return eprintln!("this kernel cannot run 32-bit programs");
+        return cannot_run("this kernel cannot run 32-bit programs");
     }
     bench.record(&[&program, "500"]);
     bench.whole_summary();

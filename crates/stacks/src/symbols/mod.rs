@@ -70,7 +70,7 @@ impl Symbolizer {
         let mut symbols =
             names.dwarf.as_ref().map(|it| it.symbols(frame.offset)).unwrap_or_default();
         if frame.kind == FrameKind::Function {
-            let function = symbols.pop().map(|symbol| Symbol { line: None, file: None, ..symbol });
+            let function = symbols.pop().map(|symbol| Symbol { line: None, ..symbol });
             symbols = function.into_iter().collect();
         }
         // The symbol table has the name that programs call, where DWARF has an internal alias.

@@ -54,9 +54,11 @@ impl Search<'_> {
             return None;
         }
         let (from, to) = (*self.modules.get(&caller.module?)?, *self.modules.get(&callee.module?)?);
-        let function = to.tables()?.function(callee.offset)?;
-        let goal = (to.id, function.range.start);
         let target = calls::call_target(from, caller.offset.wrapping_add(1))?;
+        let Some(function) = to.tables().and_then(|tables| tables.function(callee.offset)) else {
+            return left_by_a_jump(from, target).map(|frame| vec![frame]);
+        };
+        let goal = (to.id, function.range.start);
         let called = self.resolve(from, target, goal);
         if called.contains(&goal) {
             return None;
@@ -156,6 +158,17 @@ impl Search<'_> {
             .entry(module.id)
             .or_insert_with(|| Rc::new(Linkage::load(module)))
             .clone()
+    }
+}
+
+/// The callee has no table. So if the function that was called has one, it is another, and jumped.
+fn left_by_a_jump(module: &Module, target: Target) -> Option<RawFrame> {
+    let Target::Code(start) = target else { return None };
+    let function = module.tables()?.function(start).filter(|it| it.range.start == start)?;
+    match calls::exits(module, function.range)[..] {
+        [] => None,
+        [(jump, _)] => Some(frame((module.id, start), Some(jump))),
+        _ => Some(frame((module.id, start), None)),
     }
 }
 

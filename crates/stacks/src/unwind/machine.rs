@@ -97,6 +97,24 @@ impl<'a> Machine<'a> {
         }
     }
 
+    pub fn stack_pointer(&mut self) -> Option<u64> {
+        self.register(RSP).ok()
+    }
+
+    /// Finds the first of a few words from `start` on that `accept` takes.
+    pub fn search<T>(
+        &mut self,
+        start: u64,
+        words: u64,
+        accept: impl Fn(u64) -> Option<T>,
+    ) -> Option<T> {
+        (0..words).find_map(|index| {
+            let address = start.wrapping_add(index * WORD);
+            let found = accept(self.sample.stack.word(address)?)?;
+            self.read(self.slot(address)).ok().map(|_| found)
+        })
+    }
+
     fn register(&mut self, number: usize) -> Result<u64, Stop> {
         let value = self.read(self.registers.get(number).copied().unwrap_or(Value::Lost))?;
         self.registers[number] = Value::Known(value);

@@ -22,6 +22,9 @@ const MAX_FRAMES: usize = 1024;
 /// How far past a file's entry point its start-up stub can reach.
 const ENTRY_STUB_BYTES: u64 = 128;
 
+/// The most that the frame of a C library's thread starter takes.
+const FIRST_FRAME_WORDS: u64 = 8;
+
 #[derive(Debug)]
 pub struct Unwound {
     /// Innermost first.
@@ -58,7 +61,15 @@ impl Unwinder {
         let mut machine = Machine::new(sample);
         let mut unwound =
             Unwound { frames: Vec::new(), whole: false, recipe: None, replaced_at: None };
-        let stop = self.walk(sample, space, &mut machine, &mut unwound);
+        let mut guess_from = None;
+        let mut stop = self.walk(sample, space, &mut machine, &mut unwound, &mut guess_from);
+        // A thread's first function never returns, so without a table its frame has no known size.
+        if let (Stop::DeadEnd, Some(sp)) = (&stop, guess_from)
+            && let Some(frame) = machine.search(sp, FIRST_FRAME_WORDS, |pc| thread_start(pc, space))
+        {
+            unwound.frames.push(frame);
+            stop = Stop::Entry;
+        }
         unwound.whole = matches!(stop, Stop::Entry);
         unwound.recipe =
             (!matches!(stop, Stop::Unreadable) && !sample.is_32_bit).then_some(machine.checks);
@@ -87,12 +98,14 @@ impl Unwinder {
         (frames, false)
     }
 
+    /// `guess_from` is left as the last frame's stack pointer, if that frame has no table.
     fn walk(
         &mut self,
         sample: &UserSample,
         space: &AddressSpace,
         machine: &mut Machine,
         out: &mut Unwound,
+        guess_from: &mut Option<u64>,
     ) -> Stop {
         let (mut pc, mut kind, mut guessed) =
             (sample.registers[RIP], FrameKind::Instruction, false);
@@ -125,6 +138,7 @@ impl Unwinder {
             if rule.guessed && sample.is_32_bit {
                 return Stop::DeadEnd;
             }
+            *guess_from = machine.stack_pointer().filter(|_| rule.guessed);
             pc = match machine.step(&rule) {
                 Ok(pc) => pc,
                 Err(stop) => return stop,
@@ -154,6 +168,7 @@ impl Unwinder {
 fn find_step(module: &Module, offset: u64, resume: u64) -> Option<Step> {
     let rule = match module.tables().and_then(|tables| tables.rule(offset)) {
         Some(rule) => rule,
+        None if guess::is_thread_start(module, resume) => return Some(Step::Entry),
         None => match guess::from_code(module, resume) {
             Some(rule) => rule,
             None => {
@@ -163,6 +178,21 @@ fn find_step(module: &Module, offset: u64, resume: u64) -> Option<Step> {
         },
     };
     Some(Step::Rule(Rc::new(rule)))
+}
+
+fn thread_start(pc: u64, space: &AddressSpace) -> Option<RawFrame> {
+    let mapping = space.code_at(pc)?;
+    let (module, resume) = (mapping.module.as_ref()?, pc.wrapping_sub(mapping.bias));
+    let frame = RawFrame {
+        module: Some(module.id),
+        offset: resume.wrapping_sub(1),
+        kind: FrameKind::Call,
+        guessed: true,
+    };
+    let in_stub = module.entry().is_some_and(|entry| resume.wrapping_sub(entry) < ENTRY_STUB_BYTES);
+    let is_start =
+        || guess::is_thread_start(module, resume) || in_stub && guess::follows_call(module, resume);
+    (module.is_readable() && is_start()).then_some(frame)
 }
 
 fn could_return_to(mapping: &Mapping, pc: u64) -> bool {

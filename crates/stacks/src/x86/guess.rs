@@ -180,3 +180,10 @@ impl Path {
         Some(Rule { cfa: Cfa::Register(base, cfa), registers, signal_return: false, guessed: true })
     }
 }
+
+/// Whether a return to `pc` ends the thread on the spot, as in the stub that `clone` starts it in.
+pub fn is_thread_start(module: &Module, pc: u64) -> bool {
+    let rest: Vec<_> = instructions(module, pc).take(6).map(|it| it.mnemonic()).collect();
+    rest.windows(2).any(|pair| pair == [Mnemonic::Syscall, Mnemonic::Hlt])
+        && follows_call(module, pc)
+}
