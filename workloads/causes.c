@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -39,6 +40,7 @@ CAUSE(preempted, spin_us(100000), 0)
 CAUSE(yielded, sched_yield())
 CAUSE(lock, pthread_mutex_timedlock(&gate, soon(&(struct timespec){0})))
 CAUSE(condition, pthread_cond_timedwait(&never, &gate, soon(&(struct timespec){0})))
+CAUSE(eventfd, eventfd_read(eventfd(0, 0), &(eventfd_t){0}))
 CAUSE(sleep, usleep(20000))
 CAUSE(poll, poll(NULL, 0, 20))
 CAUSE(pipe, read(pipe_ends[0], &byte, 1))
@@ -87,7 +89,8 @@ int main(int argc, char **argv)
     }
     by_child();
     map_missing_page();
-    // These four never return.
+    // These never return.
+    start(run, by_eventfd);
     start(run, by_pipe);
     start(run, by_socket);
     start(run, by_signal);
@@ -100,7 +103,7 @@ int main(int argc, char **argv)
     by_disk();
     start(rival, NULL);
     by_preempted();
-    for (int i = 0; i < 20; i++) {
+    for (int64_t end = now_ns() + 100000000; now_ns() < end;) {
         by_yielded();
     }
 }

@@ -112,9 +112,9 @@ const FUNCTIONS: [(Cause, &[&str]); 13] = [
         ],
     ),
     (Sleep, &["do_nanosleep", "hrtimer_nanosleep", "timerfd_read", "msleep", "usleep_range"]),
+    (Condition, &["eventfd_read", "__do_semtimedop", "do_semtimedop", "do_msgrcv", "wq_sleep"]),
     (Child, &["do_wait", "kernel_wait", "wait_for_vfork_done", "kernel_clone"]),
     (Signal, &["sigsuspend", "do_sigtimedwait", "signalfd_", "do_signal_stop", "ptrace_stop"]),
-    (Condition, &["eventfd_read", "__do_semtimedop", "do_semtimedop", "do_msgrcv", "wq_sleep"]),
     (Terminal, &["n_tty_", "tty_read"]),
     (
         NoWork,
@@ -193,6 +193,11 @@ impl Causes {
     /// The locks tell which semaphores and unknown futexes are locks, and which are signals.
     pub fn new(locks: &Locks) -> Self {
         Self { contended: locks.contended.clone(), ..Self::default() }
+    }
+
+    /// Of a stack whose cause has been asked for.
+    pub(crate) fn is_futex_wait(&self, kernel_stack: Option<StackId>) -> bool {
+        self.readings.get(&kernel_stack).is_some_and(|reading| reading.row == Some(FUTEX_ROW))
     }
 
     pub fn of(&mut self, thread: ThreadId, departure: &Departure, tables: &Tables) -> Cause {

@@ -1,18 +1,18 @@
 //! Decides which waits are problems, and puts them in words.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdup_trace::Tables;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::locks::{Lock, Locks};
-use crate::report::{Origin, Tally};
-use crate::sites::{self, Spot};
+use crate::sites::Spot;
+use crate::tally::{Origin, Stall, Tally};
 use crate::threads::{Threads, add, sum};
 use crate::units::{count, counted, duration, percent};
-use crate::{Causes, Quality};
+use crate::{Cause, Causes, Quality};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,6 +20,7 @@ pub enum FindingKind {
     Lock,
     Cpu,
     Disk,
+    Memory,
     Switches,
 }
 
@@ -53,11 +54,17 @@ struct Threshold {
 
 const LOCK: Threshold =
     Threshold { ns: 10_000_000, percent_of_duration: 2, percent_of_activity: 1 };
-const DISK: Threshold =
+const STALL: Threshold =
     Threshold { ns: 20_000_000, percent_of_duration: 10, percent_of_activity: 10 };
 /// Every wakeup has some delay, so it takes more to call it a shortage.
 const CPU: Threshold =
     Threshold { ns: 50_000_000, percent_of_duration: 10, percent_of_activity: 20 };
+
+const STALLS: [(Cause, FindingKind, &str); 3] = [
+    (Cause::Disk, FindingKind::Disk, "the disk"),
+    (Cause::PageFault, FindingKind::Memory, "pages of memory"),
+    (Cause::Lock, FindingKind::Lock, "file locks or the kernel's locks"),
+];
 
 /// What a switch is taken to cost, its wakeup included.
 const SWITCH_NS: u64 = 2000;
@@ -68,6 +75,7 @@ const MIN_SWITCHES: u64 = 5000;
 pub(crate) fn find<'a>(
     threads: &Threads,
     tally: &Tally,
+    stalls: &[Stall<'a>],
     locks: Locks<'a>,
     tables: &'a Tables,
 ) -> Vec<Finding<'a>> {
@@ -76,10 +84,10 @@ pub(crate) fn find<'a>(
     let accounts = || threads.accounts.values();
     let contended: Vec<_> = locks.locks.into_iter().filter(|lock| lock.contention).collect();
     let runnable_in_locks = sum(contended.iter().map(|lock| lock.queued_ns));
-    let activity =
-        sum(accounts().map(|it| it.times.running_ns + it.times.runnable_ns + it.disk_ns))
-            .saturating_add(sum(contended.iter().map(|lock| lock.wait_ns)))
-            .saturating_sub(runnable_in_locks);
+    let activity = sum(accounts().map(|it| it.times.running_ns + it.times.runnable_ns))
+        .saturating_add(sum(stalls.iter().map(|stall| stall.blocked_ns)))
+        .saturating_add(sum(contended.iter().map(|lock| lock.wait_ns)))
+        .saturating_sub(runnable_in_locks);
     let passes = |threshold: &Threshold, ns: u64| {
         ns >= threshold.ns
             && ns >= duration_ns / 100 * threshold.percent_of_duration
@@ -90,8 +98,9 @@ pub(crate) fn find<'a>(
     let mut findings: Vec<_> = harmful.map(|it| lock(it, threads)).collect();
     let queued = sum(threads.queued_behind.values().copied()).saturating_sub(runnable_in_locks);
     findings.extend(passes(&CPU, queued).then(|| cpu(queued, threads, tables)));
-    let disk_ns = sum(accounts().map(|it| it.disk_ns));
-    findings.extend(passes(&DISK, disk_ns).then(|| disk(disk_ns, threads, tables)));
+    findings.extend(
+        STALLS.into_iter().map(|kind| stall(kind, stalls)).filter(|it| passes(&STALL, it.lost_ns)),
+    );
     let switching_ns = switches.saturating_mul(SWITCH_NS);
     if switches >= MIN_SWITCHES
         && switches >= duration_ns / BUSY_INTERVAL_NS
@@ -168,26 +177,22 @@ fn cpu<'a>(lost_ns: u64, threads: &Threads, tables: &Tables) -> Finding<'a> {
     Finding { kind: FindingKind::Cpu, title, lost_ns, lock: None, evidence: Evidence::None }
 }
 
-fn disk<'a>(lost_ns: u64, threads: &Threads, tables: &'a Tables) -> Finding<'a> {
-    let mut spots: BTreeMap<Spot, u64> = BTreeMap::new();
-    for (spot, &ns) in
-        threads.disk_waits.iter().filter_map(|(&stack, ns)| Some((sites::spot(stack, tables)?, ns)))
-    {
-        add(spots.entry(spot).or_default(), ns);
+fn stall<'a>((cause, kind, what): (Cause, FindingKind, &str), stalls: &[Stall<'a>]) -> Finding<'a> {
+    let (mut spots, mut threads, mut lost_ns) = (BTreeMap::new(), BTreeSet::new(), 0);
+    for stall in stalls.iter().filter(|stall| stall.cause == cause) {
+        stall
+            .spot
+            .into_iter()
+            .for_each(|spot| add(spots.entry(spot).or_default(), stall.blocked_ns));
+        add(&mut lost_ns, stall.blocked_ns);
+        threads.insert(stall.thread);
     }
     let mut spots = Vec::from_iter(spots);
     spots.sort_by_key(|(_, ns)| Reverse(*ns));
-    let waiting = threads.accounts.values().filter(|it| it.disk_ns > 0).count() as u64;
     let title = format!(
-        "Waiting for the disk cost {} in {}",
+        "Waiting for {what} cost {} in {}",
         duration(lost_ns),
-        counted(waiting, "thread")
+        counted(threads.len() as u64, "thread")
     );
-    Finding {
-        kind: FindingKind::Disk,
-        title,
-        lost_ns,
-        lock: None,
-        evidence: Evidence::Spots(spots),
-    }
+    Finding { kind, title, lost_ns, lock: None, evidence: Evidence::Spots(spots) }
 }

@@ -19,6 +19,7 @@ mod sites;
 #[cfg(test)]
 mod story;
 pub mod summary;
+mod tally;
 mod tasks;
 mod threads;
 mod timeline;

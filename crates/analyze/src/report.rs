@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use holdup_trace::{Departure, Frame, Place, Tables, TaskState, ThreadId};
+use holdup_trace::{Frame, Tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::locks::LockTracker;
-use crate::sites::{self, Spot};
-use crate::{Absence, Cause, Causes, Observer, Quality, Task};
+use crate::sites;
+pub use crate::tally::Origin;
+use crate::tally::{Shape, Tally};
+use crate::{Cause, Causes, Quality, Task};
 
 /// A call graph goes no deeper. The JSON's stacks do.
 const MAX_DEPTH: usize = 128;
@@ -40,7 +42,7 @@ pub struct Amount {
 }
 
 impl Amount {
-    fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.switches += other.switches;
         self.off_ns = self
             .off_ns
@@ -59,86 +61,6 @@ impl Amount {
 
     fn rank(self, weight: Weight) -> Reverse<(u64, Option<u64>)> {
         Reverse((self.by(weight), self.off_ns))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Shape {
-    thread: ThreadId,
-    place: Place,
-    state: TaskState,
-    voluntary: bool,
-    io_wait: bool,
-    preemptor: Option<ThreadId>,
-}
-
-impl Shape {
-    fn cause(&self, causes: &mut Causes, tables: &Tables) -> Cause {
-        let Self { voluntary, io_wait, .. } = *self;
-        causes.of(
-            self.thread,
-            &Departure { voluntary, io_wait, ..Departure::new(self.state, self.place) },
-            tables,
-        )
-    }
-
-    /// From the user stack; from the kernel's for a thread that has none.
-    fn spot<'a>(&self, tables: &'a Tables) -> Option<Spot<'a>> {
-        sites::spot(self.place.user_stack, tables).or_else(|| {
-            sites::spot(self.place.kernel_stack, tables).map(|it| Spot { call: None, ..it })
-        })
-    }
-}
-
-/// Counts switches that are alike.
-#[derive(Default)]
-pub struct Tally {
-    shapes: FxHashMap<Shape, Amount>,
-}
-
-impl Observer for Tally {
-    fn returned(&mut self, absence: &Absence, _: &Tables) {
-        let Some(exit) = absence.exit.filter(|_| absence.selected) else { return };
-        let Departure { place, state, voluntary, io_wait, .. } = exit.departure;
-        let switches = if exit.is_counted() { exit.departure.weight() } else { 0 };
-        if exit.in_scope || absence.off_ns() > Some(0) {
-            let preemptor =
-                exit.successor.filter(|_| !voluntary && absence.thread != ThreadId::IDLE);
-            let shape =
-                Shape { thread: absence.thread, place, state, voluntary, io_wait, preemptor };
-            self.shapes
-                .entry(shape)
-                .or_default()
-                .add(Amount { switches, off_ns: absence.off_ns() });
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Origin<'a> {
-    pub cause: Cause,
-    pub spot: Option<Spot<'a>>,
-    pub switches: u64,
-}
-
-impl Tally {
-    /// Commonest first. Preemption strikes anywhere, so it has no spot.
-    pub(crate) fn origins<'a>(&self, causes: &mut Causes, tables: &'a Tables) -> Vec<Origin<'a>> {
-        let mut counts: BTreeMap<_, u64> = BTreeMap::new();
-        for (shape, amount) in
-            self.shapes.iter().filter(|(shape, _)| shape.thread != ThreadId::IDLE)
-        {
-            let cause = shape.cause(causes, tables);
-            *counts
-                .entry((cause, (cause != Cause::Preempted).then(|| shape.spot(tables)).flatten()))
-                .or_default() += amount.switches;
-        }
-        let mut origins: Vec<_> = counts
-            .into_iter()
-            .map(|((cause, spot), switches)| Origin { cause, spot, switches })
-            .collect();
-        origins.sort_by_key(|origin| Reverse(origin.switches));
-        origins
     }
 }
 
@@ -208,7 +130,7 @@ impl<'a> Report<'a> {
         let mut causes = Causes::new(&tracker.finish(quality.clone(), tables));
         let (mut groups, mut symbols, mut total) =
             (BTreeMap::new(), FxHashMap::default(), Amount::default());
-        for (shape, &amount) in &tally.shapes {
+        for (shape, &(amount, _)) in &tally.shapes {
             let (task, cause) =
                 (Task::of(Some(shape.thread), tables), shape.cause(&mut causes, tables));
             let stacks = (shape.place.kernel_stack, shape.place.user_stack);
@@ -233,6 +155,9 @@ impl<'a> Report<'a> {
                 preemptors.entry(Task::of(shape.preemptor, tables).comm).or_default().add(amount);
             }
         }
+        // A process that hangs has no switches, and some recordings have no times.
+        let other = if weight == Weight::Count { Weight::Time } else { Weight::Count };
+        let weight = if total.by(weight) == 0 && total.by(other) > 0 { other } else { weight };
         let mut entries = Vec::new();
         for (keys, (amount, preemptors, paths)) in groups {
             let mut preempted_by: Vec<_> =

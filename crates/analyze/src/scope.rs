@@ -22,8 +22,9 @@ impl ThreadFilter {
     pub fn matches(&self, thread: &Thread) -> bool {
         let allows = |list: &[u32], id| list.is_empty() || list.contains(&id);
         let is_named = |comm: &String| {
-            *comm == thread.comm
-                || thread.comm.len() == COMM_BYTES && comm.starts_with(&thread.comm)
+            // The cut can fall inside a character.
+            let kept = thread.comm.trim_end_matches(char::REPLACEMENT_CHARACTER);
+            *comm == thread.comm || thread.comm.len() >= COMM_BYTES && comm.starts_with(kept)
         };
         allows(&self.pids, thread.pid)
             && allows(&self.tids, thread.tid)

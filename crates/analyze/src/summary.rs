@@ -5,9 +5,9 @@ use serde::Serialize;
 
 pub use crate::findings::Evidence;
 use crate::locks::LockTracker;
-use crate::report::Tally;
+use crate::tally::Tally;
 use crate::threads::Threads;
-use crate::{Finding, Idle, Quality, ThreadTotals, findings};
+use crate::{Causes, Finding, Idle, Quality, ThreadTotals, findings};
 
 pub type Summarizer = (Threads, (Tally, LockTracker));
 
@@ -28,8 +28,9 @@ impl<'a> Summary<'a> {
         tables: &'a Tables,
     ) -> Self {
         let locks = tracker.finish(quality.clone(), tables);
-        let (totals, idle) = threads.totals(&locks, tables);
-        let findings = findings::find(&threads, &tally, locks, tables);
+        let stalls = tally.stalls(&mut Causes::new(&locks), tables);
+        let (totals, idle) = threads.totals(&locks, &stalls, tables);
+        let findings = findings::find(&threads, &tally, &stalls, locks, tables);
         let target = tables.recording().map(|recording| recording.target.as_str());
         Self { target, quality, threads: totals, findings, idle }
     }

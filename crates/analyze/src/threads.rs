@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
-use holdup_trace::{Place, StackId, Tables, TaskState, ThreadId};
+use holdup_trace::{Place, Tables, TaskState, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::locks::{Locks, variable_name};
 use crate::sites;
+use crate::tally::Stall;
 use crate::{Absence, Ending, Exit, Observer, Run};
 
 /// An idle thread spends less than one part in this many on anything but waiting for an event.
@@ -52,7 +53,6 @@ pub struct Idle<'a> {
 #[derive(Default)]
 pub(crate) struct Account {
     pub times: Times,
-    pub disk_ns: u64,
     longest_sleep: (u64, Place),
 }
 
@@ -61,7 +61,6 @@ pub struct Threads {
     pub(crate) accounts: FxHashMap<ThreadId, Account>,
     /// Runnable time that ended when this task left the CPU.
     pub(crate) queued_behind: FxHashMap<ThreadId, u64>,
-    pub(crate) disk_waits: FxHashMap<Option<StackId>, u64>,
 }
 
 impl Observer for Threads {
@@ -97,10 +96,7 @@ impl Observer for Threads {
             add(self.queued_behind.entry(ahead).or_default(), runnable);
         }
         let Some(departure) = absence.departure() else { return };
-        if departure.io_wait {
-            account.disk_ns += blocked;
-            add(self.disk_waits.entry(departure.place.user_stack).or_default(), blocked);
-        } else if blocked > account.longest_sleep.0 {
+        if blocked > account.longest_sleep.0 {
             account.longest_sleep = (blocked, departure.place);
         }
     }
@@ -120,10 +116,14 @@ impl Threads {
     pub(crate) fn totals<'a>(
         &self,
         locks: &Locks,
+        stalls: &[Stall],
         tables: &'a Tables,
     ) -> (Vec<ThreadTotals<'a>>, Vec<Idle<'a>>) {
         let mut groups: FxHashMap<_, u64> = FxHashMap::default();
-        let mut totals = Vec::new();
+        let (mut totals, mut stalled) = (Vec::new(), FxHashMap::default());
+        stalls
+            .iter()
+            .for_each(|stall| add(stalled.entry(stall.thread).or_default(), stall.blocked_ns));
         for (&id, account) in self.accounts.iter().filter(|(_, it)| it.times != Times::default()) {
             let times = account.times;
             let involved = locks.involvement(id);
@@ -131,7 +131,7 @@ impl Threads {
                 times.running_ns,
                 times.runnable_ns,
                 times.unknown_ns,
-                account.disk_ns,
+                stalled.get(&id).copied().unwrap_or(0),
                 involved,
             ]);
             let idle = active < times.life_ns() / IDLE_RATIO;

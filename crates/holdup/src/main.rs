@@ -70,8 +70,23 @@ fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
 }
 
 fn lock(out: &mut dyn Write, args: &LockArgs) -> Result<u8> {
+    if args.command == ["info"] {
+        return Err(Usage(
+            "perf's `lock info` is not supported; `holdup lock -t` lists the threads".into(),
+        )
+        .into());
+    }
     if args.command.is_empty() && !args.record.asks_to_record() {
         return read::lock(out, &Input::open(&args.read)?, args).map(|()| 0);
+    }
+    if args.command.is_empty()
+        && args.record.with_command(&[]).is_err()
+        && !args.read.filter().is_empty()
+    {
+        return Err(Usage(
+            "in `lock`, --pid and --tid filter a recording; -p and --record-tid make one".into(),
+        )
+        .into());
     }
     record::run(out, &args.record, &args.command, Some(&|out, input| read::lock(out, input, args)))
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use holdup_analyze::locks::LockTracker;
 use holdup_analyze::report::{Report, Reporter};
 use holdup_analyze::script::{LongAbsences, Script};
@@ -33,7 +33,7 @@ pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()
     } else {
         format!(" -i {}", shlex::try_quote(&path)?)
     };
-    Ok(render::summary(out, &summary, (path != "/dev/null").then_some(&option))?)
+    Ok(render::summary(out, &summary, (path != "/dev/null" && path != "-").then_some(&option))?)
 }
 
 pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
@@ -61,8 +61,10 @@ pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<(
         input.read(scope.clone(), <(LongAbsences, LockTracker)>::default())?;
     warn(out, &quality)?;
     let (filter, mut causes) = (args.read.filter(), Causes::new(&tracker.finish(quality, &tables)));
+    let mut matched = filter.comms.is_empty();
     let print = |script: &mut Script| {
         while let Some(row) = script.next_row() {
+            matched = matched || filter.matches(&row.thread);
             match filter.matches(&row.thread).then(|| row.line(&mut causes, &tables)) {
                 Some(line) if args.read.json => json(out, &line)?,
                 Some(line) => render::script_line(out, &line)?,
@@ -71,12 +73,17 @@ pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<(
         }
         Ok(())
     };
-    input.stream(scope, Script::new(long), print).map(drop)
+    input.stream(scope, Script::new(long), print)?;
+    ensure!(matched, "no switch in {} is of a thread with that name", input.path.display());
+    Ok(())
 }
 
 /// For output that other programs read, which has no room for caveats.
 pub fn warn(out: &mut dyn Write, quality: &Quality) -> Result<()> {
     out.flush()?;
     render::caveats(quality).into_iter().for_each(say);
+    if quality.switches == 0 {
+        say("no thread switched here; `holdup report` shows where they were waiting");
+    }
     Ok(())
 }

@@ -53,7 +53,6 @@ pub fn run(
         if args.verify_stacks { check(stacks) } else { Ok(()) }
     };
     let Some(command) = command else {
-        signals.unblock();
         return conclude(stdout).map(|()| 0);
     };
     let failure =
@@ -63,7 +62,7 @@ pub fn run(
     }
     if command.status().is_none() {
         say(format_args!(
-            "the recording has ended; waiting for the command, pid {} (Ctrl-C leaves it)",
+            "the recording has ended; waiting for the command (pid {}) to end",
             command.pid()
         ));
     }

@@ -45,6 +45,9 @@ pub fn timehist(out: &mut dyn Write, input: &Input, args: &TimehistArgs) -> Resu
         (true, false) => render::run_summary(out, &summary, args.state, args.idle_hist)?,
         (false, _) => {}
     }
+    if args.idle_hist && summary.idle_ns.is_empty() {
+        crate::say("-I has idle times only for a recording of the whole machine (-a)");
+    }
     warn(out, &summary.quality)
 }
 

@@ -81,7 +81,7 @@ impl Contents {
             ),
             (
                 switches && !sees_arrivals,
-                "This perf.data does not say when threads came back to a CPU: times are unknown.",
+                "This perf.data does not say when threads came back to a CPU: most times are unknown.",
             ),
             (
                 switches && !wakeups,
@@ -96,8 +96,8 @@ impl Contents {
                 "Its user stacks follow frame pointers, and miss callers in code built without them.",
             ),
             (
-                switches && !dwarf,
-                "It has no futex addresses (no --call-graph dwarf): user locks cannot be reported.",
+                switches && !(dwarf && wakeups),
+                "User locks need -e sched:sched_switch,sched:sched_waking --call-graph dwarf --switch-events.",
             ),
             (
                 has(Kind::ContentionBegin),

@@ -63,12 +63,15 @@ struct Process {
     futexes: FxHashMap<u64, FutexId>,
 }
 
+type BuildIdOrInode = Result<Vec<u8>, u64>;
+
+#[derive(Default)]
 pub struct Stacks {
     pub kernel: Kernel,
     kallsyms: OnceCell<Kallsyms>,
     /// By path, from the file's header.
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
-    modules: FxHashMap<(Vec<u8>, Result<Vec<u8>, u64>), Arc<Module>>,
+    modules: FxHashMap<(Vec<u8>, BuildIdOrInode), Arc<Module>>,
     /// Files that are gone or have changed since.
     pub missing: Vec<PathBuf>,
     processes: FxHashMap<u32, Process>,
@@ -86,32 +89,7 @@ impl Stacks {
         build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
         debug_dirs: Vec<PathBuf>,
     ) -> Self {
-        let (
-            kallsyms,
-            modules,
-            missing,
-            processes,
-            kernel_stacks,
-            user_stacks,
-            chain,
-            unwinder,
-            orders,
-        ) = Default::default();
-        let namer = Namer::new(debug_dirs);
-        Self {
-            kernel,
-            kallsyms,
-            build_ids,
-            modules,
-            missing,
-            processes,
-            kernel_stacks,
-            user_stacks,
-            chain,
-            unwinder,
-            orders,
-            namer,
-        }
+        Self { kernel, build_ids, namer: Namer::new(debug_dirs), ..Self::default() }
     }
 
     pub fn kallsyms(&self) -> &Kallsyms {

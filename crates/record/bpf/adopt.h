@@ -30,6 +30,8 @@ struct {
 } wanted SEC(".maps");
 
 int recorder_tgid;
+// Existing tasks are being taken in, so a parent may belong and not be recorded yet.
+u32 adopting;
 // Tells user space to run the iterator again.
 u64 cgroup_moves;
 struct snapshot snapshot;
@@ -100,6 +102,8 @@ static __always_inline bool is_heir(struct task_struct *parent, struct thread_st
         return is_in_cgroups(task);
     if (target == TARGET_MACHINE)
         return true;
+    if (target == TARGET_PROCESSES && !from)
+        return adopting && inherit && is_wanted(parent);
     return from ? inherit : (u64)parent == launcher && task->tgid != parent->tgid;
 }
 

@@ -1,21 +1,23 @@
 //! Turns the kernel side's messages, in order of time, into the trace's events.
 
-use holdup_stacks::{Mapping, Order, Orders};
+use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
-    Birth, Departure, Found, FutexCall, Loss, Migration, Place, StackId, Switch, Thread, ThreadId,
-    Time, Waker, Wakeup, What, futex,
+    Birth, Departure, Found, Loss, Migration, Place, StackId, Switch, Thread, ThreadId, Time,
+    Waker, Wakeup, What,
 };
 
 use crate::files::{self, Files};
-use crate::probe::{Body, Message, Probe, RawPlace, Sched, Snapshot, ThreadMessage};
+use crate::futexes::Futexes;
+use crate::probe::{Body, Message, Probe, Sched, Snapshot, ThreadMessage};
 use crate::sideband::{Note, Region};
 use crate::stacks::{Context, KernelStacks, Recognizer, StackStats, UserStacks};
-use crate::tasks::{Memory, Task, Tasks};
+use crate::tasks::{Task, Tasks};
 
 pub struct Collector {
     pub orders: Orders,
     tasks: Tasks,
     files: Files,
+    futexes: Futexes,
     recognizer: Recognizer,
     user_stacks: UserStacks,
     kernel_stacks: KernelStacks,
@@ -23,9 +25,9 @@ pub struct Collector {
 
 impl Collector {
     pub fn new(probe: &Probe) -> Self {
-        let (orders, tasks, files, user_stacks, kernel_stacks) = Default::default();
+        let (orders, tasks, files, futexes, user_stacks, kernel_stacks) = Default::default();
         let recognizer = Recognizer::new(probe.constants());
-        Self { orders, tasks, files, recognizer, user_stacks, kernel_stacks }
+        Self { orders, tasks, files, futexes, recognizer, user_stacks, kernel_stacks }
     }
 
     pub fn stats(&self) -> StackStats {
@@ -226,7 +228,7 @@ impl Collector {
             });
         let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
         place.user_stack = Some(self.user_stacks.resolve(cx, memory, time, raw.user_leaf, capture));
-        place.futex = futex_call(&raw, task.pid, memory, &mut self.orders);
+        place.futex = self.futexes.call(&raw, task, memory, &mut self.orders);
         place
     }
 }
@@ -236,25 +238,4 @@ fn rename(task: Task, comm: String) -> What {
         task.id,
         Thread { pid: task.pid, tid: task.tid, ppid: task.ppid, comm, recorded: true },
     )
-}
-
-fn futex_call(
-    raw: &RawPlace,
-    pid: u32,
-    memory: &mut Memory,
-    orders: &mut Orders,
-) -> Option<FutexCall> {
-    let futex::Call { op, shared, expects_two } =
-        futex::decode(raw.syscall.try_into().ok()?, raw.arguments)?;
-    let futex = *memory.futexes.entry(raw.address).or_insert_with(|| {
-        let id = orders.new_futex_id();
-        orders.push(Order::Futex {
-            id,
-            pid,
-            address: raw.address,
-            data: memory.code.data_at(raw.address),
-        });
-        id
-    });
-    Some(FutexCall { futex, op, shared, expects_two })
 }

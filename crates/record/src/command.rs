@@ -98,11 +98,6 @@ impl Signals {
         }
         ending
     }
-
-    /// Lets signals act as usual again.
-    pub fn unblock(self) {
-        let _ = self.inherited_mask.thread_set_mask();
-    }
 }
 
 pub struct Command {
@@ -143,13 +138,17 @@ impl Command {
         self.status
     }
 
-    /// Waits for the command's end, or for a signal that asks holdup to give up on it.
+    /// Waits for the command's end. A signal is the command's to act on, but at a second one
+    /// holdup gives up on it.
     pub fn wait(mut self, signals: &Signals) -> u8 {
+        let mut signalled = false;
         loop {
             if let Some(status) = self.status {
                 return status;
             }
-            if let Some(signal) = signals.pause(Duration::from_secs(1), Some(&mut self)) {
+            if let Some(signal) = signals.pause(Duration::from_secs(1), Some(&mut self))
+                && std::mem::replace(&mut signalled, true)
+            {
                 return self.status.unwrap_or(128 + signal as u8);
             }
         }

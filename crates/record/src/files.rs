@@ -2,6 +2,7 @@
 //!
 //! A process is reached through one of its threads, since its leader may have exited.
 
+use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -67,7 +68,7 @@ impl Files {
     /// The kernel maps the same vDSO into every process of one width.
     fn vdso(&mut self, tid: u32, region: &Region, orders: &mut Orders) -> Option<Arc<Module>> {
         let is_32_bit = region.range.end <= 1 << 32;
-        if !self.vdsos.contains_key(&is_32_bit) {
+        if let Entry::Vacant(slot) = self.vdsos.entry(is_32_bit) {
             let own = || {
                 current_regions(std::process::id())
                     .into_iter()
@@ -84,7 +85,7 @@ impl Files {
                 .read_exact_at(&mut bytes, range.start)
                 .ok()?;
             let module = Module::from_bytes(orders.new_module_id(), VDSO.into(), bytes);
-            self.vdsos.insert(is_32_bit, announce(module, orders));
+            slot.insert(announce(module, orders));
         }
         self.vdsos.get(&is_32_bit).cloned()
     }
@@ -121,19 +122,28 @@ fn candidates(tid: u32, region: &Region) -> [PathBuf; 3] {
 
 /// A process's executable regions as they are now; none if it is gone.
 pub fn current_regions(tid: u32) -> Vec<Region> {
-    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(executable_region).collect()
+    regions(tid, 'x').unwrap_or_default()
+}
+
+/// `None` if the process is gone.
+pub fn shared_regions(tid: u32) -> Option<Vec<Region>> {
+    regions(tid, 's')
+}
+
+fn regions(tid: u32, permission: char) -> Option<Vec<Region>> {
+    let maps = fs::read(format!("/proc/{tid}/maps")).ok().filter(|maps| !maps.is_empty())?;
+    Some(maps.split(|&byte| byte == b'\n').filter_map(|line| region(line, permission)).collect())
 }
 
 /// Reads a line of `/proc/PID/maps`. Its path is any bytes, which the `procfs` crate cannot take.
-fn executable_region(line: &[u8]) -> Option<Region> {
+fn region(line: &[u8], permission: char) -> Option<Region> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, permissions, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
     let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start());
-    (permissions.contains('x') && path != "[vsyscall]").then_some(Region {
+    (permissions.contains(permission) && path != "[vsyscall]").then_some(Region {
         range: hex(start)?..hex(end)?,
         file_offset: hex(offset)?,
         file: FileKey::Inode {

@@ -8,6 +8,7 @@ mod collector;
 mod command;
 pub mod doctor;
 mod files;
+mod futexes;
 mod output;
 mod probe;
 mod pump;

@@ -29,6 +29,7 @@ impl Output {
         }
         let path = std::path::absolute(path)?;
         let folder = path.parent().context("it names no file")?;
+        folder.metadata()?;
         let created = tempfile::Builder::new().prefix(".holdup-").tempfile_in(folder);
         // Without the temporary name, which would only puzzle.
         let (file, temporary) =

@@ -93,12 +93,14 @@ impl<'obj> Pump<'obj> {
     /// Takes in the target's existing threads, and returns how many.
     pub fn adopt(&mut self, with_descendants: bool) -> Result<usize> {
         let mut adopted = 0;
+        self.probe.shared().set_adopting(true);
         for _ in 0..if with_descendants { MAX_PASSES } else { 1 } {
             match self.probe.adopt(&mut self.backlog)? {
                 0 => break,
                 more => adopted += more,
             }
         }
+        self.probe.shared().set_adopting(false);
         Ok(adopted)
     }
 

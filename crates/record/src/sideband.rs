@@ -35,7 +35,7 @@ pub enum Note {
     Lost(u64),
 }
 
-/// Executable memory.
+#[derive(Clone)]
 pub struct Region {
     pub range: Range<u64>,
     pub file_offset: u64,

@@ -71,6 +71,9 @@ fn task(id: u32, noun: &str) -> Result<(u32, String)> {
     let pid =
         status_field(&status, "Tgid").and_then(|pid| pid.parse().ok()).with_context(missing)?;
     ensure!(pid != std::process::id(), "{noun} {id} is holdup itself");
+    if noun == "process" && pid != id {
+        return task(pid, noun);
+    }
     Ok((pid, status_field(&status, "Name").unwrap_or_default().into()))
 }
 

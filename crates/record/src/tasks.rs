@@ -8,6 +8,7 @@ use holdup_stacks::{AddressSpace, Module, Order, Orders};
 use holdup_trace::{Definition, FutexId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
+use crate::futexes::SharedRegions;
 use crate::probe::{Identity, ThreadMessage};
 use crate::stacks::LeafRef;
 
@@ -18,6 +19,7 @@ pub struct Memory {
     /// Stands for the code that no file backs.
     pub jit: Option<Arc<Module>>,
     pub futexes: FxHashMap<u64, FutexId>,
+    pub shared: SharedRegions,
     /// The stacks learned here, to be withdrawn if their code is replaced.
     pub leaves: Vec<LeafRef>,
 }
@@ -89,8 +91,9 @@ impl Tasks {
             let memory = match parent {
                 Some(memory) if message.shares_memory != 0 => memory.clone(),
                 Some(memory) => {
-                    let code = memory.borrow().code.clone();
-                    Rc::new(RefCell::new(Memory { code, ..Memory::default() }))
+                    let (code, shared) =
+                        (memory.borrow().code.clone(), memory.borrow().shared.clone());
+                    Rc::new(RefCell::new(Memory { code, shared, ..Memory::default() }))
                 }
                 None => SharedMemory::default(),
             };

@@ -29,18 +29,22 @@ const MAX_CALLERS: usize = 2;
 
 pub fn locks(out: &mut dyn Write, report: &Locks, detail: LockDetail) -> io::Result<()> {
     caveats(&report.quality).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    if report.locks.is_empty() && report.left_out > 0 {
+        return writeln!(
+            out,
+            "The options leave out every lock. Without them, this lists {}.",
+            counted(report.left_out, "contended lock")
+        );
+    }
     if report.locks.is_empty() {
         let (switches, time) =
             (counted(report.quality.switches, "switch"), duration(report.quality.duration_ns));
         let unseen = if report.kernel_locks {
             ""
         } else {
-            " Kernel locks and spinning are not in this recording."
+            " Spinning is not seen; for file and kernel locks, see `holdup report`."
         };
-        return writeln!(
-            out,
-            "No thread waited for a matching lock, in {switches} over {time}.{unseen}"
-        );
+        return writeln!(out, "No contended lock shows in {switches} over {time}.{unseen}");
     }
     let mut types = Vec::new();
     for lock in &report.locks {

@@ -49,13 +49,14 @@ pub fn run_summary(
         "      (msec)".repeat(names.len())
     )?;
     writeln!(out, "{}", "-".repeat(62 + 12 * names.len() + rest.len()))?;
-    for it in &summary.tasks {
+    for task in &summary.tasks {
+        let it = task.times.unwrap_or_default();
         write!(
             out,
             "{:>30}{:>8}{:>11}{:13}",
-            name(it.task),
-            it.parent.map_or(-1, i64::from),
-            it.runs,
+            name(task.task),
+            task.parent.map_or(-1, i64::from),
+            task.runs,
             Ms(it.run_ns)
         )?;
         if by_state {
@@ -70,7 +71,7 @@ pub fn run_summary(
                 out,
                 "{:8.2}{:12}{:12}{:12}",
                 it.stddev_percent,
-                it.migrations,
+                task.migrations,
                 Ms(it.median_run_ns),
                 Ms(it.p99_run_ns)
             )?;
@@ -93,7 +94,7 @@ pub fn run_summary(
         "Total number of context switches: {}",
         summary.tasks.iter().map(|it| it.runs).sum::<u64>()
     )?;
-    writeln!(out, "           Total run time (msec): {}", Ms(summary.run_ns))?;
+    writeln!(out, "           Total run time (msec): {}", Ms(summary.run_ns.unwrap_or(0)))?;
     writeln!(
         out,
         "    Total scheduling time (msec): {}  (x {})",
@@ -151,7 +152,11 @@ pub fn map_row(out: &mut dyn Write, row: &MapRow, cpus: u32, compact: bool) -> i
         None => String::new(),
     };
     write!(out, "  ")?;
-    for cpu in (0..cpus).filter(|cpu| !compact || row.occupants.contains_key(cpu)) {
+    // With some CPUs offline, numbers go beyond their count.
+    for cpu in (0..cpus)
+        .chain(row.occupants.range(cpus..).map(|(cpu, _)| *cpu))
+        .filter(|cpu| !compact || row.occupants.contains_key(cpu))
+    {
         write!(out, "{}{:<3}", if cpu == row.cpu { '*' } else { ' ' }, short_name(cpu))?;
     }
     write!(out, "  {:>12} secs", seconds(row.time_ns))?;

@@ -51,7 +51,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         0 if quality.switches == 0 && summary.threads.is_empty() => {
             writeln!(out, "No thread was recorded.")?
         }
-        0 if !quality.limits.is_empty() => {
+        0 if !quality.limits.is_empty() || quality.damaged || quality.lost_events > 0 => {
             writeln!(out, "No problem shows in what this recording has.")?
         }
         0 => writeln!(
@@ -149,7 +149,8 @@ fn idle(groups: &[Idle]) -> Option<String> {
         (None, None) => "asleep".into(),
     };
     let (largest, all) = (groups.first()?, groups.iter().map(|group| group.threads).sum());
-    let part = if largest.threads < all { format!("{} ", largest.threads) } else { String::new() };
+    let part =
+        if largest.threads < all { format!("{} of them ", largest.threads) } else { String::new() };
     let (were, are) = if all == 1 { ("was", "is") } else { ("were", "are") };
     Some(format!(
         "{} {were} idle ({part}{}) and {are} not counted.",

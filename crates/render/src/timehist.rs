@@ -65,7 +65,11 @@ impl TimehistPrinter {
                 RowKind::Wakeup { .. } => b' ',
             };
             line.push(b' ');
-            line.extend((0..=cpus).map(|cpu| if row.cpu == Some(cpu) { mark } else { b' ' }));
+            line.extend(
+                (0..=cpus).map(|cpu| {
+                    if row.cpu.map(|it| it.min(cpus)) == Some(cpu) { mark } else { b' ' }
+                }),
+            );
         }
         if let Some(task) = row.task {
             let (pid, comm, column) = self.names.entry(task.tid).or_default();

@@ -68,9 +68,16 @@ pub fn function(spot: &Spot) -> String {
     let is_plain_locking =
         |call: &&str| ["pthread_", "sem_", "lock", "drop"].iter().any(|it| call.contains(it));
     match spot.call.filter(|call| !is_plain_locking(call)) {
-        Some(call) => format!("{} (in {call})", spot.frame.label()),
+        Some(call) => format!("{} (in {})", spot.frame.label(), bare(call)),
         None => spot.frame.label(),
     }
+}
+
+/// A library function without its template arguments.
+fn bare(call: &str) -> &str {
+    call.split_once('<')
+        .filter(|(name, rest)| !name.is_empty() && rest.ends_with('>'))
+        .map_or(call, |(name, _)| name)
 }
 
 pub fn doing(holder: &HoldingSpot) -> String {
@@ -78,7 +85,7 @@ pub fn doing(holder: &HoldingSpot) -> String {
     let what = match (state, call) {
         (State::Running, _) => "running".into(),
         (State::Runnable, _) => "waiting for a CPU".into(),
-        (State::Blocked, Some(call)) => format!("asleep in {call}"),
+        (State::Blocked, Some(call)) => format!("asleep in {}", bare(call)),
         (State::Blocked, None) => "asleep".into(),
     };
     match *ns as f64 / holder.caused_ns as f64 {
@@ -91,7 +98,11 @@ pub fn doing(holder: &HoldingSpot) -> String {
 pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 2] {
     [
         ("(handover)", "a woken waiter was on its way to a CPU", lock.handover_ns),
-        ("(unknown)", "no release was seen", lock.unknown_ns()),
+        (
+            "(unknown)",
+            "held to the end or to a timeout, or its holder was not recorded",
+            lock.unknown_ns(),
+        ),
     ]
 }
 

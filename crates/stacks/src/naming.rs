@@ -73,6 +73,7 @@ fn next(counter: &mut u32) -> u32 {
     std::mem::replace(counter, counter.wrapping_add(1))
 }
 
+#[derive(Default)]
 pub struct Namer {
     symbolizer: Symbolizer,
     modules: FxHashMap<ModuleId, Arc<Module>>,
@@ -87,26 +88,7 @@ pub struct Namer {
 impl Namer {
     /// `debug_dirs` are where separate debug files are kept, such as `/usr/lib/debug`.
     pub fn new(debug_dirs: Vec<PathBuf>) -> Self {
-        let (
-            modules,
-            kernel_modules,
-            user_locations,
-            kernel_locations,
-            jit_locations,
-            locations,
-            done,
-        ) = Default::default();
-        let symbolizer = Symbolizer::new(debug_dirs);
-        Self {
-            symbolizer,
-            modules,
-            kernel_modules,
-            user_locations,
-            kernel_locations,
-            jit_locations,
-            locations,
-            done,
-        }
+        Self { symbolizer: Symbolizer::new(debug_dirs), ..Self::default() }
     }
 
     /// What the order defines, after the definitions that this refers to.

@@ -57,10 +57,21 @@ pub struct Charge {
 pub struct History {
     absences: VecDeque<(Time, Time, Time, Option<StackId>)>,
     known_since: Time,
+    /// An absence whose end has not been seen: its start, its wakeup and its stack.
+    open: Option<(Time, Time, Option<StackId>)>,
 }
 
 impl History {
+    pub fn leave(&mut self, absence: &Absence) {
+        self.open = Some((
+            absence.start,
+            absence.ready(),
+            absence.departure().and_then(|it| it.place.user_stack),
+        ));
+    }
+
     pub fn note(&mut self, absence: &Absence) {
+        self.open = None;
         if absence.ending == Ending::Lost {
             *self = Self { known_since: absence.end, ..Self::default() };
             return;
@@ -137,9 +148,12 @@ impl Queue {
             self.marks[self.marks.partition_point(|mark| mark.time <= time) - 1].total_at(time)
         };
         let caused_ns = total_at(now);
-        let mut running = caused_ns - total_at(known_since);
+        // A holder whose return to the CPU is missing slept until its wakeup. The rest is unknown.
+        let open = history.open.map(|(start, ready, stack)| (start, ready, ready, stack));
+        let mut running =
+            total_at(open.map_or(now, |it| it.2)).saturating_sub(total_at(known_since));
         for &(start, ready, end, stack) in
-            history.absences.iter().rev().take_while(|it| it.2 > known_since)
+            history.absences.iter().chain(&open).rev().take_while(|it| it.2 > known_since)
         {
             for (state, from, until) in
                 [(State::Blocked, start, ready), (State::Runnable, ready, end)]

@@ -34,7 +34,9 @@ impl Query {
             let is_at = |start: u64| {
                 lock.addresses.iter().any(|word| word.wrapping_sub(start) < LOCK_BYTES)
             };
-            *wanted == lock.name || address.is_ok_and(is_at)
+            *wanted == lock.name
+                || lock.name.strip_prefix("lock@") == Some(wanted)
+                || address.is_ok_and(is_at)
         };
         let kind_fits =
             if self.kinds.is_empty() { lock.contention } else { self.kinds.contains(&lock.kind) };
@@ -44,6 +46,8 @@ impl Query {
 
 impl Locks<'_> {
     pub fn select(&mut self, query: &Query) {
+        let contended = |locks: &[Lock]| locks.iter().filter(|lock| lock.contention).count() as u64;
+        let before = contended(&self.locks);
         self.locks.retain(|lock| query.matches(lock));
         self.locks.sort_by_key(|lock| {
             Reverse(match query.key {
@@ -54,5 +58,6 @@ impl Locks<'_> {
             })
         });
         self.locks.truncate(query.limit.unwrap_or(usize::MAX));
+        self.left_out = before - contended(&self.locks);
     }
 }

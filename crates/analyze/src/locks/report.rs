@@ -51,7 +51,7 @@ impl LockTracker {
             }
         }
         let kernel_locks = tables.recording().is_some_and(|it| it.kernel_locks);
-        Locks { quality, kernel_locks, locks, involvement, contended }
+        Locks { quality, kernel_locks, left_out: 0, locks, involvement, contended }
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Locks<'a> {
     pub quality: Quality,
     /// Whether the recording has the kernel's locks at all.
     pub kernel_locks: bool,
+    /// Contended locks that the query left out.
+    pub left_out: u64,
     /// Costliest first. Waits for events are among them.
     pub locks: Vec<Lock<'a>>,
     #[serde(skip)]

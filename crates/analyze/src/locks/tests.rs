@@ -145,6 +145,38 @@ fn the_holders_sleep_is_weighed_by_those_who_waited_through_it() {
 }
 
 #[test]
+fn a_holder_whose_return_is_missing_is_not_said_to_have_run() {
+    let mut story = running(2);
+    story
+        .waits(1, "ledger", LOCK)
+        .sleeps(2, "usleep")
+        .at(40)
+        .timer_wakes(2)
+        .at(50)
+        .releases(2, 1, "ledger", SLOW)
+        .runs(1);
+    let activity: Vec<_> =
+        story.locks().locks[0].holders[0].activity.iter().map(|it| (it.state, it.ns)).collect();
+    assert_eq!(activity, [(State::Blocked, 40)]);
+}
+
+#[test]
+fn each_timeout_ends_a_wait_and_is_no_handover() {
+    let mut story = running(1);
+    story.waits(1, "ledger", LOCK).at(10).timer_wakes(1).at(12).runs(1);
+    story.waits_again(1, "ledger", LOCK).at(22).timer_wakes(1).at(24).runs(1);
+    let lock = &story.locks().locks[0];
+    assert_eq!((lock.waits, lock.handover_ns), (2, 0));
+}
+
+#[test]
+fn a_release_through_another_word_names_no_holder() {
+    let mut story = running(2);
+    story.waits(1, "heap1", LOCK).at(10).releases(2, 1, "heap2", QUICK).runs(1);
+    assert_eq!(blame(&story.locks().locks[0]), [(None, 10)]);
+}
+
+#[test]
 fn heap_locks_are_one_class_where_they_are_taken_at_one_site() {
     let mut story = running(3);
     story

@@ -81,6 +81,7 @@ impl Observer for LockTracker {
         let call = departure.place.futex.filter(|call| call.op.sleeps());
         let instance = call.map(|call| self.instance(call, stack, tables));
         let follower = self.threads.entry(absence.thread).or_default();
+        follower.history.leave(absence);
         let goes_on = |wait: &mut Wait| {
             (Some(wait.instance), wait.stack) == (instance, stack)
                 && (departure.same_call || !asleep)
@@ -124,16 +125,20 @@ impl Observer for LockTracker {
     }
 
     fn woken(&mut self, wake: &Wake, sleeper: Option<&Absence>, _: &Tables) {
-        let wait = sleeper
-            .and_then(|it| self.threads.get_mut(&it.thread)?.wait.as_mut())
-            .filter(|wait| wait.absent);
+        let wait = sleeper.and_then(|absence| {
+            let follower = self.threads.get_mut(&absence.thread)?;
+            follower.history.leave(absence);
+            follower.wait.as_mut().filter(|wait| wait.absent)
+        });
         let left = wait.map(|wait| (wait.instance, std::mem::take(&mut wait.queued)));
         if let Waker::Thread(holder, place @ Place { futex: Some(call), .. }) = wake.waker
             && !call.op.sleeps()
         {
-            // The sleeper's word, since another process has the same word at another address.
             let object = left
                 .map_or(Object::Futex(call.futex), |(instance, _)| self.instances[instance].object);
+            // A word that was not known to be shared has had releases that its queue never saw.
+            let is_split = call.op != FutexOp::WakeTwo && object != Object::Futex(call.futex);
+            let place = if is_split { Place::default() } else { place };
             self.release(object, holder, place, wake.time);
         }
         if let Some((instance, true)) = left {
@@ -144,6 +149,7 @@ impl Observer for LockTracker {
     fn returned(&mut self, absence: &Absence, _: &Tables) {
         let follower = self.threads.entry(absence.thread).or_default();
         follower.history.note(absence);
+        let timed_out = absence.wake.is_some_and(|wake| matches!(wake.waker, Waker::Interrupt(_)));
         if let Some(wait) = &mut follower.wait {
             let queue = &mut self.instances[wait.instance].queue;
             if std::mem::take(&mut wait.queued) {
@@ -162,14 +168,15 @@ impl Observer for LockTracker {
             } else {
                 let runnable_ns = absence.end.since(absence.ready());
                 wait.end = wait.end.max(absence.end);
-                wait.runnable_ns += runnable_ns;
+                wait.runnable_ns += if timed_out { 0 } else { runnable_ns };
                 if let Ending::Arrived { predecessor: Some(_), .. } = absence.ending {
                     wait.queued_ns += runnable_ns;
                 }
             }
         }
-        if let Some(wait) =
-            follower.wait.take_if(|_| !matches!(absence.ending, Ending::Arrived { .. }))
+        if let Some(wait) = follower
+            .wait
+            .take_if(|_| timed_out || !matches!(absence.ending, Ending::Arrived { .. }))
         {
             close(&mut self.instances, absence.thread, wait);
         }

@@ -168,10 +168,10 @@ impl Observer for LatencyTracker {
             What::Found(Found { thread, departure: Some(departure), .. }) => {
                 self.leave(thread, now, departure.state == TaskState::Runnable);
             }
-            What::Wakeup(ref wakeup) => {
-                if self.accounts.get(&wakeup.thread).is_none_or(|account| account.asleep) {
-                    self.leave(wakeup.thread, now, true);
-                }
+            What::Wakeup(ref wakeup)
+                if self.accounts.get(&wakeup.thread).is_none_or(|account| account.asleep) =>
+            {
+                self.leave(wakeup.thread, now, true);
             }
             What::Runtime(thread, ns) if scope.has_time(now) && scope.has_thread(thread) => {
                 self.has_charges = true;

@@ -9,11 +9,13 @@ use serde::Serialize;
 
 use super::SwitchTimes;
 use crate::distribution::Distribution;
-use crate::threads::{add, sum};
+use crate::threads::add;
 use crate::{Quality, Task};
 
 #[derive(Default)]
 struct Account {
+    switches: u64,
+    /// Those whose length is known.
     runs: Distribution,
     min_run_ns: Option<u64>,
     squares: f64,
@@ -41,7 +43,7 @@ pub struct RunSummary<'a> {
     #[serde(flatten)]
     pub quality: Quality,
     pub cpus: Option<u32>,
-    pub run_ns: u64,
+    pub run_ns: Option<u64>,
     pub tasks: Vec<TaskRuns<'a>>,
     /// By CPU. Only a recording of the whole machine has it.
     pub idle_ns: BTreeMap<u32, u64>,
@@ -53,6 +55,14 @@ pub struct TaskRuns<'a> {
     pub task: Task<'a>,
     pub parent: Option<u32>,
     pub runs: u64,
+    pub migrations: u64,
+    /// `None` if no run's start was seen.
+    #[serde(flatten)]
+    pub times: Option<RunTimes>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct RunTimes {
     pub run_ns: u64,
     pub min_run_ns: u64,
     pub average_run_ns: u64,
@@ -61,7 +71,6 @@ pub struct TaskRuns<'a> {
     pub max_run_ns: u64,
     /// The standard error of the average, as a share of it.
     pub stddev_percent: f64,
-    pub migrations: u64,
     #[serde(flatten)]
     pub waits: Waits,
 }
@@ -73,8 +82,9 @@ impl RunTotals {
         times: SwitchTimes,
         left_in: Option<TaskState>,
     ) {
-        let (account, run_ns) =
-            (self.threads.entry(thread).or_default(), times.run_ns.unwrap_or(0));
+        let account = self.threads.entry(thread).or_default();
+        account.switches += 1;
+        let Some(run_ns) = times.run_ns else { return };
         account.runs.add(run_ns);
         account.min_run_ns = Some(account.min_run_ns.map_or(run_ns, |min| min.min(run_ns)));
         account.squares += (run_ns as f64).powi(2);
@@ -100,12 +110,9 @@ impl RunTotals {
             let (runs, count) = (&account.runs, account.runs.count as f64);
             let mean = runs.total as f64 / count;
             let error = ((account.squares / count - mean * mean).max(0.0) / (count - 1.0)).sqrt();
-            Some(TaskRuns {
-                task: Task::of(Some(id), tables),
-                parent: tables.thread(id).and_then(|it| it.ppid),
-                runs: runs.count,
+            let times = account.min_run_ns.map(|min_run_ns| RunTimes {
                 run_ns: runs.total,
-                min_run_ns: account.min_run_ns?,
+                min_run_ns,
                 average_run_ns: runs.total / runs.count,
                 median_run_ns: runs.percentile(50),
                 p99_run_ns: runs.percentile(99),
@@ -113,14 +120,19 @@ impl RunTotals {
                 stddev_percent: Some(100.0 * error / mean)
                     .filter(|it| it.is_finite())
                     .unwrap_or(0.0),
-                migrations: account.migrations,
                 waits: account.waits,
-            })
+            });
+            let (task, parent) =
+                (Task::of(Some(id), tables), tables.thread(id).and_then(|it| it.ppid));
+            let Account { switches: runs, migrations, .. } = *account;
+            (runs > 0).then_some(TaskRuns { task, parent, runs, migrations, times })
         };
         let mut tasks: Vec<_> = self.threads.iter().filter_map(describe).collect();
-        tasks.sort_by_key(|it| (Reverse(it.run_ns), it.task.tid));
-        let (cpus, run_ns) =
-            (tables.recording().map(|it| it.cpus), sum(tasks.iter().map(|it| it.run_ns)));
+        tasks.sort_by_key(|it| (Reverse(it.times.map(|times| times.run_ns)), it.task.tid));
+        let (cpus, run_ns) = (
+            tables.recording().map(|it| it.cpus),
+            tasks.iter().filter_map(|it| Some(it.times?.run_ns)).reduce(u64::saturating_add),
+        );
         RunSummary { quality, cpus, run_ns, tasks, idle_ns: self.idle_ns }
     }
 }

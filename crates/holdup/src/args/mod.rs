@@ -31,7 +31,7 @@ pub struct Cli {
     pub action: Option<Action>,
     #[command(flatten)]
     pub options: RecordOptions,
-    /// Print the summary as JSON
+    /// Print the summary as JSON. With a command, it goes to stderr
     #[arg(long)]
     pub json: bool,
     /// The command to run and record, with all its threads and descendants
@@ -103,10 +103,12 @@ pub fn parse() -> Cli {
     let matches = command().try_get_matches();
     matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
         // clap would advise passing a flag of perf's on as the command.
-        if error.kind() == ErrorKind::UnknownArgument
-            && error.get(ContextKind::InvalidArg).is_some_and(|it| it.to_string().starts_with('-'))
-        {
-            let tip = "holdup has no such option here; of perf's, it takes those that --help lists";
+        if let (ErrorKind::UnknownArgument, Some(word)) = (error.kind(), error.get(ContextKind::InvalidArg)) {
+            let tip = match word.to_string().as_str() {
+                "-i" | "--input" => "-i goes after a command that reads, as in `holdup summary -i FILE`",
+                flag if flag.starts_with('-') => "holdup has no such option here; of perf's, it takes those that --help lists",
+                _ => "--help lists the commands; a program to record goes after --, as in `holdup -- ./server`",
+            };
             error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
         }
         error.exit()

@@ -34,6 +34,9 @@ fn each_way_to_leave_a_cpu_has_its_name() {
             .max_by_key(|it| it["off_ns"].as_u64());
         assert!(longest.is_some_and(|line| line["cause"] == cause), "{cause}: {longest:#?}");
     }
+    assert!(
+        script.iter().any(|line| line["stack"].has("by_eventfd") && line["cause"] == "condition")
+    );
     bench.holdup(&["report", "--sort", "cause", "--comm", "causes"]).ok().prints("rival");
     bench.holdup(&["script"]).ok().prints("# preempted by rival (");
 }

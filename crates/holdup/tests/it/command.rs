@@ -48,7 +48,10 @@ fn perf_habits_work_and_other_flags_are_refused_by_name() {
 #[test]
 fn an_interrupt_reaches_the_command_and_ends_the_recording_cleanly() {
     let bench = Bench::new();
-    let mut holdup = bench.start(HOLDUP, &["--", "sh", "-c", "echo started; exec sleep 100"]);
+    let mut holdup = bench.start(
+        "env",
+        &["--default-signal=INT", HOLDUP, "--", "sh", "-c", "echo started; exec sleep 100"],
+    );
     holdup.stdout_line();
     holdup.signal(Signal::SIGINT);
     holdup.finish().exits(130).says("nothing lost");
@@ -88,4 +91,15 @@ fn a_thread_name_stays_text() {
         bench.whole_summary().list("threads").iter().any(|it| it["comm"] == "a\x1b[2J\nb\u{fffd}")
     );
     assert!(!bench.holdup(&["script"]).prints(r"a\u{1b}[2J\nb").stdout.contains('\x1b'));
+}
+
+#[test]
+fn a_command_that_outlasts_the_recording_still_decides_its_exit_status() {
+    let bench = Bench::new();
+    let script = "trap 'sleep 0.2; exit 7' TERM; echo; while :; do sleep 0.05; done";
+    let mut holdup = bench.start(HOLDUP, &["record", "-q", "-d", "0.1", "sh", "-c", script]);
+    holdup.stdout_line();
+    assert!(holdup.stderr_line().contains("waiting for the command"));
+    holdup.signal(Signal::SIGTERM);
+    holdup.finish().exits(7);
 }

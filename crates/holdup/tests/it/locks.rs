@@ -34,7 +34,9 @@ fn the_slow_holder_is_found_among_quick_takers_and_idle_workers() {
         .holdup(&["summary"])
         .prints("1. Mutex ledger_lock cost")
         .prints("held by  rebuild_index  ledger.c:");
-    assert!(text.prints("100 in pthread_cond_wait on queue_ready").stdout.lines().count() <= 24);
+    assert!(
+        text.prints("100 of them in pthread_cond_wait on queue_ready").stdout.lines().count() <= 24
+    );
     assert_eq!(bench.json(&["lock", "--type", " CondVar "])["locks"][0]["name"], "queue_ready");
     assert_eq!(bench.json(&["lock", "prof", "-L", "audit_lock"]).list("locks").len(), 1);
 }
@@ -78,4 +80,23 @@ fn a_program_with_no_problem_is_told_so() {
         bench.json(&["summary"]).list("findings").is_empty()
             && bench.json(&["lock"]).list("locks").is_empty()
     );
+}
+
+#[test]
+fn a_mutex_that_processes_map_at_different_addresses_is_one_lock() {
+    let bench = Bench::new();
+    bench.record(&[&workload("shared.c"), "mutex"]);
+    let report = bench.json(&["lock"]);
+    let [lock] = report.list("locks") else { panic!("not one lock: {report}") };
+    assert!(lock["instances"] == 1 && lock["holders"][0]["site"].has("slow"));
+    assert_close(lock["holders"][0].number("caused_ns"), lock.number("wait_ns"), 10);
+}
+
+#[test]
+fn waiting_for_a_file_lock_is_not_idleness() {
+    Bench::new()
+        .holdup(&["--", &workload("shared.c"), "flock"])
+        .ok()
+        .says("1. Waiting for file locks")
+        .says("1 thread was idle");
 }

@@ -99,7 +99,7 @@ fn one_cyclictest_thread_comes_without_its_siblings() {
     let tid = tids().lines().find(|tid| *tid != cyclictest.pid()).unwrap().to_owned();
     bench.holdup(&["record", "--tid", &tid, "-d", "300ms"]).ok();
     let script = bench.script();
-    assert!(script.len() > 50 && script.iter().all(|line| line["tid"].to_string() == tid));
+    assert!(script.len() > 50 && script.iter().all(|line| Ok(line.number("tid")) == tid.parse()));
     cyclictest.interrupt();
 }
 

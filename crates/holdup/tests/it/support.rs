@@ -218,7 +218,9 @@ fn line(pipe: impl Read) -> String {
 pub fn cannot_run(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "THIS TEST CANNOT RUN: {reason}");
     // Not `eprintln`, whose output the test runner would swallow.
-    writeln!(std::io::stderr(), "\n*** A TEST WAS SKIPPED: {reason} ***").unwrap();
+    std::io::stderr()
+        .write_all(format!("\n*** A TEST WAS SKIPPED: {reason} ***\n").as_bytes())
+        .unwrap();
 }
 
 pub fn words(line: &str) -> Vec<&str> {

@@ -51,6 +51,10 @@ impl<'obj> Shared<'obj> {
         store!(self, if launching { load!(self, caller_task) } else { 0 } => launcher);
     }
 
+    pub fn set_adopting(&self, adopting: bool) {
+        store!(self, adopting.into() => adopting);
+    }
+
     pub(super) fn losses(&self) -> Losses {
         let others = load!(self, lost_others) + load!(self, lost_threads);
         Losses { switches: load!(self, lost_switches), others }

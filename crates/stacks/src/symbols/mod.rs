@@ -21,6 +21,7 @@ use self::tail_calls::TailCalls;
 use crate::module::Image;
 use crate::{FrameKind, Module, RawFrame};
 
+#[derive(Default)]
 pub struct Symbolizer {
     debug_dirs: Vec<PathBuf>,
     modules: FxHashMap<ModuleId, Names>,
@@ -38,12 +39,7 @@ struct Names {
 impl Symbolizer {
     /// `debug_dirs` are where separate debug files are kept, such as `/usr/lib/debug`.
     pub fn new(debug_dirs: Vec<PathBuf>) -> Self {
-        Self {
-            debug_dirs,
-            modules: FxHashMap::default(),
-            jits: FxHashMap::default(),
-            tail_calls: TailCalls::default(),
-        }
+        Self { debug_dirs, ..Self::default() }
     }
 
     /// Adds the functions that ended in a jump and so left no frame. `modules` are those of the
