@@ -4,7 +4,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 endif
 
 # Recording needs root. Building does not, and is left to the user.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E env PATH=$(PATH) HOME=$(HOME))
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 HOLDUP := target/release/holdup
 BUILT := target/workloads
 BENCH := $(SUDO) target/release/holdup-bench $(HOLDUP) $(BUILT)

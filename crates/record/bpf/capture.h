@@ -87,7 +87,7 @@ static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, s
 
     scratch->user.inputs[0] = hook;
     bpf_probe_read_kernel(&scratch->user.inputs[1], 8, (void *)(top - 8));
-    message->place.kernel_leaf = recognize(bucket, base, false);
+    message->place.kernel_leaf = recognize_kernel(bucket, base);
     if ((message->place.kernel_leaf && !verify) || !has_room(own_ring(), 3))
         return;
 
@@ -164,7 +164,7 @@ static __always_inline void capture_user(struct task_struct *task, struct thread
     read_registers(thread, regs, sample);
     sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
     message->has_user_side = true;
-    message->place.user_leaf = recognize(sample->bucket, sp - RED_ZONE, true);
+    message->place.user_leaf = recognize_user(sample->bucket, sp - RED_ZONE);
     if ((message->place.user_leaf && !verify) || !has_room(own_ring(), 2))
         return;
 

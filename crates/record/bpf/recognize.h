@@ -89,9 +89,9 @@ static __always_inline bool read_page(struct scratch *scratch, u64 address, u64 
     return bpf_probe_read_kernel(scratch->page.bytes, size, (void *)address) == 0;
 }
 
-static __always_inline bool holds(struct scratch *scratch, struct node *node, bool user)
+static __always_inline bool holds(struct scratch *scratch, struct walk *walk, struct node *node,
+                                  bool user)
 {
-    struct walk *walk = &scratch->walk;
     u64 word;
 
     if (node->test == TEST_SLOT) {
@@ -121,22 +121,25 @@ static __always_inline bool holds(struct scratch *scratch, struct node *node, bo
 // Several steps at a time, because each round of `bpf_loop` costs a call.
 static __always_inline long walk_round(struct scratch *scratch, bool user)
 {
-    struct walk *walk = &scratch->walk;
-    u64 at = walk->at;
+    struct walk walk = scratch->walk;
 
 #pragma unroll
     for (int step = 0; step < STEPS_PER_ROUND; step++) {
-        struct node *node = &nodes[at & (NODES - 1)];
+        struct node *node = &nodes[walk.at & (NODES - 1)];
 
+        if (holds(scratch, &walk, node, user)) {
+            walk.at++;
+            continue;
+        }
         if (node->test == TEST_LEAF) {
-            walk->leaf = node->value;
+            scratch->walk.leaf = node->value;
             return 1;
         }
-        at = holds(scratch, node, user) ? at + 1 : node->otherwise;
-        if (!at)
+        walk.at = node->otherwise;
+        if (!walk.at)
             return 1;
     }
-    walk->at = at;
+    scratch->walk = walk;
     return 0;
 }
 
@@ -155,9 +158,8 @@ static __always_inline u32 bucket_of(u64 key)
     return (key * 0x9e3779b97f4a7c15ULL >> 48) & (BUCKETS - 1);
 }
 
-// The leaf that the stack at `base` and the inputs in the scratch lead to, or 0. It is global so
-// that it is verified once, and not for each way of reaching it.
-__noinline u32 recognize(u32 bucket, u64 base, u32 user)
+// The leaf that the stack at `base` and the inputs in the scratch lead to, or 0.
+static __always_inline u32 recognize(u32 bucket, u64 base, void *walker)
 {
     struct scratch *scratch = own_scratch();
     u32 before = generation;
@@ -168,9 +170,18 @@ __noinline u32 recognize(u32 bucket, u64 base, u32 user)
     scratch->walk = (struct walk){.base = base, .at = buckets[bucket & (BUCKETS - 1)]};
     if (!scratch->walk.at)
         return 0;
-    if (user)
-        bpf_loop(max_steps / STEPS_PER_ROUND, walk_user, &scratch, 0);
-    else
-        bpf_loop(max_steps / STEPS_PER_ROUND, walk_kernel, &scratch, 0);
+    bpf_loop(max_steps / STEPS_PER_ROUND, walker, &scratch, 0);
     return generation == before ? scratch->walk.leaf : 0;
+}
+
+// Global, so that each is verified once and not for each way of reaching it. They are two because
+// the kernel inlines a `bpf_loop` only if it has one callback.
+__noinline u32 recognize_user(u32 bucket, u64 base)
+{
+    return recognize(bucket, base, walk_user);
+}
+
+__noinline u32 recognize_kernel(u32 bucket, u64 base)
+{
+    return recognize(bucket, base, walk_kernel);
 }

@@ -65,8 +65,9 @@ pub fn source(frame: &Frame) -> String {
 
 /// The function, and the library call that took the lock if the program did not ask for one.
 pub fn function(spot: &Spot) -> String {
-    let is_plain_locking =
-        |call: &&str| ["pthread_", "sem_", "lock", "drop"].iter().any(|it| call.contains(it));
+    let is_plain_locking = |call: &&str| {
+        ["pthread_", "sem_", "_lock", "::lock", "unlock", "drop"].iter().any(|it| call.contains(it))
+    };
     match spot.call.filter(|call| !is_plain_locking(call)) {
         Some(call) => format!("{} (in {})", spot.frame.label(), bare(call)),
         None => spot.frame.label(),

@@ -98,5 +98,5 @@ fn waiting_for_a_file_lock_is_not_idleness() {
         .holdup(&["--", &workload("shared.c"), "flock"])
         .ok()
         .says("1. Waiting for file locks")
-        .says("1 thread was idle");
+        .says("(in flock)");
 }

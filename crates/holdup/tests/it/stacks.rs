@@ -128,5 +128,7 @@ fn a_timer_is_not_blamed_on_the_thread_that_it_interrupts() {
         naps.len() > 300
             && naps.iter().all(|nap| nap["waker"]["kind"] == "interrupt" || nap["waker"].is_null())
     );
+    // The recorder's own frames differ between kernels, and none may be left or too many cut.
+    assert!(naps.iter().all(|nap| nap["stack"].functions()[..2] == ["__schedule", "schedule"]));
     assert!(naps.iter().filter(|nap| nap["waker"]["stack"].has("hrtimer_wakeup")).count() > 300);
 }

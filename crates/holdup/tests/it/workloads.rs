@@ -22,11 +22,13 @@ pub fn build(file: &str, flags: &[&str]) -> String {
         std::fs::create_dir_all(&folder).unwrap();
         let c_flags =
             ["-O2", "-g", "-fomit-frame-pointer", "-D_GNU_SOURCE", "-pthread", "-Wall", "-Werror"];
+        // Under sudo it is not on the path.
+        let rustc = Path::new(env!("CARGO")).with_file_name("rustc");
         let (compiler, usual) = match language {
             "c" if flags.contains(&"-DMUSL") => ("musl-gcc", &c_flags[..]),
             "c" => ("gcc", &c_flags[..]),
             "cpp" => ("g++", &c_flags[..]),
-            _ => ("rustc", &["-O", "-g", "--edition=2024"][..]),
+            _ => (rustc.to_str().unwrap(), &["-O", "-g", "--edition=2024"][..]),
         };
         let mut command = Command::new(compiler);
         command.args(usual).arg(source(file)).args(flags).arg("-o").arg(&program);

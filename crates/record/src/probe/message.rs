@@ -135,8 +135,6 @@ pub fn user_capture(raw: &user_sample, reach: u64) -> Option<UserCapture> {
 }
 
 pub struct Assembler {
-    pub messages: Vec<Message>,
-    pub until: Time,
     cpu: u32,
     user_reach: u64,
     /// Samples that wait for their event, and its time.
@@ -145,18 +143,18 @@ pub struct Assembler {
 
 impl Assembler {
     pub fn new(cpu: u32, user_reach: u64) -> Self {
-        Self { messages: Vec::new(), until: Time(0), cpu, user_reach, pending: None }
+        Self { cpu, user_reach, pending: None }
     }
 
-    /// Takes one record, and says whether older ones than `until` can still follow.
-    pub fn take(&mut self, bytes: &[u8]) -> bool {
-        let Some((header, _)) = parse::<header>(bytes) else { return true };
+    /// Takes one record, and returns its time.
+    pub fn take(&mut self, bytes: &[u8], messages: &mut Vec<Message>) -> Option<Time> {
+        let (header, _) = parse::<header>(bytes)?;
         // Samples of another time belong to an event that did not fit in the ring.
         self.pending.take_if(|(time, _)| *time != header.time);
         if let Some(body) = self.body(header, bytes) {
-            self.messages.push(Message { time: Time(header.time), body });
+            messages.push(Message { time: Time(header.time), body });
         }
-        header.time <= self.until.0
+        Some(Time(header.time))
     }
 
     fn body(&mut self, header: header, bytes: &[u8]) -> Option<Body> {

@@ -2,23 +2,21 @@
 
 mod adoption;
 mod message;
+mod ring;
 mod shared;
 mod skeleton;
 
+use self::ring::Ring;
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use holdup_stacks::Limits;
 use holdup_trace::Time;
-use libbpf_rs::libbpf_sys::{bpf_map_create_opts, bpf_prog_get_info_by_fd, bpf_prog_info};
+use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{
-    Link, MapCore, MapFlags, MapHandle, MapType, OpenObject, ProgramInput, RingBuffer,
-    RingBufferBuilder,
-};
+use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramInput};
 use nix::time::ClockId;
 
 pub use self::adoption::Snapshot;
@@ -37,7 +35,7 @@ const MAX_DETOURS: u32 = 256;
 
 pub struct Probe<'obj> {
     links: Vec<Link>,
-    rings: Vec<Ring>,
+    rings: RefCell<Vec<(Ring, Assembler)>>,
     skeleton: RecorderSkel<'obj>,
     shared: Shared<'obj>,
     /// The kernel's clock minus this process's, which differ in a time namespace.
@@ -63,12 +61,6 @@ pub struct Constants {
     pub limits: Limits,
     pub interrupt_bit: u32,
     pub user_reach: u64,
-}
-
-struct Ring {
-    buffer: RingBuffer<'static>,
-    assembler: Rc<RefCell<Assembler>>,
-    map: MapHandle,
 }
 
 /// Counts since the probe was loaded.
@@ -129,12 +121,17 @@ impl<'obj> Probe<'obj> {
 
         let rings = cpus
             .iter()
-            .map(|&cpu| Ring::new(cpu, ring_bytes, constants))
+            .map(|&cpu| {
+                let ring = Ring::new(ring_bytes).with_context(|| {
+                    format!("cannot make a buffer of {ring_bytes} bytes for CPU {cpu}")
+                })?;
+                Ok((ring, Assembler::new(cpu, constants.user_reach)))
+            })
             .collect::<Result<Vec<_>>>()?;
         // One call for all: each update of a map of maps waits for an RCU grace period.
         let keys: Vec<u8> = cpus.iter().flat_map(|cpu| cpu.to_ne_bytes()).collect();
         let fds: Vec<u8> =
-            rings.iter().flat_map(|ring| ring.map.as_fd().as_raw_fd().to_ne_bytes()).collect();
+            rings.iter().flat_map(|(ring, _)| ring.map.as_fd().as_raw_fd().to_ne_bytes()).collect();
         skeleton.maps.rings.update_batch(
             &keys,
             &fds,
@@ -158,7 +155,7 @@ impl<'obj> Probe<'obj> {
         ];
         let hooks = hooks.into_iter().chain(has_cgroups.then_some(&programs.on_cgroup_move));
         let links = hooks.map(|hook| hook.attach()).collect::<Result<_, _>>()?;
-        Ok(Self { links, rings, skeleton, shared, clock_offset, constants })
+        Ok(Self { links, rings: rings.into(), skeleton, shared, clock_offset, constants })
     }
 
     pub fn constants(&self) -> Constants {
@@ -185,10 +182,8 @@ impl<'obj> Probe<'obj> {
     /// Takes all messages that are older than `until`, and maybe a few more. Each CPU's are in
     /// order of time.
     pub fn drain(&self, until: Time, messages: &mut Vec<Message>) {
-        for ring in &self.rings {
-            ring.assembler.borrow_mut().until = until;
-            ring.buffer.consume_raw();
-            messages.append(&mut ring.assembler.borrow_mut().messages);
+        for (ring, assembler) in self.rings.borrow_mut().iter_mut() {
+            ring.drain(|bytes| assembler.take(bytes, messages).is_none_or(|time| time <= until));
         }
     }
 
@@ -212,22 +207,6 @@ impl<'obj> Probe<'obj> {
 
     pub fn detach(&mut self) {
         self.links.clear();
-    }
-}
-
-impl Ring {
-    fn new(cpu: u32, bytes: u32, constants: Constants) -> Result<Self> {
-        let options =
-            bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
-        let map =
-            MapHandle::create(MapType::RingBuf, Some("holdup_ring"), 0, 0, bytes, &options)
-                .with_context(|| format!("cannot make a buffer of {bytes} bytes for CPU {cpu}"))?;
-        let assembler = Rc::new(RefCell::new(Assembler::new(cpu, constants.user_reach)));
-        let receiver = assembler.clone();
-        let mut builder = RingBufferBuilder::new();
-        // A negative result stops the reading, or a busy CPU could keep the reader for ever.
-        builder.add(&map, move |bytes| if receiver.borrow_mut().take(bytes) { 0 } else { -1 })?;
-        Ok(Self { buffer: builder.build()?, assembler, map })
     }
 }
 
