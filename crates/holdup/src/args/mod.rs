@@ -32,7 +32,7 @@ pub struct Cli {
     #[command(flatten)]
     pub options: RecordOptions,
     /// Print the summary as JSON. With a command, it goes to stderr
-    #[arg(long)]
+    #[arg(long, help_heading = None)]
     pub json: bool,
     /// The command to run and record, with all its threads and descendants
     #[arg(last = true, value_name = "COMMAND")]

@@ -55,10 +55,8 @@ impl Ring {
         while goes_on && position < end {
             let start = PAGE + position as usize % self.size;
             // SAFETY: positions are multiples of 8, and `start` is inside the data.
-            let header = load(|| {
-                unsafe { &*self.producer.as_ptr().add(start).cast::<AtomicU32>() }
-                    .load(Ordering::Relaxed)
-            });
+            let header = unsafe { &*self.producer.as_ptr().add(start).cast::<AtomicU32>() };
+            let header = load(|| header.load(Ordering::Relaxed));
             if header & BPF_RINGBUF_BUSY_BIT != 0 {
                 break;
             }
