@@ -25,7 +25,7 @@
 static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t never = PTHREAD_COND_INITIALIZER;
 static int pipe_ends[2], socket_ends[2], file;
-static volatile char *missing_page;
+static volatile int *missing_page;
 static char byte;
 
 static struct timespec *soon(struct timespec *time)

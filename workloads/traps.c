@@ -52,8 +52,11 @@ static void reuse_pid(void)
             .exit_signal = SIGCHLD, .set_tid = life ? (uintptr_t)&pid : 0, .set_tid_size = life};
 
         pid = (pid_t)syscall(SYS_clone3, &wish, sizeof wish);
-        for (int naps = 0; pid == 0; naps++) {
-            naps < 1 + 9 * life ? nap() : _exit(0);
+        if (pid == 0) {
+            for (int naps = 0; naps < 1 + 19 * life; naps++) {
+                nap();
+            }
+            _exit(0);
         }
         wait(NULL);
     }
