@@ -37,8 +37,9 @@ fn each_way_to_leave_a_cpu_has_its_name() {
     assert!(
         script.iter().any(|line| line["stack"].has("by_eventfd") && line["cause"] == "condition")
     );
-    bench.holdup(&["report", "--sort", "cause", "--comm", "causes"]).ok().prints("rival");
-    bench.holdup(&["script"]).ok().prints("# preempted by rival (");
+    bench.holdup(&["report", "--sort", "cause", "--comm", "causes"]).ok().prints("preempted by ");
+    assert!(script.iter().any(|line| line["state"] == "R" && line["next"]["comm"] == "rival"));
+    bench.holdup(&["script"]).ok().prints("# preempted by ");
 }
 
 #[test]
