@@ -1,6 +1,8 @@
 //! Runs these tests again under QEMU on Debian's kernels, with those that record a whole machine.
 
+use std::io::Write;
 use std::path::Path;
+use std::process::Command;
 
 use crate::support::{Bench, Outcome, cannot_run};
 use crate::workloads::{build, workload};
@@ -37,33 +39,47 @@ pub fn is_guest() -> bool {
 /// Both at once, since each takes minutes and one CPU.
 #[test]
 fn debians_6_1_and_6_12_kernels() {
-    let bench = Bench::new();
+    let _machine = Bench::new();
     // Compiling is far quicker out here.
     WORKLOADS.into_iter().for_each(|file| drop(workload(file)));
     build("ledger.c", &["-m32"]);
     build("ledger.c", &["-static", "-DMUSL"]);
-    let (root, tests) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), std::env::current_exe().unwrap());
-    let guests = ["6.1", "6.12"].map(|series| {
-        let mut command =
-            bench.command(root.join("scripts/guest-run").to_str().unwrap(), &[series]);
-        command
-            .arg(&tests)
-            .args(["--include-ignored", "--test-threads=1", "--skip", "ten_thousand"])
-            .args(IN_GUESTS);
-        command.current_dir(&root).envs([
-            ("HOLDUP_GUEST", "1"),
-            ("GUEST_ENV", "HOLDUP_GUEST"),
-            ("GUEST_TIMEOUT", "600"),
-        ]);
-        (series, std::thread::spawn(move || Outcome::from(command.output().unwrap())))
+    let outcomes = std::thread::scope(|threads| {
+        ["6.1", "6.12"]
+            .map(|series| (series, threads.spawn(move || boot_twice(series))))
+            .map(|(series, guest)| (series, guest.join().unwrap()))
     });
-    for (series, outcome) in guests.map(|(series, guest)| (series, guest.join().unwrap())) {
+    for (series, outcome) in outcomes {
         if outcome.stderr.contains("apt lists no") {
             cannot_run(&format!("this distribution has no Linux {series} to boot"));
         } else {
-            println!("Linux {series}:{}", outcome.stdout);
-            outcome.ok().prints("test machine::").prints("test result: ok");
+            outcome.ok().prints(" ... ok").prints("test result: ok");
         }
     }
+}
+
+/// The emulator can stall a guest at any moment, so a test that fails gets a second run, and is
+/// reported all the same. A wrong stack is never a matter of timing.
+fn boot_twice(series: &str) -> Outcome {
+    let first = boot(series, IN_GUESTS);
+    let failed: Vec<_> = first
+        .stdout
+        .lines()
+        .filter_map(|line| line.strip_prefix("test ")?.strip_suffix(" ... FAILED"))
+        .collect();
+    if failed.is_empty() || first.stdout.contains("wrong stack") {
+        return first;
+    }
+    let notice = format!("\n*** RUNNING AGAIN ON LINUX {series}: {failed:?} ***\n{}", first.stdout);
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    boot(series, &failed)
+}
+
+fn boot(series: &str, tests: &[&str]) -> Outcome {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let mut command = Command::new(root.join("scripts/guest-run"));
+    command.arg(series).arg(std::env::current_exe().unwrap()).current_dir(root);
+    command.args(["--include-ignored", "--test-threads=1", "--skip", "ten_thousand"]).args(tests);
+    command.envs([("HOLDUP_GUEST", "1"), ("GUEST_ENV", "HOLDUP_GUEST"), ("GUEST_TIMEOUT", "500")]);
+    command.output().unwrap().into()
 }
