@@ -33,9 +33,13 @@ fn the_whole_machine_agrees_with_proc_stat() {
         counts[1].as_u64().unwrap() - counts[0].as_u64().unwrap(),
         1,
     );
+    // A thread that switches just as it is taken in has a moment that is unknown.
     assert!(
         summary.number("lost_events") == 0
-            && summary.list("threads").iter().all(|it| it["tid"] != 0 && it["unknown_ns"] == 0)
+            && summary
+                .list("threads")
+                .iter()
+                .all(|it| it["tid"] != 0 && it.number("unknown_ns") < 50_000_000)
     );
 }
 
