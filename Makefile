@@ -28,25 +28,27 @@ test-deps:
 
 lint: test-deps
 	cargo fmt --all --check
-	rustfmt --check --edition 2024 workloads/*.rs
+	rustfmt --check --edition 2024 workloads/*.rs workloads/crates/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	for file in workloads/*.rs; do clippy-driver --edition 2024 --emit metadata --out-dir target -D warnings $$file || exit; done
 	shellcheck .ci/run scripts/* workloads/*.sh
-	clang-format --dry-run -Werror crates/record/bpf/* workloads/*.[ch] workloads/*.cpp
+	flake8 --max-line-length 100 workloads
+	javac -Xlint:all -Werror -d target/java workloads/*.java
+	clang-format --dry-run -Werror crates/record/bpf/* crates/record/preload/* workloads/*.[ch] workloads/*.cpp
 	ln -sfn ../$$(ls -dt target/debug/build/libbpf-sys-*/out/include | head -1) target/libbpf
 	clang-tidy --quiet $(BPF_SOURCES) -- $(BPF_FLAGS)
-	clang-tidy --quiet $(C_SOURCES) workloads/*.cpp -- -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
+	clang-tidy --quiet $(C_SOURCES) crates/record/preload/*.c workloads/*.cpp -- -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
 
 test: lint
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 
 bench: bench-tools
-	$(BENCH) overhead bystanders readers
+	$(BENCH) overhead uncontended bystanders readers
 
 verify: bench-tools
 	$(BENCH) verify
 
-bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong ledger frames dovecot-load.sh)
+bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong uncontended ledger frames dovecot-load.sh)
 	cargo build --release --locked --workspace
 
 $(BUILT)/%: workloads/%.c workloads/truth.h | deps

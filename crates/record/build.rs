@@ -1,9 +1,12 @@
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=bpf");
-    let skeleton = PathBuf::from(std::env::var("OUT_DIR")?).join("recorder.skel.rs");
+    println!("cargo:rerun-if-changed=preload");
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    let skeleton = out.join("recorder.skel.rs");
     libbpf_cargo::SkeletonBuilder::new()
         .source("bpf/recorder.bpf.c")
         // clang's default instruction set changes between releases; v3 runs on Linux 6.1.
@@ -12,5 +15,30 @@ fn main() -> Result<(), Box<dyn Error>> {
         .map_err(|error| {
             format!("{error:#}\nBuilding holdup needs clang: `make deps` installs it.")
         })?;
-    Ok(())
+    build_preload(&out.join("libholdup-hold.so"))
+}
+
+/// It names no C library and no symbol version, so it loads beside any glibc, and musl.
+fn build_preload(library: &Path) -> Result<(), Box<dyn Error>> {
+    let status = Command::new("clang")
+        .args([
+            "-O2",
+            "-Wall",
+            "-Werror",
+            "-D_GNU_SOURCE",
+            "-U_FORTIFY_SOURCE",
+            "-fno-stack-protector",
+        ])
+        .args([
+            "-shared",
+            "-fPIC",
+            "-nostdlib",
+            "-fvisibility=hidden",
+            "-Wl,--no-as-needed",
+            "-l:libdl.so.2",
+        ])
+        .args(["preload/hold.c", "-o"])
+        .arg(library)
+        .status()?;
+    if status.success() { Ok(()) } else { Err("cannot build the library for --hold".into()) }
 }

@@ -1,10 +1,10 @@
 //! Why a thread left its CPU, in plain words.
 
-use holdup_trace::{Departure, FutexId, FutexOp, StackId, Tables, TaskState, ThreadId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use holdup_trace::{Departure, StackId, Tables, TaskState, ThreadId};
+use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
-use crate::locks::{LockKind, Locks};
+use crate::locks::{Contended, Locks, Primitives};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
@@ -129,6 +129,9 @@ const FUNCTIONS: [(Cause, &[&str]); 13] = [
     ),
 ];
 const FUTEX_ROW: usize = 1;
+const LOCK_ROW: usize = 2;
+/// The first so many of that row have contention tracepoints.
+const TRACED_LOCKS: usize = 5;
 
 /// x86-64 system calls, for when the kernel's functions were inlined or are not known.
 const SYSCALLS: [(Cause, &[u32]); 8] = [
@@ -177,16 +180,15 @@ impl Serialize for Cause {
 struct Reading {
     row: Option<usize>,
     yields: bool,
+    /// It sleeps on a lock that the contention tracepoints tell of.
+    in_kernel_lock: bool,
 }
-
-/// All that a futex wait's kind depends on.
-type FutexSite = (Option<StackId>, Option<(FutexOp, bool)>);
 
 #[derive(Default)]
 pub struct Causes {
-    contended: FxHashSet<FutexId>,
+    contended: Contended,
     readings: FxHashMap<Option<StackId>, Reading>,
-    kinds: FxHashMap<FutexSite, LockKind>,
+    primitives: Primitives,
 }
 
 impl Causes {
@@ -198,6 +200,11 @@ impl Causes {
     /// Of a stack whose cause has been asked for.
     pub(crate) fn is_futex_wait(&self, kernel_stack: Option<StackId>) -> bool {
         self.readings.get(&kernel_stack).is_some_and(|reading| reading.row == Some(FUTEX_ROW))
+    }
+
+    /// Of a stack whose cause has been asked for.
+    pub(crate) fn is_kernel_lock_wait(&self, kernel_stack: Option<StackId>) -> bool {
+        self.readings.get(&kernel_stack).is_some_and(|reading| reading.in_kernel_lock)
     }
 
     pub fn of(&mut self, thread: ThreadId, departure: &Departure, tables: &Tables) -> Cause {
@@ -220,13 +227,11 @@ impl Causes {
             _ if by_stack == Some(PageFault) => PageFault,
             _ if departure.io_wait && by_stack != Some(Poll) => Disk,
             _ if reading.row == Some(FUTEX_ROW) || place.futex.is_some_and(|it| it.op.sleeps()) => {
-                let site = (place.user_stack, place.futex.map(|call| (call.op, call.expects_two)));
-                let kind = *self
-                    .kinds
-                    .entry(site)
-                    .or_insert_with(|| LockKind::of(place.futex, tables.frames(place.user_stack)));
-                let is_contended =
-                    place.futex.is_some_and(|call| self.contended.contains(&call.futex));
+                let kind = self.primitives.of(place.futex, place.user_stack, tables).kind;
+                let is_contended = place
+                    .futex
+                    .is_some_and(|call| self.contended.futexes.contains(&call.futex))
+                    || place.user_stack.is_some_and(|stack| self.contended.sites.contains(&stack));
                 if kind.is_event() || kind.is_ambiguous() && !is_contended {
                     Condition
                 } else {
@@ -250,6 +255,7 @@ fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
     };
     Reading {
         row: row.filter(is_main_loop),
+        in_kernel_lock: matches(&FUNCTIONS[LOCK_ROW].1[..TRACED_LOCKS]),
         yields: functions.iter().any(|name| name.ends_with("sched_yield")),
     }
 }

@@ -5,6 +5,14 @@ use hdrhistogram::Histogram;
 /// Up to here the values themselves are smaller than a histogram, and exact.
 const MAX_EXACT: usize = 2048;
 
+/// The values from one power of two up to the next.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+pub struct Bucket {
+    pub from_ns: u64,
+    pub until_ns: u64,
+    pub count: u64,
+}
+
 #[derive(Clone, Default)]
 pub struct Distribution {
     pub count: u64,
@@ -49,6 +57,26 @@ impl Distribution {
         }
     }
 
+    /// From the shortest value's to the longest's.
+    pub fn buckets(&self) -> Vec<Bucket> {
+        let mut counts = [0; 64];
+        let rough = self
+            .rough
+            .iter()
+            .flat_map(|it| it.iter_recorded())
+            .map(|it| (it.value_iterated_to(), it.count_at_value()));
+        for (value, count) in self.exact.iter().map(|&value| (value, 1)).chain(rough) {
+            counts[value.max(1).ilog2() as usize] += count;
+        }
+        let used = counts.iter().position(|&it| it > 0).zip(counts.iter().rposition(|&it| it > 0));
+        let bucket = |power: usize| Bucket {
+            from_ns: 1 << power & !1,
+            until_ns: (1u64 << power).saturating_mul(2),
+            count: counts[power],
+        };
+        used.into_iter().flat_map(|(first, last)| first..=last).map(bucket).collect()
+    }
+
     /// The smallest value that at least `percent` of all values do not exceed; 0 if there are none.
     pub fn percentile(&self, percent: u64) -> u64 {
         if let Some(rough) = &self.rough {
@@ -75,6 +103,14 @@ mod tests {
     fn few_values_give_exact_percentiles() {
         let few = of((1..=200).map(|it| it * 1001));
         assert_eq!([50, 99, 100].map(|it| few.percentile(it)), [100_100, 198_198, 200_200]);
+    }
+
+    #[test]
+    fn buckets_double_and_keep_the_gaps_between() {
+        let buckets = of([4, 7, 16].into_iter()).buckets();
+        let found: Vec<_> = buckets.iter().map(|it| (it.from_ns, it.until_ns, it.count)).collect();
+        assert_eq!(found, [(4, 8, 2), (8, 16, 0), (16, 32, 1)]);
+        assert_eq!(of(0..10_000).buckets().iter().map(|it| it.count).sum::<u64>(), 10_000);
     }
 
     #[test]

@@ -77,10 +77,10 @@ pub(crate) fn find<'a>(
     tally: &Tally,
     stalls: &[Stall<'a>],
     locks: Locks<'a>,
+    causes: &mut Causes,
     tables: &'a Tables,
 ) -> Vec<Finding<'a>> {
-    let (Quality { duration_ns, switches, .. }, mut causes) =
-        (locks.quality.clone(), Causes::new(&locks));
+    let Quality { duration_ns, switches, .. } = locks.quality;
     let accounts = || threads.accounts.values();
     let contended: Vec<_> = locks.locks.into_iter().filter(|lock| lock.contention).collect();
     let runnable_in_locks = sum(contended.iter().map(|lock| lock.queued_ns));
@@ -111,7 +111,7 @@ pub(crate) fn find<'a>(
             "Switching {rate} times a second cost an estimated {} of CPU time",
             duration(switching_ns)
         );
-        let evidence = Evidence::Switches(tally.origins(&mut causes, tables), switches);
+        let evidence = Evidence::Switches(tally.origins(causes, tables), switches);
         findings.push(Finding {
             kind: FindingKind::Switches,
             title,
@@ -134,8 +134,13 @@ fn lock<'a>(lock: Lock<'a>, threads: &Threads) -> Finding<'a> {
     let share = (lives >= lock.wait_ns)
         .then(|| format!(" ({} of {whose} time)", percent(lock.wait_ns, lives)));
     let (cost, waiters) = (duration(lock.wait_ns), counted(lock.threads.len() as u64, "thread"));
+    let (about, waiting) = if lock.estimated_ns > lock.wait_ns / 2 {
+        ("an estimated ", "spinning")
+    } else {
+        ("", "waiting")
+    };
     let title = format!(
-        "{} cost {cost} of waiting in {waiters}{}",
+        "{} cost {about}{cost} of {waiting} in {waiters}{}",
         lock.title(),
         share.unwrap_or_default()
     );

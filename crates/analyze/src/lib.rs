@@ -27,6 +27,7 @@ pub mod units;
 
 pub use absence::{Absence, Ending, Exit, Run, Wake};
 pub use causes::{Cause, Causes};
+pub use distribution::Bucket;
 pub use findings::{Finding, FindingKind};
 pub use observer::Observer;
 pub use quality::Quality;

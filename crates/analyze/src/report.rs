@@ -162,7 +162,7 @@ impl<'a> Report<'a> {
         for (keys, (amount, preemptors, paths)) in groups {
             let mut preempted_by: Vec<_> =
                 preemptors.into_iter().map(|(comm, amount)| Preemptor { comm, amount }).collect();
-            let stack = |(kernel, user)| tables.frames(kernel).chain(tables.frames(user)).collect();
+            let stack = |(kernel, user)| tables.site(kernel, user);
             let mut stacks: Vec<_> =
                 paths.into_iter().map(|(ids, amount)| Path { stack: stack(ids), amount }).collect();
             preempted_by.sort_by_key(|it| it.amount.rank(weight));

@@ -56,6 +56,10 @@ impl Scope {
         !self.threads.insert(matching.map(|(id, _)| id).collect()).is_empty()
     }
 
+    pub fn is_everything(&self) -> bool {
+        self.threads.is_none() && (self.from, self.until) == (Time(0), Time(u64::MAX))
+    }
+
     pub fn has_thread(&self, id: ThreadId) -> bool {
         self.threads.as_ref().is_none_or(|threads| threads.contains(&id))
     }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use holdup_trace::{Departure, Frame, Place, StackId, Tables, Thread, Waker};
+use holdup_trace::{Departure, Frame, Place, Tables, Thread, Waker};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -125,9 +125,7 @@ impl Row {
     pub fn line<'a>(&'a self, causes: &mut Causes, tables: &'a Tables) -> Line<'a> {
         let absence = &self.absence;
         let found = absence.exit.is_some_and(|exit| exit.found);
-        let stack = |kernel: Option<StackId>, user| {
-            tables.frames(kernel).chain(tables.frames(user)).collect::<Vec<_>>()
-        };
+        let stack = |kernel, user| tables.site(kernel, user);
         let known = |frames: Vec<Frame<'a>>| Some(frames).filter(|frames| !frames.is_empty());
         let waker = absence.wake.and_then(|wake| match wake.waker {
             Waker::Thread(id, place) => {

@@ -6,13 +6,43 @@ use holdup_trace::{Frame, StackId, Tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-/// The C, C++ and Rust runtimes, by the start of a module's name, a function's or a source path.
-const RUNTIME_MODULES: [&str; 8] =
-    ["libc.so", "libc-", "libpthread", "ld-", "libstdc++", "libc++", "libgcc_s", "[vdso]"];
-const RUNTIME_FUNCTIONS: [&str; 9] =
-    ["std::", "<std::", "core::", "<core::", "alloc::", "<alloc::", "__", "pthread_", "futex_wa"];
-const RUNTIME_FILES: [&str; 2] = ["/usr/include/c++/", "/rustc/"];
-
+/// The languages' runtimes, by the start of a module's name, a function's or a source path.
+const RUNTIME_MODULES: &[&str] = &[
+    "libc.so",
+    "libc-",
+    "libpthread",
+    "ld-",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "[vdso]",
+    "libjvm.so",
+    "libholdup-hold",
+];
+const RUNTIME_FUNCTIONS: &[&str] = &[
+    "std::",
+    "<std::",
+    "core::",
+    "<core::",
+    "alloc::",
+    "<alloc::",
+    "__",
+    "pthread_",
+    "futex_wa",
+    "parking_lot",
+    "<parking_lot",
+    "lock_api::",
+    "<lock_api::",
+    "java.util.concurrent.",
+    "java.lang.Thread.",
+    "jdk.internal.",
+    "_complete_monitor_",
+    "monitorenter",
+    "monitorexit",
+];
+const RUNTIME_FILES: &[&str] = &["/usr/include/c++/", "/rustc/"];
+/// With line tables alone, an inlined function has no path in its name.
+const RUNTIME_CRATES: [&str; 3] = ["/parking_lot-", "/parking_lot_core-", "/lock_api-"];
 /// The kernel's ways to sleep and to take a lock.
 const KERNEL_RUNTIME: [&str; 31] = [
     "__schedule",
@@ -55,9 +85,28 @@ pub fn is_runtime(frame: &Frame) -> bool {
     if frame.kernel {
         return starts(frame.function, &KERNEL_RUNTIME);
     }
-    starts(frame.module_name(), &RUNTIME_MODULES)
-        || starts(frame.function, &RUNTIME_FUNCTIONS)
-        || starts(frame.file, &RUNTIME_FILES)
+    starts(frame.module_name(), RUNTIME_MODULES)
+        || starts(frame.function.map(without_return_type), RUNTIME_FUNCTIONS)
+        || starts(frame.file, RUNTIME_FILES)
+        || frame.file.is_some_and(|file| RUNTIME_CRATES.iter().any(|it| file.contains(it)))
+}
+
+/// It is in the library that `--hold` adds.
+pub fn is_preloaded(frame: &Frame) -> bool {
+    frame.module_name() == Some("libholdup-hold.so")
+}
+
+/// It is Java's interpreter, or a JIT's code without a name, which can be any of the program.
+pub fn is_anonymous_code(frame: &Frame) -> bool {
+    frame
+        .function
+        .map_or(frame.module.is_none_or(|it| it.ends_with(".map")), |it| it == "Interpreter")
+}
+
+/// Java writes a method as `void java.lang.Thread.run()`.
+fn without_return_type(function: &str) -> &str {
+    let head = function.strip_suffix(')').and_then(|it| it.split_once('(')?.0.split_once(' '));
+    head.map_or(function, |(_, name)| name)
 }
 
 /// Where a program is, in its own terms.
@@ -128,6 +177,15 @@ impl Wrappers {
                 *self.votes.entry(frame.label()).or_default() += vote * times as i64;
             }
         }
+    }
+
+    pub fn add(&mut self, function: String) {
+        self.votes.insert(function, 1);
+    }
+
+    /// Whether it is known to be a wrapper, or known not to be.
+    pub fn knows(&self, function: &str) -> bool {
+        self.votes.get(function).is_some_and(|&votes| votes != 0)
     }
 
     /// `None` for an empty stack.

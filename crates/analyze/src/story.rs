@@ -77,6 +77,28 @@ impl Story {
         self.wakes(waiter, waker)
     }
 
+    /// A sample that stands for a millisecond finds it in a futex call.
+    pub fn sampled_in(&mut self, thread: u32, lock: &str, stack: &str) -> &mut Self {
+        let (thread, place) = (self.thread(thread), self.futex_call(lock, FutexOp::Wait, stack));
+        self.tell(What::Sample(Sample { thread, period_ns: MS, place, spin: None }))
+    }
+
+    /// It has just got a kernel spinlock, maybe in a call on a user lock.
+    pub fn spins_in_kernel(
+        &mut self,
+        thread: u32,
+        wait_ns: u64,
+        under: Option<&str>,
+        stack: &str,
+    ) -> &mut Self {
+        let (thread, kernel_stack) = (self.thread(thread), self.stack(&format!("[{stack}]")));
+        let place =
+            under.map(|lock| self.futex_call(lock, FutexOp::Wait, "main")).unwrap_or_default();
+        let (lock, kind) = (KernelLockId(kernel_stack.0), KernelLockKind::Spinlock);
+        let place = Place { kernel_stack: Some(kernel_stack), ..place };
+        self.tell(What::KernelWait(KernelWait { thread, lock, kind, wait_ns, place, owner: None }))
+    }
+
     pub fn timer_wakes(&mut self, thread: u32) -> &mut Self {
         self.wakes(thread, Waker::Interrupt(None))
     }
@@ -155,21 +177,28 @@ impl Story {
         }) as u32
     }
 
-    /// A frame is a function's name, with ":line" if that matters.
+    /// A frame is a function's name, with ":line" if that matters. A kernel stack is in brackets.
     fn stack(&mut self, text: &str) -> StackId {
+        let module = text.starts_with('[').then_some(ModuleId(1));
+        let kernel =
+            Module { path: "[kernel]".into(), build_id: Vec::new(), kernel: true, go: false };
+        self.tables.define(Definition::Module(ModuleId(1), kernel));
         let location = |frame: &str| {
             let id = LocationId(self.number(frame));
-            let (function, line) = frame.split_once(':').unwrap_or((frame, "1"));
+            let (function, line) = frame
+                .rsplit_once(':')
+                .filter(|(_, line)| line.parse::<u32>().is_ok())
+                .unwrap_or((frame, "1"));
             let symbols = vec![Symbol {
                 function: Some(function.into()),
                 file: None,
                 line: line.parse().ok(),
             }];
-            let location = Location { module: None, offset: id.0.into(), guessed: false, symbols };
+            let location = Location { module, offset: id.0.into(), guessed: false, symbols };
             self.tables.define(Definition::Location(id, location));
             id
         };
-        let locations = text.split(" < ").map(location).collect();
+        let locations = text.trim_matches(['[', ']']).split(" < ").map(location).collect();
         let id = StackId(self.number(text));
         self.tables.define(Definition::Stack(id, Stack { locations, whole: true }));
         id

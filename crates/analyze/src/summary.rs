@@ -4,7 +4,7 @@ use holdup_trace::Tables;
 use serde::Serialize;
 
 pub use crate::findings::Evidence;
-use crate::locks::LockTracker;
+use crate::locks::{LockTracker, Unseen};
 use crate::tally::Tally;
 use crate::threads::Threads;
 use crate::{Causes, Finding, Idle, Quality, ThreadTotals, findings};
@@ -19,6 +19,7 @@ pub struct Summary<'a> {
     pub threads: Vec<ThreadTotals<'a>>,
     pub findings: Vec<Finding<'a>>,
     pub idle: Vec<Idle<'a>>,
+    pub unseen: Vec<Unseen>,
 }
 
 impl<'a> Summary<'a> {
@@ -28,11 +29,12 @@ impl<'a> Summary<'a> {
         tables: &'a Tables,
     ) -> Self {
         let locks = tracker.finish(quality.clone(), tables);
-        let stalls = tally.stalls(&mut Causes::new(&locks), tables);
+        let (mut causes, unseen) = (Causes::new(&locks), locks.unseen.clone());
+        let stalls = tally.stalls(&mut causes, tables);
         let (totals, idle) = threads.totals(&locks, &stalls, tables);
-        let findings = findings::find(&threads, &tally, &stalls, locks, tables);
+        let findings = findings::find(&threads, &tally, &stalls, locks, &mut causes, tables);
         let target = tables.recording().map(|recording| recording.target.as_str());
-        Self { target, quality, threads: totals, findings, idle }
+        Self { target, quality, threads: totals, findings, idle, unseen }
     }
 }
 

@@ -101,13 +101,17 @@ pub(crate) struct Stall<'a> {
 
 impl Tally {
     pub(crate) fn stalls<'a>(&self, causes: &mut Causes, tables: &'a Tables) -> Vec<Stall<'a>> {
-        let stall = |(shape, &(_, blocked_ns)): (&Shape, &(_, u64))| {
+        let stall = |(shape, &(amount, blocked_ns)): (&Shape, &(Amount, u64))| {
             let cause = shape.cause(causes, tables);
             let is_futex =
                 shape.place.futex.is_some() || causes.is_futex_wait(shape.place.kernel_stack);
             let is_stall = matches!(cause, Cause::Disk | Cause::PageFault)
                 || cause == Cause::Lock && !is_futex;
-            (is_stall && blocked_ns > 0).then(|| Stall {
+            // A wait that began before the recording passed no tracepoint.
+            let is_listed = causes.is_kernel_lock_wait(shape.place.kernel_stack)
+                && amount.switches > 0
+                && tables.recording().is_some_and(|it| it.kernel_locks);
+            (is_stall && !is_listed && blocked_ns > 0).then(|| Stall {
                 thread: shape.thread,
                 cause,
                 spot: shape.spot(tables),

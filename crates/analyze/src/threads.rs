@@ -138,7 +138,7 @@ impl Threads {
             if idle {
                 let place = account.longest_sleep.1;
                 let call = sites::spot(place.user_stack, tables).and_then(|spot| spot.call);
-                let on = place.futex.and_then(|it| variable_name(tables.futex(it.futex)?));
+                let on = place.futex.and_then(|it| variable_name(it.futex, tables));
                 *groups.entry((call, on)).or_default() += 1;
             }
             let (pid, tid, comm) =

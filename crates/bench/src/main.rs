@@ -4,6 +4,7 @@ mod bystanders;
 mod overhead;
 mod process;
 mod readers;
+mod uncontended;
 mod verify;
 
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Overhead,
+    Uncontended,
     Bystanders,
     Readers,
     Verify,
@@ -63,6 +65,7 @@ fn main() -> Result<()> {
     for part in args.parts {
         match part {
             Part::Overhead => overhead::measure(&mut setup)?,
+            Part::Uncontended => uncontended::measure(&mut setup)?,
             Part::Bystanders => bystanders::measure(&mut setup)?,
             Part::Readers => readers::measure(&mut setup)?,
             Part::Verify => verify::check(&mut setup)?,

@@ -39,9 +39,13 @@ pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()
 pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
     let Pass { observer, quality, tables } =
         input.read(input.scope(&args.read)?, LockTracker::default())?;
-    let mut locks = observer.finish(quality, &tables);
+    let mut locks = observer.finish_as(args.instances, quality, &tables);
     locks.select(&args.query());
-    if args.read.json { json(out, &locks) } else { Ok(render::locks(out, &locks, args.detail())?) }
+    if args.read.json {
+        json(out, &locks)
+    } else {
+        Ok(render::locks(out, &locks, args.detail(), args.is_specific())?)
+    }
 }
 
 pub fn report(out: &mut dyn Write, input: &Input, args: &ReportArgs) -> Result<()> {

@@ -61,6 +61,7 @@ impl LockEvents {
             kind,
             wait_ns: now.since(start),
             place,
+            owner: None,
         }))
     }
 

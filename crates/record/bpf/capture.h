@@ -46,9 +46,9 @@ static long copy_kernel_page(u32 index, struct scratch **scratch)
     return copy_page(*scratch, false);
 }
 
-__noinline int copy_stack(u64 time, u64 start, u64 end, u32 user)
+__noinline int copy_stack(u32 context, u64 time, u64 start, u64 end, u32 user)
 {
-    struct scratch *scratch = own_scratch();
+    struct scratch *scratch = own_scratch(context);
 
     if (!scratch)
         return 0;
@@ -75,8 +75,8 @@ static __always_inline u64 address_of(struct scratch *scratch, const void *point
 // The base is the tracepoint's arguments, which are on the stack just under the frames. The
 // kernel shifts its stack at random in each system call, and that moves them all alike, except
 // the outermost return address. So that one is an input.
-static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, struct pt_regs *regs,
-                                           struct sched_message *message)
+static __always_inline void capture_kernel(u32 context, void *ctx, struct scratch *scratch,
+                                           struct pt_regs *regs, struct sched_message *message)
 {
     struct kernel_sample *sample = &scratch->kernel;
     u64 base = address_of(scratch, ctx);
@@ -87,7 +87,7 @@ static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, s
 
     scratch->user.inputs[0] = hook;
     bpf_probe_read_kernel(&scratch->user.inputs[1], 8, (void *)(top - 8));
-    message->place.kernel_leaf = recognize_kernel(bucket, base);
+    message->place.kernel_leaf = recognize_kernel(context, bucket, base);
     if ((message->place.kernel_leaf && !verify) || !has_room(own_ring(), 3))
         return;
 
@@ -100,7 +100,7 @@ static __always_inline void capture_kernel(void *ctx, struct scratch *scratch, s
     sample->bucket = bucket;
     sample->count = bytes > 0 ? (u64)bytes / 8 : 0;
     if (send(own_ring(), sample, sizeof *sample))
-        copy_stack(message->header.time, base,
+        copy_stack(context, message->header.time, base,
                    top - base < KERNEL_REACH ? top : base + KERNEL_REACH, false);
 }
 
@@ -153,9 +153,9 @@ static __always_inline void read_registers(struct thread_state *thread, struct p
     sample->is_32_bit = regs->cs == USER32_CS;
 }
 
-static __always_inline void capture_user(struct task_struct *task, struct thread_state *thread,
-                                         struct scratch *scratch, struct pt_regs *regs,
-                                         struct sched_message *message)
+static __always_inline void capture_user(u32 context, struct task_struct *task,
+                                         struct thread_state *thread, struct scratch *scratch,
+                                         struct pt_regs *regs, struct sched_message *message)
 {
     struct user_sample *sample = &scratch->user;
     u64 *inputs = sample->inputs;
@@ -164,14 +164,15 @@ static __always_inline void capture_user(struct task_struct *task, struct thread
     read_registers(thread, regs, sample);
     sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
     message->has_user_side = true;
-    message->place.user_leaf = recognize_user(sample->bucket, sp - RED_ZONE);
+    message->place.user_leaf = recognize_user(context, sample->bucket, sp - RED_ZONE);
     if ((message->place.user_leaf && !verify) || !has_room(own_ring(), 2))
         return;
 
     sample->header.time = message->header.time;
     sample->header.kind = MESSAGE_USER_SAMPLE;
     if (send(own_ring(), sample, sizeof *sample))
-        copy_stack(message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp), true);
+        copy_stack(context, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp),
+                   true);
 }
 
 // A `sys_enter` hook would tax every system call on the machine. The saved registers are free.
@@ -222,19 +223,19 @@ static __always_inline bool has_user_side(struct task_struct *task, struct threa
 
 // `task` is the current one. Of a bystander, whose `thread` is null, only the kernel stack is
 // taken, to tell whether an interrupt is running on top of it.
-static __always_inline void capture(void *ctx, struct task_struct *task,
+static __always_inline void capture(u32 context, void *ctx, struct task_struct *task,
                                     struct thread_state *thread, struct sched_message *message)
 {
-    struct scratch *scratch = own_scratch();
+    struct scratch *scratch = own_scratch(context);
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
 
     if (!scratch)
         return;
     if (thread && is_in_user_process(task))
         capture_syscall(thread, regs, &message->place, true);
-    capture_kernel(ctx, scratch, regs, message);
+    capture_kernel(context, ctx, scratch, regs, message);
     if (message->place.kernel_leaf & interrupt_bit)
         return;
     if (thread && has_user_side(task, thread))
-        capture_user(task, thread, scratch, regs, message);
+        capture_user(context, task, thread, scratch, regs, message);
 }

@@ -23,6 +23,7 @@ enum {
     BPF_MAP_TYPE_TASK_STORAGE = 29,
 };
 
+#define BPF_NOEXIST 1
 #define BPF_F_NO_PREALLOC 1
 #define BPF_LOCAL_STORAGE_GET_F_CREATE 1
 #define BPF_RB_NO_WAKEUP 1
@@ -43,6 +44,19 @@ struct pt_regs {
     u16 cs, cs_high[3];
     u64 flags, sp, ss;
 };
+
+struct bpf_perf_event_data {
+    struct pt_regs regs;
+    u64 sample_period;
+};
+
+// The flags of the contention tracepoints.
+#define LCB_F_SPIN 0x1
+#define LCB_F_READ 0x2
+#define LCB_F_WRITE 0x4
+#define LCB_F_RT 0x8
+#define LCB_F_PERCPU 0x10
+#define LCB_F_MUTEX 0x20
 
 #define USER32_CS 0x23
 #define RED_ZONE 128
@@ -101,14 +115,9 @@ struct bpf_iter__task {
     struct task_struct *task;
 };
 
-struct mm_struct {
-    mm_context_t context;
-    unsigned long start_stack;
-};
-
-struct thread_struct {
-    unsigned long fsbase;
-};
+typedef struct {
+    __s64 counter;
+} atomic64_t;
 
 struct qspinlock {
     u8 locked;
@@ -116,6 +125,58 @@ struct qspinlock {
 
 struct raw_spinlock {
     struct qspinlock raw_lock;
+};
+
+struct spinlock {
+    struct raw_spinlock rlock;
+};
+
+struct mutex {
+    atomic64_t owner;
+};
+
+struct rw_semaphore {
+    atomic64_t owner;
+};
+
+struct rt_mutex_base {
+    struct task_struct *owner;
+};
+
+struct xarray {
+    struct spinlock xa_lock;
+};
+
+struct address_space {
+    struct inode *host;
+    struct xarray i_pages;
+    struct rw_semaphore invalidate_lock;
+    struct rw_semaphore i_mmap_rwsem;
+};
+
+struct inode {
+    struct spinlock i_lock;
+    struct rw_semaphore i_rwsem;
+    struct address_space i_data;
+};
+
+struct sighand_struct {
+    struct spinlock siglock;
+};
+
+struct files_struct {
+    struct spinlock file_lock;
+};
+
+struct mm_struct {
+    struct rw_semaphore mmap_lock;
+    struct spinlock page_table_lock;
+    mm_context_t context;
+    unsigned long start_stack;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
 };
 
 struct sched_entity {
@@ -137,6 +198,8 @@ struct task_struct {
     struct task_struct *group_leader;
     struct task_struct *real_parent;
     struct css_set *cgroups;
+    struct sighand_struct *sighand;
+    struct files_struct *files;
     struct pid *thread_pid;
     unsigned long nvcsw;
     unsigned long nivcsw;

@@ -13,6 +13,9 @@ enum message_kind {
     MESSAGE_LATE_BIRTH,
     MESSAGE_EXEC,
     MESSAGE_MIGRATION,
+    MESSAGE_CONTENTION,
+    MESSAGE_CONTENTION_END,
+    MESSAGE_TICK,
     // The rest describe a stack that was not recognised. They come just before their event, on
     // the same ring and with the same time.
     MESSAGE_KERNEL_SAMPLE,
@@ -99,6 +102,46 @@ struct migration_message {
     u32 to;
     u32 has_bystander;
     struct identity bystander;
+};
+
+// The kernel locks that can be told by the object that they are in.
+enum lock_role {
+    ROLE_UNKNOWN,
+    ROLE_MMAP_LOCK,
+    ROLE_PAGE_TABLE_LOCK,
+    ROLE_SIGLOCK,
+    ROLE_FILE_TABLE_LOCK,
+    ROLE_INODE_RWSEM,
+    ROLE_INODE_LOCK,
+    ROLE_INODE_PAGES,
+    ROLE_INODE_INVALIDATE,
+    ROLE_INODE_MMAP_RWSEM,
+};
+
+struct kernel_lock {
+    u64 address;
+    u32 flags;
+    enum lock_role role;
+};
+
+// The owner, if there is one, is the bystander.
+struct contention_message {
+    struct sched_message sched;
+    struct kernel_lock lock;
+};
+
+struct contention_end_message {
+    struct header header;
+    u64 address;
+};
+
+// A timer has interrupted a recorded thread.
+struct tick_message {
+    struct sched_message sched;
+    u64 period_ns;
+    u64 in_kernel;
+    // In DWARF's order.
+    u64 registers[17];
 };
 
 enum condition {

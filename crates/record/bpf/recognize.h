@@ -45,10 +45,9 @@ struct walk {
 
 // Loops keep their state here, where the verifier does not track it. On the stack it multiplies
 // the paths that Linux 6.1 explores past its limit.
-//
-// Nothing interrupts the programs that use this: the scheduler calls them with interrupts off.
 struct scratch {
     struct walk walk;
+    u64 last_tick;
     u64 copy_address;
     u64 copy_end;
     struct user_sample user;
@@ -59,18 +58,24 @@ struct scratch {
     } page;
 };
 
+// The scheduler's hooks and the timer's run with interrupts off, so they share one scratch. The
+// contention hook can be interrupted by them, and the kernel keeps it from interrupting itself.
+enum context {
+    CONTEXT_SCHEDULER,
+    CONTEXT_CONTENTION,
+    CONTEXTS,
+};
+
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, 1);
+    __uint(max_entries, CONTEXTS);
     __type(key, u32);
     __type(value, struct scratch);
 } scratches SEC(".maps");
 
-static __always_inline struct scratch *own_scratch(void)
+static __always_inline struct scratch *own_scratch(u32 context)
 {
-    u32 zero = 0;
-
-    return bpf_map_lookup_elem(&scratches, &zero);
+    return bpf_map_lookup_elem(&scratches, &context);
 }
 
 static __always_inline u64 rest_of_page(u64 address)
@@ -159,9 +164,9 @@ static __always_inline u32 bucket_of(u64 key)
 }
 
 // The leaf that the stack at `base` and the inputs in the scratch lead to, or 0.
-static __always_inline u32 recognize(u32 bucket, u64 base, void *walker)
+static __always_inline u32 recognize(u32 context, u32 bucket, u64 base, void *walker)
 {
-    struct scratch *scratch = own_scratch();
+    struct scratch *scratch = own_scratch(context);
     u32 before = generation;
 
     if (!scratch)
@@ -176,12 +181,12 @@ static __always_inline u32 recognize(u32 bucket, u64 base, void *walker)
 
 // Global, so that each is verified once and not for each way of reaching it. They are two because
 // the kernel inlines a `bpf_loop` only if it has one callback.
-__noinline u32 recognize_user(u32 bucket, u64 base)
+__noinline u32 recognize_user(u32 context, u32 bucket, u64 base)
 {
-    return recognize(bucket, base, walk_user);
+    return recognize(context, bucket, base, walk_user);
 }
 
-__noinline u32 recognize_kernel(u32 bucket, u64 base)
+__noinline u32 recognize_kernel(u32 context, u32 bucket, u64 base)
 {
-    return recognize(bucket, base, walk_kernel);
+    return recognize(context, bucket, base, walk_kernel);
 }

@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The hooks in the scheduler, and two small programs that user space calls.
 #include "adopt.h"
+#include "contention.h"
+#include "holds.h"
+#include "ticks.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 // Unused. They put the types that are otherwise only on a stack into the BTF.
 struct sched_message *sched_message_type;
 struct migration_message *migration_message_type;
+struct contention_message *contention_message_type;
+struct contention_end_message *contention_end_message_type;
+struct tick_message *tick_message_type;
 
 // Sums up the registers that a loop around a futex call has no reason to change. Two sleeps with
 // different prints are in different calls, which tells a new wait from a lost race.
@@ -90,7 +96,7 @@ int on_switch(u64 *ctx)
     message.being_woken = prev->pi_lock.raw_lock.locked || prev->__state == TASK_WAKING;
     message.io_wait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
     if (is_cpu_wanted())
-        capture(ctx, prev, leaving, &message);
+        capture(CONTEXT_SCHEDULER, ctx, prev, leaving, &message);
     if (message.state &&
         (message.place.syscall == SYS_FUTEX || message.place.syscall == SYS_FUTEX_WAIT)) {
         u64 print = call_print(prev);
@@ -131,7 +137,7 @@ int on_waking(u64 *ctx)
         message.other = introduce(current, waker, time);
     else
         name_bystander(current, &message);
-    capture(ctx, current, waker, &message);
+    capture(CONTEXT_SCHEDULER, ctx, current, waker, &message);
     if (!send(own_ring(), &message, sizeof message))
         __sync_fetch_and_add(&lost_others, 1);
     return 0;

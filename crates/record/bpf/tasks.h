@@ -108,16 +108,23 @@ static __always_inline u32 visible_id(struct pid *pid)
     return BPF_CORE_READ(upid, nr);
 }
 
+// For a task that was read from memory, which the verifier does not vouch for.
+static __always_inline void identify_unchecked(struct task_struct *task, struct identity *identity)
+{
+    identity->pid = visible_id(BPF_CORE_READ(task, group_leader, thread_pid));
+    identity->tid = visible_id(BPF_CORE_READ(task, thread_pid));
+    bpf_core_read(identity->comm, COMM_BYTES, &task->comm);
+}
+
 static __always_inline void identify(struct task_struct *task, struct identity *identity)
 {
     if (pid_level == 0) {
         identity->pid = task->tgid;
         identity->tid = task->pid;
+        bpf_core_read(identity->comm, COMM_BYTES, &task->comm);
     } else {
-        identity->pid = visible_id(BPF_CORE_READ(task, group_leader, thread_pid));
-        identity->tid = visible_id(BPF_CORE_READ(task, thread_pid));
+        identify_unchecked(task, identity);
     }
-    bpf_core_read(identity->comm, COMM_BYTES, &task->comm);
 }
 
 static __noinline bool describe(struct task_struct *task, struct thread_state *thread,

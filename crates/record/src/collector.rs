@@ -1,14 +1,17 @@
 //! Turns the kernel side's messages, in order of time, into the trace's events.
 
+use holdup_stacks::x86::spin::spinning;
 use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
-    Birth, Departure, Found, Loss, Migration, Place, StackId, Switch, Thread, ThreadId, Time,
-    Waker, Wakeup, What,
+    Birth, Departure, Found, HoldTotals, KernelLockKind, KernelWait, Loss, Migration, Place,
+    Sample, Spin, StackId, Switch, Thread, ThreadId, Time, Waker, Wakeup, What,
 };
 
 use crate::files::{self, Files};
-use crate::futexes::Futexes;
-use crate::probe::{Body, Message, Probe, Sched, Snapshot, ThreadMessage};
+use crate::futexes::{Futexes, User};
+use crate::hold::Harvest;
+use crate::kernel_locks::KernelLocks;
+use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
 use crate::sideband::{Note, Region};
 use crate::stacks::{Context, KernelStacks, Recognizer, StackStats, UserStacks};
 use crate::tasks::{Task, Tasks};
@@ -18,16 +21,30 @@ pub struct Collector {
     tasks: Tasks,
     files: Files,
     futexes: Futexes,
+    kernel_locks: KernelLocks,
+    /// `None` without `--hold`.
+    holds: Option<Harvest>,
     recognizer: Recognizer,
     user_stacks: UserStacks,
     kernel_stacks: KernelStacks,
 }
 
 impl Collector {
-    pub fn new(probe: &Probe) -> Self {
+    pub fn new(probe: &Probe, hold: bool) -> Self {
+        let (kernel_locks, holds) = (KernelLocks::default(), hold.then(Harvest::default));
         let (orders, tasks, files, futexes, user_stacks, kernel_stacks) = Default::default();
         let recognizer = Recognizer::new(probe.constants());
-        Self { orders, tasks, files, futexes, recognizer, user_stacks, kernel_stacks }
+        Self {
+            orders,
+            tasks,
+            files,
+            futexes,
+            kernel_locks,
+            holds,
+            recognizer,
+            user_stacks,
+            kernel_stacks,
+        }
     }
 
     pub fn stats(&self) -> StackStats {
@@ -70,10 +87,102 @@ impl Collector {
                 if !announced {
                     self.read_mappings(probe, time, task);
                 }
+                if let Some((holds, memory)) = self.holds.as_mut().zip(self.tasks.memory(task.pid))
+                {
+                    holds.watch(task, memory, Some(message.identity.name()));
+                }
                 Some(rename(task, message.identity.name()))
+            }
+            Body::Contention(sched, lock) => {
+                self.contention(probe, time, sched, lock);
+                None
+            }
+            Body::ContentionEnd(end) => {
+                let thread = self.tasks.get(end.header.thread)?.id;
+                self.kernel_locks.end(thread, end.address, time).map(What::KernelWait)
+            }
+            Body::Tick(tick) => self.tick(probe, time, *tick).map(What::Sample),
+            Body::HoldTable(pid, table) => {
+                let (task, memory) = (self.tasks.by_tid(pid)?, self.tasks.memory(pid)?);
+                memory.borrow_mut().holds.get_or_insert(table);
+                self.holds.as_mut()?.watch(task, memory, None);
+                None
             }
             Body::Note(note) => self.note(probe, time, *note),
         }
+    }
+
+    /// What `--hold` has counted in the processes that have ended, or with `last` in all.
+    pub fn hold_totals(&mut self, probe: &Probe, last: bool) -> Vec<HoldTotals> {
+        let Some(holds) = &mut self.holds else { return Vec::new() };
+        let mut totals =
+            holds.gather(last, &mut self.futexes, &mut self.user_stacks, &mut self.orders);
+        totals.extend(
+            last.then(|| self.kernel_locks.totals(probe, &mut self.orders)).into_iter().flatten(),
+        );
+        totals
+    }
+
+    /// The waits for kernel locks that are open as the recording ends.
+    pub fn open_waits(&mut self, now: Time) -> Vec<KernelWait> {
+        self.kernel_locks.clip(now).collect()
+    }
+
+    pub fn note_loss(&mut self) {
+        self.kernel_locks.forget_all();
+    }
+
+    /// What `--hold` could not count, a sentence each.
+    pub fn hold_limits(&self) -> Vec<String> {
+        self.holds.as_ref().map(Harvest::limits).unwrap_or_default()
+    }
+
+    fn contention(
+        &mut self,
+        probe: &Probe,
+        time: Time,
+        mut sched: Sched,
+        lock: RawLock,
+    ) -> Option<()> {
+        let task = self.tasks.get(sched.raw.header.thread)?;
+        let (stack, interrupt) = self.kernel_stack(probe, &sched, true).unzip();
+        if stack.is_some_and(|stack| self.kernel_stacks.is_in_program(stack)) {
+            return None;
+        }
+        let place = match interrupt {
+            Some(true) => Place { kernel_stack: stack, ..Place::default() },
+            _ => self.place(probe, time, task, &mut sched, stack),
+        };
+        let recorded = sched.bystander().and_then(|it| self.tasks.by_tid(it.tid)).map(|it| it.id);
+        let (owner, kind) =
+            (recorded.or_else(|| self.bystander(&sched)), KernelLockKind::from_flags(lock.flags));
+        let id = self.kernel_locks.id(probe, lock, &mut self.orders);
+        self.kernel_locks.begin(
+            lock.address,
+            time,
+            KernelWait { thread: task.id, lock: id, kind, wait_ns: 0, place, owner },
+        );
+        Some(())
+    }
+
+    fn tick(&mut self, probe: &Probe, time: Time, mut tick: Tick) -> Option<Sample> {
+        let task = self.tasks.get(tick.sched.raw.header.thread)?;
+        let place = self.place(probe, time, task, &mut tick.sched, None);
+        let memory = &mut *self.tasks.memory(task.pid)?.borrow_mut();
+        let spin =
+            tick.registers.and_then(|registers| spinning(&registers, &memory.code)).map(|it| {
+                let user = &mut User {
+                    task,
+                    memory,
+                    stacks: &mut self.user_stacks,
+                    orders: &mut self.orders,
+                };
+                let word = it
+                    .word
+                    .map(|address| self.futexes.word(address, true, probe.own_time(time), user));
+                Spin { word, paused: it.paused }
+            });
+        Some(Sample { thread: task.id, period_ns: tick.period_ns, place, spin })
     }
 
     /// Adds a thread whose birth was not seen. `None` if it is known already.
@@ -163,6 +272,7 @@ impl Collector {
             }
         });
         if sched.state().is_final() {
+            leaving.into_iter().for_each(|task| self.kernel_locks.forget(task.id));
             self.tasks.remove(raw.header.thread);
         }
         let bystander = self.bystander(&sched);
@@ -228,7 +338,9 @@ impl Collector {
             });
         let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
         place.user_stack = Some(self.user_stacks.resolve(cx, memory, time, raw.user_leaf, capture));
-        place.futex = self.futexes.call(&raw, task, memory, &mut self.orders);
+        let user =
+            &mut User { task, memory, stacks: &mut self.user_stacks, orders: &mut self.orders };
+        place.futex = self.futexes.call(&raw, probe.own_time(time), user);
         place
     }
 }

@@ -16,6 +16,8 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::Pid;
 
+use crate::hold::Preload;
+
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
 
@@ -103,6 +105,8 @@ impl Signals {
 pub struct Command {
     child: Child,
     status: Option<u8>,
+    /// Whatever the command starts needs its file.
+    _preload: Option<Preload>,
 }
 
 impl Command {
@@ -110,9 +114,11 @@ impl Command {
         program: &OsString,
         arguments: &[OsString],
         signals: &Signals,
+        preload: Option<Preload>,
     ) -> Result<Self, StartError> {
         let (mask, child_handler) = (signals.inherited_mask, signals.inherited_child_handler);
         let mut command = std::process::Command::new(program);
+        command.envs(preload.iter().flat_map(Preload::environment));
         // SAFETY: between fork and exec this makes only system calls that are async-signal-safe,
         // and the handlers that it restores are "default" or "ignore".
         unsafe {
@@ -126,7 +132,7 @@ impl Command {
         };
         let child =
             command.spawn().map_err(|cause| StartError { program: program.clone(), cause })?;
-        Ok(Self { child, status: None })
+        Ok(Self { child, status: None, _preload: preload })
     }
 
     pub fn pid(&self) -> u32 {

@@ -123,6 +123,7 @@ fn bpf() -> Result<String> {
         only_cpus: &[],
         ring_bytes: 4096,
         verify: false,
+        kernel_holds: false,
     };
     Probe::load(&mut MaybeUninit::uninit(), &online_cpus()?, &settings).map_err(explain_refusal)?;
     Ok("the scheduler hooks load and attach".into())

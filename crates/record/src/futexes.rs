@@ -3,12 +3,14 @@
 use std::time::Instant;
 
 use holdup_stacks::{Order, Orders};
-use holdup_trace::{FutexCall, FutexId, futex};
+use holdup_trace::{Definition, FutexCall, FutexId, Origin, futex};
 use rustc_hash::FxHashMap;
 
 use crate::files;
+use crate::hold::CountedLock;
 use crate::probe::RawPlace;
 use crate::sideband::{FileKey, Region};
+use crate::stacks::UserStacks;
 use crate::tasks::{Memory, Task};
 
 /// Every `pthread_join` asks for a shared futex, and a process with many threads has long maps.
@@ -24,6 +26,11 @@ pub struct SharedRegions {
 }
 
 impl SharedRegions {
+    /// Whether an address was in one when they were last read.
+    pub fn contain(&self, address: u64) -> bool {
+        self.regions.iter().any(|region| region.range.contains(&address))
+    }
+
     fn locate(&mut self, tid: u32, address: u64) -> Option<(FileKey, u64)> {
         let start = Instant::now();
         if self.fresh_until.is_none_or(|until| start >= until)
@@ -47,32 +54,64 @@ pub struct Futexes {
 }
 
 impl Futexes {
-    pub fn call(
-        &mut self,
-        raw: &RawPlace,
-        task: Task,
-        memory: &mut Memory,
-        orders: &mut Orders,
-    ) -> Option<FutexCall> {
+    /// `now` is on the process's own clock.
+    pub fn call(&mut self, raw: &RawPlace, now: u64, user: &mut User) -> Option<FutexCall> {
         let futex::Call { op, shared, expects_two } =
             futex::decode(raw.syscall.try_into().ok()?, raw.arguments)?;
-        let address = raw.address;
-        let futex = *memory.futexes.entry(address).or_insert_with(|| {
-            let mut define = || {
-                let id = orders.new_futex_id();
-                orders.push(Order::Futex {
-                    id,
-                    pid: task.pid,
-                    address,
-                    data: memory.code.data_at(address),
-                });
-                id
-            };
-            match shared.then(|| memory.shared.locate(task.tid, address)).flatten() {
-                Some(key) => *self.shared.entry(key).or_insert_with(define),
-                None => define(),
-            }
-        });
-        Some(FutexCall { futex, op, shared, expects_two })
+        Some(FutexCall {
+            futex: self.word(raw.address, shared, now, user),
+            op,
+            shared,
+            expects_two,
+        })
     }
+
+    /// Under `--hold`, the lock that a word belongs to at that time. Otherwise the word itself.
+    pub fn word(&mut self, address: u64, shared: bool, now: u64, user: &mut User) -> FutexId {
+        match user.memory.holds.as_ref().and_then(|table| table.lock_at(address, now)) {
+            Some(lock) => self.counted_lock(&lock, shared, user),
+            None => match user.memory.futexes.get(&address) {
+                Some(&id) => id,
+                None => {
+                    let (id, _) = self.define(address, shared, user);
+                    *user.memory.futexes.entry(address).or_insert(id)
+                }
+            },
+        }
+    }
+
+    pub fn counted_lock(&mut self, lock: &CountedLock, shared: bool, user: &mut User) -> FutexId {
+        if let Some(&id) = user.memory.holds.as_ref().and_then(|table| table.ids.get(&lock.index)) {
+            return id;
+        }
+        let (id, is_new) = self.define(lock.entry.address, shared, user);
+        let [init_site, first_use] = [lock.entry.init_site, lock.entry.first_use]
+            .map(|it| user.stacks.of_returns(user.orders, user.memory, &it));
+        if is_new || init_site.is_some() {
+            user.orders
+                .push(Order::Define(Definition::Origin(id, Origin { init_site, first_use })));
+        }
+        user.memory.holds.iter_mut().for_each(|table| _ = table.ids.insert(lock.index, id));
+        id
+    }
+
+    /// Also says whether it is new, and not known from another process.
+    fn define(&mut self, address: u64, shared: bool, user: &mut User) -> (FutexId, bool) {
+        let key = shared.then(|| user.memory.shared.locate(user.task.tid, address)).flatten();
+        if let Some(&id) = key.as_ref().and_then(|key| self.shared.get(key)) {
+            return (id, false);
+        }
+        let (id, data) = (user.orders.new_futex_id(), user.memory.code.data_at(address));
+        user.orders.push(Order::Futex { id, pid: user.task.pid, address, data });
+        self.shared.extend(key.map(|key| (key, id)));
+        (id, true)
+    }
+}
+
+/// The process that uses a futex, and what it takes to describe one there.
+pub struct User<'a> {
+    pub task: Task,
+    pub memory: &'a mut Memory,
+    pub stacks: &'a mut UserStacks,
+    pub orders: &'a mut Orders,
 }

@@ -9,6 +9,8 @@ mod command;
 pub mod doctor;
 mod files;
 mod futexes;
+mod hold;
+mod kernel_locks;
 mod output;
 mod probe;
 mod pump;
@@ -18,6 +20,7 @@ mod sideband;
 mod stacks;
 mod target;
 mod tasks;
+mod ticker;
 
 pub use command::{Command, Signals, StartError};
 pub use pump::Totals;

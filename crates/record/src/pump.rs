@@ -9,10 +9,12 @@ use holdup_stacks::Order;
 use holdup_trace::{Definition, End, Event, EventBatch, Loss, Recording, Time, What};
 
 use crate::collector::Collector;
+use crate::hold::{self, TableReceiver};
 use crate::probe::{Losses, Message, Probe};
 use crate::scribe::Scribe;
 use crate::sideband::Sideband;
 use crate::stacks::StackStats;
+use crate::ticker::Ticker;
 
 /// Newer messages wait for the next round, in case another CPU has an older one under way.
 const STRAGGLER_NS: u64 = 100_000;
@@ -31,9 +33,17 @@ pub struct Totals {
     pub stacks: StackStats,
 }
 
+/// What sends messages besides the probe's hooks.
+pub struct Sources {
+    pub sideband: Sideband,
+    pub ticker: Ticker,
+    /// `None` unless a command was given the library for `--hold`.
+    pub tables: Option<TableReceiver>,
+}
+
 pub struct Pump<'obj> {
     probe: Probe<'obj>,
-    sideband: Sideband,
+    sources: Sources,
     collector: Collector,
     scribe: Scribe,
     recording: Recording,
@@ -52,17 +62,18 @@ pub struct Pump<'obj> {
 impl<'obj> Pump<'obj> {
     pub fn new(
         probe: Probe<'obj>,
-        sideband: Sideband,
+        sources: Sources,
         scribe: Scribe,
         recording: Recording,
+        hold: bool,
     ) -> Self {
-        let mut collector = Collector::new(&probe);
+        let mut collector = Collector::new(&probe, hold);
         collector.orders.push(Order::Define(Definition::Recording(recording.clone())));
         let (backlog, batch, losses, cgroup_moves, write_failed, totals) = Default::default();
         let (done_until, flushed) = (recording.start, Instant::now());
         Self {
             probe,
-            sideband,
+            sources,
             collector,
             scribe,
             recording,
@@ -124,6 +135,17 @@ impl<'obj> Pump<'obj> {
         let end = self.probe.now();
         self.round(end, true);
         self.probe.detach();
+        for wait in self.collector.open_waits(end) {
+            self.emit(Event { time: end, what: What::KernelWait(wait) });
+        }
+        let mut limits = self.collector.hold_limits();
+        limits.extend(hold::untimed(self.probe.shared().untimed_holds()));
+        if !limits.is_empty() {
+            self.recording.limits.extend(limits);
+            self.collector
+                .orders
+                .push(Order::Define(Definition::Recording(self.recording.clone())));
+        }
         self.emit(Event { time: end, what: What::End(End { survivors }) });
         self.flush();
         (self.scribe.finish(), Totals { stacks: self.collector.stats(), ..self.totals })
@@ -133,12 +155,13 @@ impl<'obj> Pump<'obj> {
     fn round(&mut self, until: Time, last: bool) -> bool {
         let mut messages = std::mem::take(&mut self.backlog);
         self.probe.drain(until, &mut messages);
-        self.sideband.drain(until, &mut messages);
+        self.sources.sideband.drain(until, &mut messages);
+        self.sources.tables.iter_mut().for_each(|it| it.drain(&self.probe, &mut messages));
         // Each ring is in order already, and this sort merges such runs.
         messages.sort_by_key(|message| message.time);
 
         let flush_due = self.flushed.elapsed() >= FLUSH_INTERVAL;
-        self.report_losses(last || flush_due);
+        let has_lost = self.report_losses(last || flush_due);
         let unwound =
             |stats: StackStats| stats.user.unwound + stats.kernel.unwound + stats.user.checked;
         let before = unwound(self.collector.stats());
@@ -149,14 +172,20 @@ impl<'obj> Pump<'obj> {
             }
         }
         (self.backlog, self.done_until) = (messages, until);
-        if flush_due {
+        if has_lost {
+            self.collector.note_loss();
+        }
+        if last || flush_due {
+            for totals in self.collector.hold_totals(&self.probe, last) {
+                self.emit(Event { time: until, what: What::HoldTotals(totals.into()) });
+            }
             self.flush();
         }
         unwound(self.collector.stats()) != before
     }
 
     /// Goes ahead of the round's events, so that a reader is warned before it meets the gap.
-    fn report_losses(&mut self, thorough: bool) {
+    fn report_losses(&mut self, thorough: bool) -> bool {
         let counted = self.probe.losses(thorough);
         let switches = counted.switches.saturating_sub(self.losses.switches);
         let others = counted.others.saturating_sub(self.losses.others);
@@ -167,6 +196,7 @@ impl<'obj> Pump<'obj> {
             let loss = Loss { span_ns, events: switches + others, switches };
             self.emit(Event { time: self.done_until, what: What::Loss(loss) });
         }
+        switches + others > 0
     }
 
     fn emit(&mut self, event: Event) {
@@ -174,6 +204,7 @@ impl<'obj> Pump<'obj> {
             What::Switch(switch) => {
                 self.totals.switches += u64::from(self.recording.counts(switch))
             }
+            What::Sample(sample) => self.sources.ticker.note(sample),
             What::Loss(loss) => self.totals.lost_events += loss.events,
             _ => {}
         }

@@ -11,11 +11,13 @@ use holdup_trace::{Recording, Time};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::command::{Command, Signals};
+use crate::hold::{self, Preload};
 use crate::output::Output;
 use crate::probe::{Probe, Settings};
-use crate::pump::{Pump, Totals};
+use crate::pump::{Pump, Sources, Totals};
 use crate::scribe::Scribe;
 use crate::sideband::Sideband;
+use crate::ticker::Ticker;
 use crate::{Target, doctor};
 
 /// The rings are read this often: soon while stacks are being learned, since each is copied
@@ -49,6 +51,8 @@ pub struct Options {
     pub ring_bytes: Option<u32>,
     /// Unwind every stack, recognised or not, and count where the two differ.
     pub verify: bool,
+    /// Count and time every hold of a lock, as far as that can be done.
+    pub hold: bool,
 }
 
 /// Something that the user should hear at once.
@@ -90,21 +94,36 @@ pub fn record(options: &Options, mut notify: impl FnMut(Notice)) -> Result<Finis
         only_cpus: &options.cpus,
         ring_bytes,
         verify: *verify,
+        kernel_holds: options.hold,
     };
-    let mut storage = MaybeUninit::uninit();
+    let (mut storage, mut spare, mut limits) =
+        (MaybeUninit::uninit(), MaybeUninit::uninit(), Vec::new());
     let sideband = Sideband::open(&cpus).map_err(doctor::explain_refusal)?;
-    let probe = Probe::load(&mut storage, &cpus, &settings).map_err(doctor::explain_refusal)?;
+    let probe = Probe::load(&mut storage, &cpus, &settings).or_else(|error| {
+        if !options.hold {
+            return Err(error);
+        }
+        limits.push(hold::NO_FENTRY.into());
+        Probe::load(&mut spare, &cpus, &Settings { kernel_holds: false, ..settings })
+    });
+    let probe = probe.map_err(doctor::explain_refusal)?;
+    let ticker = Ticker::start(&cpus, &probe).map_err(doctor::explain_refusal)?;
+    let (preload, tables) =
+        (options.hold && *target == Target::Command).then(Preload::prepare).transpose()?.unzip();
+    limits.extend((options.hold && preload.is_none()).then(|| hold::NOT_LAUNCHED.into()));
     let cannot_write = || format!("cannot write the trace to {}", options.output.display());
     let scribe = Scribe::start(file, options.debug_dirs.clone()).with_context(cannot_write)?;
 
     let (recording, started) =
         (describe(options, resolved.description, probe.now(), cpus.len())?, Instant::now());
-    let mut pump = Pump::new(probe, sideband, scribe, recording);
+    let sources = Sources { sideband, ticker, tables };
+    let mut pump =
+        Pump::new(probe, sources, scribe, Recording { limits, ..recording }, options.hold);
     let spawn = || {
         options
             .command
             .split_first()
-            .map(|(program, arguments)| Command::spawn(program, arguments, &signals))
+            .map(|(program, arguments)| Command::spawn(program, arguments, &signals, preload))
     };
     let (mut command, adopted) = if *target == Target::Command {
         (pump.probe().launch(spawn).transpose()?, None)
@@ -182,6 +201,7 @@ fn describe(
         target: target.or_else(program).unwrap_or_default(),
         whole_machine: options.target == Target::Machine,
         only_cpus: options.cpus.clone(),
+        kernel_locks: true,
         ..Recording::default()
     })
 }

@@ -9,6 +9,7 @@ use holdup_trace::{Definition, FutexId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::futexes::SharedRegions;
+use crate::hold::HoldTable;
 use crate::probe::{Identity, ThreadMessage};
 use crate::stacks::LeafRef;
 
@@ -20,6 +21,8 @@ pub struct Memory {
     pub jit: Option<Arc<Module>>,
     pub futexes: FxHashMap<u64, FutexId>,
     pub shared: SharedRegions,
+    /// Where the process counts its locks, under `--hold`.
+    pub holds: Option<HoldTable>,
     /// The stacks learned here, to be withdrawn if their code is replaced.
     pub leaves: Vec<LeafRef>,
 }

@@ -1,5 +1,6 @@
 //! Results as text for a terminal. It computes nothing that JSON would lack.
 
+mod histogram;
 mod locks;
 mod report;
 pub mod sched;

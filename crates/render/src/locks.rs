@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use holdup_analyze::locks::{Lock, Locks, Space, Spot, WaitTimes};
+use holdup_analyze::locks::{Lock, LockThread, Locks, Space, Spot, WaitTimes};
 use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_trace::Frame;
 
+use crate::histogram::histogram;
 use crate::table::Table;
 use crate::words::{self, caveats, plain};
 
@@ -23,12 +24,25 @@ pub enum LockDetail {
     Threads,
 }
 
+const MAX_ROWS: usize = 20;
+const MAX_KERNEL_ROWS: usize = 5;
+/// A lock under one part in this many of the costliest gets only its row.
+const NEGLIGIBLE: u64 = 200;
 const MAX_LOCKS: usize = 3;
 const MAX_SPOTS: usize = 5;
 const MAX_CALLERS: usize = 2;
 
-pub fn locks(out: &mut dyn Write, report: &Locks, detail: LockDetail) -> io::Result<()> {
-    caveats(&report.quality).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+/// With `complete`, no table is shortened.
+pub fn locks(
+    out: &mut dyn Write,
+    report: &Locks,
+    detail: LockDetail,
+    complete: bool,
+) -> io::Result<()> {
+    caveats(&report.quality)
+        .into_iter()
+        .chain(words::unseen(&report.unseen))
+        .try_for_each(|caveat| writeln!(out, "{caveat}"))?;
     if report.locks.is_empty() && report.left_out > 0 {
         return writeln!(
             out,
@@ -39,75 +53,141 @@ pub fn locks(out: &mut dyn Write, report: &Locks, detail: LockDetail) -> io::Res
     if report.locks.is_empty() {
         let (switches, time) =
             (counted(report.quality.switches, "switch"), duration(report.quality.duration_ns));
-        let unseen = if report.kernel_locks {
-            ""
-        } else {
-            " Spinning is not seen; for file and kernel locks, see `holdup report`."
-        };
-        return writeln!(out, "No contended lock shows in {switches} over {time}.{unseen}");
+        return writeln!(
+            out,
+            "No contended lock shows in {switches} over {time}. For file locks, see `holdup report`."
+        );
     }
+
     let mut types = Vec::new();
     for lock in &report.locks {
         types.extend(Some((lock.space, lock.kind)).filter(|it| !types.contains(it)));
     }
     for (index, (space, kind)) in types.into_iter().enumerate() {
-        let locks = || report.locks.iter().filter(|lock| (lock.space, lock.kind) == (space, kind));
-        let heading =
-            format!("{}{}", if space == Space::Kernel { "kernel " } else { "" }, kind.name());
-        let measured = if locks().any(|lock| lock.hold_ns.is_some()) { &HOLDS[..] } else { &[] };
-        let mut table = Table::new("lrrrrrrrrrrr");
-        table.row(
-            [&*heading]
-                .into_iter()
-                .chain(TIMES)
-                .chain(["instances"])
-                .chain(measured.iter().copied()),
-        );
-        for lock in locks() {
-            table.row(
-                [lock.name.clone()]
-                    .into_iter()
-                    .chain(times(&lock.times))
-                    .chain([count(lock.instances)])
-                    .chain(holds(lock).into_iter().flatten()),
-            );
-        }
+        let locks: Vec<_> =
+            report.locks.iter().filter(|lock| (lock.space, lock.kind) == (space, kind)).collect();
+        let rows = if complete {
+            usize::MAX
+        } else if space == Space::Kernel {
+            MAX_KERNEL_ROWS
+        } else {
+            MAX_ROWS
+        };
         write!(out, "{}", if index > 0 { "\n" } else { "" })?;
-        table.write(out, 0)?;
+        table(out, &locks, rows)?;
     }
-    let shown = if detail == LockDetail::Sites { MAX_LOCKS } else { usize::MAX };
-    for lock in report.locks.iter().take(shown) {
+    if report.locks.iter().any(|lock| lock.estimated) {
+        writeln!(out, "\n~ includes spinning, which is estimated from CPU samples.")?;
+    }
+
+    let (shown, most) = (
+        if detail == LockDetail::Sites { MAX_LOCKS } else { usize::MAX },
+        report.locks.iter().map(|it| it.wait_ns).max(),
+    );
+    let is_worth_it = |lock: &&Lock| {
+        detail == LockDetail::Stacks
+            || lock.waits > 0 && (complete || Some(lock.wait_ns.saturating_mul(NEGLIGIBLE)) >= most)
+    };
+    for lock in report.locks.iter().filter(is_worth_it).take(shown) {
         writeln!(out, "\n{}", plain(&lock.title()))?;
+        facts(lock).iter().try_for_each(|fact| writeln!(out, "  {}", plain(fact)))?;
         match detail {
-            LockDetail::Threads => threads(out, lock)?,
-            _ => sites(out, lock, detail == LockDetail::Stacks)?,
+            _ if lock.waits == 0 => {}
+            LockDetail::Threads => threads(out, "thread", &lock.threads)?,
+            LockDetail::Sites => sites(out, lock, false)?,
+            LockDetail::Stacks => {
+                histogram(out, &lock.histogram, "waits")?;
+                sites(out, lock, true)?;
+            }
         }
     }
     if detail == LockDetail::Sites {
         writeln!(
             out,
-            "\nAdd -L NAME for all of one lock's sites and stacks, or -t for its threads."
+            "\nAdd -L NAME for one lock's histogram and stacks, -t for threads, or --instances to open classes."
         )?;
     }
     Ok(())
 }
 
-fn times(times: &WaitTimes) -> [String; 6] {
-    let WaitTimes { waits, wait_ns, median_wait_ns, p99_wait_ns, max_wait_ns } = *times;
-    let [total, average, median, p99, longest] =
-        [wait_ns, wait_ns / waits.max(1), median_wait_ns, p99_wait_ns, max_wait_ns].map(duration);
-    [count(waits), total, average, median, p99, longest]
+/// Locks of one type.
+fn table(out: &mut dyn Write, locks: &[&Lock], rows: usize) -> io::Result<()> {
+    let Some(first) = locks.first() else { return Ok(()) };
+    let heading = format!(
+        "{}{}",
+        if first.space == Space::Kernel { "kernel " } else { "" },
+        first.kind.name()
+    );
+    let measured = if locks.iter().any(|lock| lock.hold_ns.is_some()) { &HOLDS[..] } else { &[] };
+    let mut table = Table::new("lrrrrrrrrrrr");
+    table.row(
+        [&*heading].into_iter().chain(TIMES).chain(["instances"]).chain(measured.iter().copied()),
+    );
+    for lock in locks.iter().take(rows) {
+        let instances = if lock.by_site { "by site".into() } else { count(lock.instances) };
+        table.row(
+            [lock.name.clone()]
+                .into_iter()
+                .chain(times(&lock.times, lock.contended.is_some()))
+                .chain([instances])
+                .chain(holds(lock).into_iter().flatten()),
+        );
+    }
+    table.write(out, 0)?;
+    match locks.len().saturating_sub(rows) {
+        0 => Ok(()),
+        more => {
+            writeln!(out, "({} more: --type {} lists all)", count(more as u64), first.kind.name())
+        }
+    }
+}
+
+/// `is_counted` says that the number of waits is exact, even if their time is not.
+fn times(times: &WaitTimes, is_counted: bool) -> [String; 6] {
+    let WaitTimes { waits, wait_ns, estimated, median_wait_ns, p99_wait_ns, max_wait_ns, .. } =
+        *times;
+    let (about, is_counted) = (if estimated { "~" } else { "" }, is_counted || !estimated);
+    let known = |ns: Option<u64>| ns.filter(|_| waits > 0).map_or("-".into(), duration);
+    let average = if is_counted && waits > 0 {
+        format!("{about}{}", duration(wait_ns / waits))
+    } else {
+        "-".into()
+    };
+    let waits = format!("{}{}", if is_counted { "" } else { "≥" }, count(waits));
+    let total = if wait_ns > 0 { format!("{about}{}", duration(wait_ns)) } else { "-".into() };
+    [waits, total, average, known(median_wait_ns), known(p99_wait_ns), known(max_wait_ns)]
 }
 
 fn holds(lock: &Lock) -> Option<[String; 4]> {
     let acquisitions = lock.acquisitions?;
     let (average, longest) = (lock.hold_ns? / acquisitions.max(1), lock.max_hold_ns?);
+    let contended = lock.contended.unwrap_or(lock.waits).min(acquisitions);
     Some([
         count(acquisitions),
-        percent(lock.waits.min(acquisitions), acquisitions),
+        percent(contended, acquisitions),
         duration(average),
         duration(longest),
     ])
+}
+
+fn facts(lock: &Lock) -> Vec<String> {
+    let init = lock
+        .init_site
+        .iter()
+        .flatten()
+        .take(MAX_CALLERS)
+        .map(|it| format!("{} {}", it.label(), words::source(it)));
+    let init = lock
+        .init_site
+        .as_ref()
+        .map(|_| format!("initialised in {}", init.collect::<Vec<_>>().join(" ← ")));
+    let hash = (lock.futex_hash_ns.saturating_mul(NEGLIGIBLE) > lock.wait_ns).then(|| {
+        format!(
+            "its futex calls spun {} on the kernel's futex hash lock",
+            duration(lock.futex_hash_ns)
+        )
+    });
+    init.into_iter().chain(hash).collect()
 }
 
 fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> {
@@ -116,7 +196,7 @@ fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> 
     let mut table = Table::new("rrl");
     table.row(["caused", "", if lock.contention { "held by" } else { "ended by" }]);
     for holder in lock.holding_spots.iter().take(shown) {
-        let mut lines = site(Some(&holder.spot), &holder.site, callers);
+        let mut lines = site(Some(&holder.spot), holder.program, &holder.site, callers);
         lines[0] +=
             &if lock.contention { format!("  {}", words::doing(holder)) } else { String::new() };
         add_lines(
@@ -130,25 +210,41 @@ fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> 
         table.row([duration(ns), percent(ns, lock.wait_ns), format!("{label}  {meaning}")]);
     }
     table.write(out, 2)?;
+    if !lock.owners.is_empty() {
+        threads(out, "owner as waits began", &lock.owners[..lock.owners.len().min(shown)])?;
+    }
 
     let mut table = Table::new("rrrrrrl");
     table.row(TIMES.into_iter().chain(["waiting in"]));
     for waiter in lock.waiting_spots.iter().take(shown) {
         add_lines(
             &mut table,
-            times(&waiter.times),
-            site(waiter.spot.as_ref(), &waiter.site, callers),
+            times(&waiter.times, false),
+            site(waiter.spot.as_ref(), waiter.program, &waiter.site, callers),
         );
     }
     add_lines(&mut table, <[String; 6]>::default(), rest(lock.waiting_spots.len(), shown));
     table.write(out, 2)
 }
 
-/// A line for the spot, and one for each of its callers.
-fn site(spot: Option<&Spot>, stack: &[Frame], callers: usize) -> Vec<String> {
+/// A line for the spot, and one for each of its callers. The program's own is always among them.
+fn site(
+    spot: Option<&Spot>,
+    program: Option<Spot>,
+    stack: &[Frame],
+    callers: usize,
+) -> Vec<String> {
     let Some(spot) = spot else { return vec!["(no stack)".into()] };
-    let above = stack.iter().skip_while(|frame| spot.frame != **frame).skip(1).take(callers);
-    let above = above.map(|frame| format!("  ← {}  {}", frame.label(), words::source(frame)));
+    let mut above: Vec<_> = stack
+        .iter()
+        .skip_while(|frame| spot.frame != **frame)
+        .skip(1)
+        .take(callers)
+        .copied()
+        .collect();
+    above.extend(program.map(|it| it.frame).filter(|it| !above.contains(it)));
+    let above =
+        above.iter().map(|frame| format!("  ← {}  {}", frame.label(), words::source(frame)));
     [format!("{}  {}", words::function(spot), words::source(&spot.frame))]
         .into_iter()
         .chain(above)
@@ -169,10 +265,10 @@ fn rest(all: usize, shown: usize) -> Option<String> {
     (all > shown).then(|| format!("({})", counted((all - shown) as u64, "more site")))
 }
 
-fn threads(out: &mut dyn Write, lock: &Lock) -> io::Result<()> {
+fn threads(out: &mut dyn Write, heading: &str, threads: &[LockThread]) -> io::Result<()> {
     let mut table = Table::new("lrrrr");
-    table.row(["thread", "tid", "waits", "total", "longest"]);
-    for thread in &lock.threads {
+    table.row([heading, "tid", "waits", "total", "longest"]);
+    for thread in threads {
         let (comm, tid) = (
             thread.comm.unwrap_or("?").into(),
             thread.tid.map_or("?".into(), |tid| tid.to_string()),
@@ -182,7 +278,7 @@ fn threads(out: &mut dyn Write, lock: &Lock) -> io::Result<()> {
             tid,
             count(thread.waits),
             duration(thread.wait_ns),
-            duration(thread.max_wait_ns),
+            thread.max_wait_ns.map_or("-".into(), duration),
         ]);
     }
     table.write(out, 2)

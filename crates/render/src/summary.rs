@@ -33,7 +33,10 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         counted(summary.threads.len() as u64, "thread"),
         counted(quality.switches, "switch"),
     )?;
-    caveats(quality).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    caveats(quality)
+        .into_iter()
+        .chain(words::unseen(&summary.unseen))
+        .try_for_each(|caveat| writeln!(out, "{caveat}"))?;
     writeln!(out)?;
 
     for (number, finding) in (1..).zip(summary.findings.iter().take(MAX_FINDINGS)) {
@@ -51,7 +54,11 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         0 if quality.switches == 0 && summary.threads.is_empty() => {
             writeln!(out, "No thread was recorded.")?
         }
-        0 if !quality.limits.is_empty() || quality.damaged || quality.lost_events > 0 => {
+        0 if !quality.limits.is_empty()
+            || !summary.unseen.is_empty()
+            || quality.damaged
+            || quality.lost_events > 0 =>
+        {
             writeln!(out, "No problem shows in what this recording has.")?
         }
         0 => writeln!(
@@ -81,12 +88,8 @@ fn lock_rows(table: &mut Table, lock: &Lock) {
     for (_, holder) in holders.filter(|(rank, holder)| *rank == 0 || matters(holder.caused_ns)) {
         let comment =
             [format!("caused {}", percent(holder.caused_ns, lock.wait_ns)), words::doing(holder)];
-        let comment = comment.join(", ");
-        row([
-            &words::function(&holder.spot),
-            &words::source(&holder.spot.frame),
-            comment.trim_end_matches(", "),
-        ]);
+        let comment = comment.join(", ").trim_end_matches(", ").to_owned() + &from(holder.program);
+        row([&words::function(&holder.spot), &words::source(&holder.spot.frame), &comment]);
     }
     for (label, meaning, ns) in words::unassigned(lock).into_iter().filter(|(.., ns)| matters(*ns))
     {
@@ -97,14 +100,29 @@ fn lock_rows(table: &mut Table, lock: &Lock) {
         waiters.filter(|(rank, waiter)| *rank == 0 || matters(waiter.times.wait_ns))
     {
         let (spot, times) = (waiter.spot.as_ref(), waiter.times);
-        let (median, longest) = (duration(times.median_wait_ns), duration(times.max_wait_ns));
+        let figures = match times.median_wait_ns.zip(times.max_wait_ns) {
+            Some((median, longest)) => format!(
+                "{}, median {}, longest {}",
+                counted(times.waits, "wait"),
+                duration(median),
+                duration(longest)
+            ),
+            None => format!("{} of the spinning", percent(times.wait_ns, lock.wait_ns)),
+        };
         table.row([
             if rank == 0 { "waiters" } else { "" },
             &spot.map_or("(no stack)".into(), words::function),
             &spot.map(|spot| words::source(&spot.frame)).unwrap_or_default(),
-            &format!("{}, median {median}, longest {longest}", counted(times.waits, "wait")),
+            &format!("{figures}{}", from(waiter.program)),
         ]);
     }
+}
+
+/// Where the program was, for a site in the kernel.
+fn from(program: Option<Spot>) -> String {
+    program
+        .map(|it| format!(", from {} {}", words::function(&it), words::source(&it.frame)))
+        .unwrap_or_default()
 }
 
 fn spot_rows(table: &mut Table, spots: &[(Spot, u64)], total: u64) {

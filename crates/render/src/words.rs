@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use holdup_analyze::Quality;
-use holdup_analyze::locks::{HoldingSpot, Lock, Spot, State};
+use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Unseen};
 use holdup_analyze::units::{count, counted, percent};
 use holdup_trace::Frame;
 
@@ -59,6 +59,7 @@ pub fn file_name(path: &str) -> &str {
 pub fn source(frame: &Frame) -> String {
     match (frame.file, frame.line) {
         (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),
+        _ if frame.module == Some("[kernel.kallsyms]") => "[kernel]".into(),
         _ => frame.function.and(frame.module_name()).unwrap_or_default().into(),
     }
 }
@@ -66,16 +67,20 @@ pub fn source(frame: &Frame) -> String {
 /// The function, and the library call that took the lock if the program did not ask for one.
 pub fn function(spot: &Spot) -> String {
     let is_plain_locking = |call: &&str| {
-        ["pthread_", "sem_", "_lock", "::lock", "unlock", "drop"].iter().any(|it| call.contains(it))
+        ["pthread_", "sem_", "_lock", "::lock", "unlock", "drop", ".locks.", "monitor"]
+            .iter()
+            .any(|it| call.contains(it))
     };
-    match spot.call.filter(|call| !is_plain_locking(call)) {
+    match spot.call.filter(|call| !is_plain_locking(call) && !spot.frame.kernel) {
         Some(call) => format!("{} (in {})", spot.frame.label(), bare(call)),
         None => spot.frame.label(),
     }
 }
 
-/// A library function without its template arguments.
+/// A library function without its template arguments, or Java's types.
 fn bare(call: &str) -> &str {
+    let java = call.strip_suffix(')').and_then(|it| it.split_once('(')?.0.split_once(' '));
+    let call = java.map_or(call, |(_, name)| name);
     call.split_once('<')
         .filter(|(name, rest)| !name.is_empty() && rest.ends_with('>'))
         .map_or(call, |(name, _)| name)
@@ -96,15 +101,27 @@ pub fn doing(holder: &HoldingSpot) -> String {
 }
 
 /// The waiting that no hold is blamed for: a label, an explanation and how much.
-pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 2] {
+pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 3] {
+    let unknown = match (lock.space, lock.owners.is_empty()) {
+        (Space::User, _) => "held to the end or to a timeout, or its holder was not recorded",
+        (Space::Kernel, true) => "the kernel does not record who holds it",
+        (Space::Kernel, false) => {
+            "released while the waiter was spinning, or by a thread that was not recorded"
+        }
+    };
+    let spinning = match (lock.kind, lock.acquisitions) {
+        (LockKind::Spinlock, None) => "samples show no holder; --hold does, for a pthread spinlock",
+        _ => "samples show no holder",
+    };
     [
         ("(handover)", "a woken waiter was on its way to a CPU", lock.handover_ns),
-        (
-            "(unknown)",
-            "held to the end or to a timeout, or its holder was not recorded",
-            lock.unknown_ns(),
-        ),
+        ("(spinning)", spinning, lock.unblamed_spinning_ns()),
+        ("(unknown)", unknown, lock.unknown_ns()),
     ]
+}
+
+pub fn unseen(runtimes: &[Unseen]) -> impl Iterator<Item = String> {
+    runtimes.iter().map(|Unseen { runtime, tasks, tool }| format!("Waits between {runtime}'s {tasks} never reach the kernel, so they are not here. Use {tool}."))
 }
 
 #[cfg(test)]

@@ -171,6 +171,11 @@ impl Module {
         start.wrapping_sub(file_range.start).wrapping_sub(shift)
     }
 
+    pub(crate) fn is_go(&self) -> bool {
+        let elf = self.image.as_ref().filter(|it| it.is_intact()).and_then(Image::elf);
+        elf.is_some_and(|elf| elf.section_by_name(".go.buildinfo").is_some())
+    }
+
     pub(crate) fn image(&self) -> Option<&Image> {
         self.image.as_ref()
     }

@@ -99,7 +99,10 @@ impl Namer {
                 let (path, build_id) =
                     (module.path.to_string_lossy().into(), module.build_id.clone());
                 self.modules.insert(module.id, module.clone());
-                Definition::Module(module.id, trace::Module { path, build_id, kernel: false })
+                Definition::Module(
+                    module.id,
+                    trace::Module { path, build_id, kernel: false, go: module.is_go() },
+                )
             }
             Order::UserStack { id, frames, whole, modules } => {
                 let frames = self.symbolizer.restore_tail_calls(&frames, &modules).into_iter();
@@ -113,7 +116,10 @@ impl Namer {
                 Definition::Stack(id, Stack { locations, whole })
             }
             Order::Futex { id, pid, address, data } => {
-                let variable = data.and_then(|(module, at)| self.symbolizer.variable(&module, at));
+                let (variable, field) = data
+                    .map(|(module, at)| self.symbolizer.variable(&module, at))
+                    .unwrap_or_default();
+                self.done.extend(field.map(|field| Definition::Field(id, field)));
                 Definition::Futex(id, Futex { pid, address, variable })
             }
         };
@@ -172,7 +178,7 @@ impl Namer {
             let path = name.as_ref().map_or(KERNEL.to_owned(), |name| format!("[{name}]"));
             self.done.push(Definition::Module(
                 id,
-                trace::Module { path, build_id: Vec::new(), kernel: true },
+                trace::Module { path, build_id: Vec::new(), kernel: true, go: false },
             ));
             id
         })

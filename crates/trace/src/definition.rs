@@ -15,6 +15,8 @@ pub enum Definition {
     Stack(StackId, Stack),
     Futex(FutexId, Futex),
     KernelLock(KernelLockId, KernelLock),
+    Field(FutexId, Field),
+    Origin(FutexId, Origin),
 }
 
 /// Where, when and what was recorded.
@@ -71,6 +73,9 @@ pub struct Module {
     pub path: String,
     pub build_id: Vec<u8>,
     pub kernel: bool,
+    /// Go's toolchain built it, which shows even when it is stripped.
+    #[serde(skip)]
+    pub go: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,4 +129,22 @@ pub struct Variable {
 pub struct KernelLock {
     pub address: u64,
     pub name: Option<String>,
+}
+
+/// The part of a variable that a futex belongs to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    /// `page_cache.shards[].guard`
+    pub class: String,
+    /// `page_cache.shards[3].guard`
+    pub instance: String,
+}
+
+/// Where a lock began its life, as `--hold` saw it. Its futex has the lock's own address, and
+/// stands for all of its words.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// `None` for a lock that no call initialised.
+    pub init_site: Option<StackId>,
+    pub first_use: Option<StackId>,
 }

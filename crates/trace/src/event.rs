@@ -30,6 +30,8 @@ pub enum What {
     Runtime(ThreadId, u64),
     KernelWait(KernelWait),
     KernelHold(KernelHold),
+    Sample(Sample),
+    HoldTotals(Box<HoldTotals>),
 }
 
 /// In place of a CPU's number, in a recording that does not have it.
@@ -262,6 +264,9 @@ pub struct KernelWait {
     pub kind: KernelLockKind,
     pub wait_ns: u64,
     pub place: Place,
+    /// Who had the lock when the wait began, if the lock records that.
+    #[serde(skip)]
+    pub owner: Option<ThreadId>,
 }
 
 /// A kernel lock was released.
@@ -270,4 +275,49 @@ pub struct KernelHold {
     pub thread: ThreadId,
     pub lock: KernelLockId,
     pub hold_ns: u64,
+}
+
+/// A timer found a recorded thread running.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub thread: ThreadId,
+    /// The running that it stands for.
+    pub period_ns: u64,
+    /// It has no kernel stack.
+    pub place: Place,
+    pub spin: Option<Spin>,
+}
+
+/// A thread is in a short loop around the processor's instruction for waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spin {
+    /// The word that the loop watches, if that can be told.
+    pub word: Option<FutexId>,
+    /// It has just run that instruction. Elsewhere in the loop, it may be passing through.
+    pub paused: bool,
+}
+
+/// What `--hold` counted of one lock, over its life in the recording.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HoldTotals {
+    pub lock: MeasuredLock,
+    /// How many locks it stands for: those that followed each other at one address, were made by
+    /// the same code and, but for the last, were never contended.
+    pub lives: u64,
+    pub acquisitions: u64,
+    /// Acquisitions that found the lock taken.
+    pub contended: Option<u64>,
+    pub hold_ns: u64,
+    pub max_hold_ns: u64,
+    /// Of a spinlock: where it was taken while others spun, with weights.
+    pub holders: Vec<(StackId, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MeasuredLock {
+    Mutex(FutexId),
+    ReadLock(FutexId),
+    WriteLock(FutexId),
+    Spinlock(FutexId),
+    Kernel(KernelLockId, KernelLockKind),
 }

@@ -5,8 +5,9 @@
 //! where they are ignored.
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::{Definition, Event, Time, What};
+use crate::{Definition, Event, KernelWait, Module, Time, What};
 
 const RECORDING: u32 = 1;
 const THREAD: u32 = 2;
@@ -15,6 +16,8 @@ const LOCATION: u32 = 4;
 const STACK: u32 = 5;
 const FUTEX: u32 = 6;
 const KERNEL_LOCK: u32 = 7;
+const FIELD: u32 = 8;
+const ORIGIN: u32 = 9;
 const SWITCH: u32 = 32;
 const WAKEUP: u32 = 33;
 const BIRTH: u32 = 34;
@@ -27,6 +30,8 @@ const MIGRATION: u32 = 40;
 const RUNTIME: u32 = 41;
 const KERNEL_WAIT: u32 = 42;
 const KERNEL_HOLD: u32 = 43;
+const SAMPLE: u32 = 44;
+const HOLD_TOTALS: u32 = 45;
 
 /// Builds a chunk's records.
 #[derive(Default)]
@@ -40,11 +45,13 @@ impl Encoder {
         match definition {
             Definition::Recording(recording) => self.put(RECORDING, 0, recording),
             Definition::Thread(id, thread) => self.put(THREAD, 0, &(id, thread)),
-            Definition::Module(id, module) => self.put(MODULE, 0, &(id, module)),
+            Definition::Module(id, module) => self.put(MODULE, 0, &(id, module, module.go)),
             Definition::Location(id, location) => self.put(LOCATION, 0, &(id, location)),
             Definition::Stack(id, stack) => self.put(STACK, 0, &(id, stack)),
             Definition::Futex(id, futex) => self.put(FUTEX, 0, &(id, futex)),
             Definition::KernelLock(id, lock) => self.put(KERNEL_LOCK, 0, &(id, lock)),
+            Definition::Field(id, field) => self.put(FIELD, 0, &(id, field)),
+            Definition::Origin(id, origin) => self.put(ORIGIN, 0, &(id, origin)),
         }
     }
 
@@ -60,8 +67,10 @@ impl Encoder {
             What::Dismissal(id) => self.put(DISMISSAL, delta, id),
             What::Migration(migration) => self.put(MIGRATION, delta, migration),
             What::Runtime(id, ns) => self.put(RUNTIME, delta, &(id, ns)),
-            What::KernelWait(wait) => self.put(KERNEL_WAIT, delta, wait),
+            What::KernelWait(wait) => self.put(KERNEL_WAIT, delta, &(wait, wait.owner)),
             What::KernelHold(hold) => self.put(KERNEL_HOLD, delta, hold),
+            What::Sample(sample) => self.put(SAMPLE, delta, sample),
+            What::HoldTotals(totals) => self.put(HOLD_TOTALS, delta, totals),
         }
     }
 
@@ -91,7 +100,12 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
     let record = match kind {
         RECORDING => define(Definition::Recording(parse(body)?)),
         THREAD => parse(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
-        MODULE => parse(body).map(|(id, it)| define(Definition::Module(id, it)))?,
+        MODULE => {
+            let ((id, module), go) = parse_extended(body)?;
+            define(Definition::Module(id, Module { go, ..module }))
+        }
+        FIELD => parse(body).map(|(id, it)| define(Definition::Field(id, it)))?,
+        ORIGIN => parse(body).map(|(id, it)| define(Definition::Origin(id, it)))?,
         LOCATION => parse(body).map(|(id, it)| define(Definition::Location(id, it)))?,
         STACK => parse(body).map(|(id, it)| define(Definition::Stack(id, it)))?,
         FUTEX => parse(body).map(|(id, it)| define(Definition::Futex(id, it)))?,
@@ -106,9 +120,24 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         DISMISSAL => event(What::Dismissal(parse(body)?)),
         MIGRATION => event(What::Migration(parse(body)?)),
         RUNTIME => parse(body).map(|(id, ns)| event(What::Runtime(id, ns)))?,
-        KERNEL_WAIT => event(What::KernelWait(parse(body)?)),
+        KERNEL_WAIT => {
+            let (wait, owner) = parse_extended(body)?;
+            event(What::KernelWait(KernelWait { owner, ..wait }))
+        }
         KERNEL_HOLD => event(What::KernelHold(parse(body)?)),
+        SAMPLE => event(What::Sample(parse(body)?)),
+        HOLD_TOTALS => event(What::HoldTotals(parse(body)?)),
         _ => Record::Unknown,
     };
     Ok((record, rest))
+}
+
+/// A body, and the fields after its end, which an older trace lacks.
+fn parse_extended<T: DeserializeOwned, Added: DeserializeOwned + Default>(
+    body: &[u8],
+) -> postcard::Result<(T, Added)> {
+    match postcard::take_from_bytes(body)? {
+        (fields, []) => Ok((fields, Added::default())),
+        (fields, rest) => Ok((fields, postcard::from_bytes(rest)?)),
+    }
 }

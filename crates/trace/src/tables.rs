@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::{
-    Definition, Futex, FutexId, KernelLock, KernelLockId, Location, LocationId, Module, ModuleId,
-    Recording, Stack, StackId, Symbol, Thread, ThreadId,
+    Definition, Field, Futex, FutexId, KernelLock, KernelLockId, Location, LocationId, Module,
+    ModuleId, Origin, Recording, Stack, StackId, Symbol, Thread, ThreadId,
 };
 
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub struct Tables {
     stacks: FxHashMap<StackId, Stack>,
     futexes: FxHashMap<FutexId, Futex>,
     kernel_locks: FxHashMap<KernelLockId, KernelLock>,
+    fields: FxHashMap<FutexId, Field>,
+    origins: FxHashMap<FutexId, Origin>,
 }
 
 /// One line of a stack as users see it. An inlined function is a frame of its own.
@@ -60,6 +62,8 @@ impl Tables {
             Definition::Stack(id, stack) => drop(self.stacks.insert(id, stack)),
             Definition::Futex(id, futex) => drop(self.futexes.insert(id, futex)),
             Definition::KernelLock(id, lock) => drop(self.kernel_locks.insert(id, lock)),
+            Definition::Field(id, field) => drop(self.fields.insert(id, field)),
+            Definition::Origin(id, origin) => _ = self.origins.insert(id, origin),
         }
     }
 
@@ -90,6 +94,28 @@ impl Tables {
 
     pub fn futex(&self, id: FutexId) -> Option<&Futex> {
         self.futexes.get(&id)
+    }
+
+    pub fn field(&self, id: FutexId) -> Option<&Field> {
+        self.fields.get(&id)
+    }
+
+    pub fn origin(&self, id: FutexId) -> Option<&Origin> {
+        self.origins.get(&id)
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = &Module> {
+        self.modules.values()
+    }
+
+    /// Every named function that is on any stack.
+    pub fn functions(&self) -> impl Iterator<Item = &str> {
+        self.locations.values().flat_map(|it| &it.symbols).filter_map(|it| it.function.as_deref())
+    }
+
+    /// A kernel stack's frames and then a user stack's.
+    pub fn site(&self, kernel: Option<StackId>, user: Option<StackId>) -> Vec<Frame<'_>> {
+        self.frames(kernel).chain(self.frames(user)).collect()
     }
 
     pub fn kernel_lock(&self, id: KernelLockId) -> Option<&KernelLock> {

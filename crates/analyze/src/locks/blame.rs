@@ -91,8 +91,11 @@ impl Queue {
         self.sleepers > 0
     }
 
-    /// A thread found the lock taken.
-    pub fn join(&mut self, now: Time) {
+    /// A thread found the lock taken. It may be back from a `pause`.
+    pub fn join(&mut self, now: Time, goes_on: bool) {
+        if self.sleepers == 0 && !goes_on {
+            self.marks.clear();
+        }
         self.sleepers += 1;
         self.end_handover(now);
         self.mark(now);
@@ -108,6 +111,17 @@ impl Queue {
         }
     }
 
+    /// A sleeper was woken by its own timer, to look at the lock and most likely sleep again.
+    pub fn pause(&mut self, now: Time) {
+        match (self.sleepers, self.marks.last()) {
+            (1, Some(last)) => {
+                self.marks.push(Mark { time: now, total_ns: last.total_at(now), sleepers: 0 });
+                (self.sleepers, self.latest) = (0, now);
+            }
+            _ => self.leave(now),
+        }
+    }
+
     /// A woken thread is on a CPU. It either takes the lock or finds it taken.
     pub fn resume(&mut self, now: Time) {
         let now = now.max(self.latest);
@@ -117,17 +131,30 @@ impl Queue {
         }
     }
 
-    /// Ends the hold, and charges it if the holder is known. Returns what it cost.
-    pub fn release(&mut self, now: Time, holder: Option<(&mut Charge, &History)>) -> u64 {
-        let caused_ns = holder.map_or(0, |(charge, history)| self.charge(now, charge, history));
+    /// What the hold had cost by then.
+    pub fn cost_at(&self, time: Time) -> u64 {
+        let marks = &self.marks[..self.marks.partition_point(|mark| mark.time <= time)];
+        marks.last().map_or(0, |mark| mark.total_at(time))
+    }
+
+    /// Ends the hold, and charges it from `since` on if the holder is known. Returns that charge.
+    pub fn release(
+        &mut self,
+        since: Time,
+        now: Time,
+        holder: Option<(&mut Charge, &History)>,
+    ) -> u64 {
+        let caused_ns =
+            holder.map_or(0, |(charge, history)| self.charge(since, now, charge, history));
         self.marks.clear();
         self.last_release = now;
         self.begin_handover(now);
         caused_ns
     }
 
-    pub fn is_held(&self) -> bool {
-        !self.marks.is_empty()
+    /// A sleeper that pauses counts for `patience_ns`.
+    pub fn is_held(&self, now: Time, patience_ns: u64) -> bool {
+        !self.marks.is_empty() && (self.sleepers > 0 || now.since(self.latest) <= patience_ns)
     }
 
     /// Forgets who sleeps, because events are missing.
@@ -140,14 +167,11 @@ impl Queue {
         };
     }
 
-    fn charge(&self, now: Time, charge: &mut Charge, history: &History) -> u64 {
+    fn charge(&self, since: Time, now: Time, charge: &mut Charge, history: &History) -> u64 {
         let Some(first) = self.marks.first() else { return 0 };
-        let known_since = first.time.max(history.known_since);
-        let total_at = |time: Time| {
-            let time = time.max(known_since);
-            self.marks[self.marks.partition_point(|mark| mark.time <= time) - 1].total_at(time)
-        };
-        let caused_ns = total_at(now);
+        let known_since = first.time.max(history.known_since).max(since);
+        let total_at = |time: Time| self.cost_at(time.max(known_since));
+        let caused_ns = self.cost_at(now).saturating_sub(self.cost_at(since));
         // A holder whose return to the CPU is missing slept until its wakeup. The rest is unknown.
         let open = history.open.map(|(start, ready, stack)| (start, ready, ready, stack));
         let mut running =
@@ -177,7 +201,7 @@ impl Queue {
             return self.marks.clear();
         }
         let total_ns = self.marks.last().map_or(0, |last| last.total_at(now));
-        if self.marks.len() == MAX_MARKS {
+        if self.marks.len() >= MAX_MARKS {
             self.marks.drain(..MAX_MARKS / 2);
         }
         self.marks.push(Mark { time: now, total_ns, sleepers: self.sleepers });

@@ -1,6 +1,6 @@
-//! What kind of thing a futex belongs to, told from the frames above the call.
+//! The types of locks, and of the other things that threads wait on.
 
-use holdup_trace::{Frame, FutexCall, FutexOp, KernelLockKind};
+use holdup_trace::KernelLockKind;
 use serde::{Serialize, Serializer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,81 +45,7 @@ const NAMES: [(LockKind, &str, &str); 16] = [
     (Unknown, "unknown", "Lock"),
 ];
 
-/// By a part of a function's name. The innermost frame that matches decides.
-const PRIMITIVES: &[(&str, LockKind)] = &[
-    ("pthread_mutex_", Mutex),
-    ("lll_lock_wait", Mutex),
-    ("mtx_lock", Mutex),
-    ("mtx_timedlock", Mutex),
-    ("Mutex::lock_contended", Mutex),
-    ("Mutex>::lock_contended", Mutex),
-    ("pthread_rwlock_rdlock", ReadLock),
-    ("pthread_rwlock_timedrdlock", ReadLock),
-    ("pthread_rwlock_clockrdlock", ReadLock),
-    ("::read_contended", ReadLock),
-    ("pthread_rwlock_wrlock", WriteLock),
-    ("pthread_rwlock_timedwrlock", WriteLock),
-    ("pthread_rwlock_clockwrlock", WriteLock),
-    ("::write_contended", WriteLock),
-    ("sem_wait", Semaphore),
-    ("sem_timedwait", Semaphore),
-    ("sem_clockwait", Semaphore),
-    ("pthread_once", Once),
-    ("call_once_slow", Once),
-    ("__cxa_guard_acquire", Once),
-    ("::Once::call", Once),
-    ("::Once>::call", Once),
-    ("pthread_cond_", Condvar),
-    ("cnd_wait", Condvar),
-    ("cnd_timedwait", Condvar),
-    ("Condvar::wait", Condvar),
-    ("Condvar>::wait", Condvar),
-    ("thread::park", Condvar),
-    ("Thread::park", Condvar),
-    ("Thread>::park", Condvar),
-    ("Parker::park", Condvar),
-    ("_M_futex_wait_until", Condvar),
-    ("pthread_barrier_", Barrier),
-    ("pthread_join", Join),
-    ("pthread_timedjoin", Join),
-    ("pthread_clockjoin", Join),
-    ("thrd_join", Join),
-    ("__atomic_wait", Condvar),
-];
-
-/// A primitive is never further than this from its system call. A frame further out is a
-/// caller, such as the `pthread_once` whose initialiser takes a lock of its own.
-const MAX_DEPTH: usize = 6;
-
-const GLIBC: [&str; 4] = ["libc.so.6", "libc-2", "libpthread.so.0", "libpthread-2"];
-
 impl LockKind {
-    pub(crate) fn of<'a>(call: Option<FutexCall>, frames: impl Iterator<Item = Frame<'a>>) -> Self {
-        let mut depth = 0;
-        let mut near = frames.take_while(|frame| {
-            depth += usize::from(!frame.inlined);
-            depth <= MAX_DEPTH
-        });
-        let named = near.find_map(|frame| {
-            let (function, is_glibc) = (
-                frame.function?,
-                frame.module_name().is_some_and(|it| GLIBC.iter().any(|name| it.starts_with(name))),
-            );
-            PRIMITIVES
-                .iter()
-                .find(|(part, _)| function.contains(part))
-                .map(|(_, kind)| (*kind, is_glibc))
-        });
-        let (op, expects_two) = (call.map(|it| it.op), call.is_some_and(|it| it.expects_two));
-        match named {
-            _ if op == Some(FutexOp::LockPi) => Mutex,
-            // glibc waits for the condition with a bitset, and then retakes the mutex without.
-            Some((Condvar, true)) if op == Some(FutexOp::Wait) && expects_two => Mutex,
-            Some((kind, _)) => kind,
-            None => Futex,
-        }
-    }
-
     pub fn all() -> impl Iterator<Item = Self> {
         NAMES.iter().map(|(kind, ..)| *kind)
     }
@@ -135,6 +61,11 @@ impl LockKind {
     /// Waiting for it is waiting for something to happen, and no thread holds it.
     pub fn is_event(self) -> bool {
         matches!(self, Condvar | Barrier | Join)
+    }
+
+    /// The two can be sides of one lock.
+    pub(crate) fn goes_with(self, other: Self) -> bool {
+        self == other || [self, other].iter().all(|it| matches!(it, ReadLock | WriteLock))
     }
 
     /// Programs use it both as a lock and as a signal.

@@ -1,26 +1,37 @@
 //! Who waited for which lock, and who held it meanwhile.
 //!
-//! The `tracker` joins futex sleeps into waits, and `blame` charges them to releases. At the end
-//! `classes` groups and names the futexes, and `report` sums each group up.
+//! The `tracker` joins futex sleeps into waits for a `primitive`, and `blame` charges them to
+//! releases. `spinning` adds what samples show, and `kernel` the kernel's own locks. At the end
+//! `classes` groups the locks, `identity` names them, `class` sums each group up, and `report` lists them.
 
 mod blame;
+mod class;
 mod classes;
+mod figures;
+mod identity;
 mod instance;
+mod kernel;
 mod kind;
+mod primitive;
 mod query;
 mod report;
 mod results;
+mod runtimes;
+mod spinning;
 #[cfg(test)]
 mod tests;
 mod tracker;
 
-pub(crate) use classes::variable_name;
+pub(crate) use identity::variable_name;
 pub use kind::LockKind;
+pub(crate) use primitive::Primitives;
 pub use query::{Query, SortKey};
+pub(crate) use results::Contended;
 pub use results::{
     Activity, Holder, HoldingSpot, Lock, LockThread, Locks, Space, State, WaitTimes, Waiter,
     WaitingSpot,
 };
+pub use runtimes::Unseen;
 pub use tracker::LockTracker;
 
 pub use crate::sites::Spot;

@@ -27,16 +27,18 @@ pub struct Query {
 const LOCK_BYTES: u64 = 56;
 
 impl Query {
-    fn matches(&self, lock: &Lock) -> bool {
+    fn matches(&self, lock: &Lock, reach: u64) -> bool {
         let is_meant = |wanted: &String| {
-            let address =
-                u64::from_str_radix(wanted.trim_start_matches("0x").trim_start_matches("0X"), 16);
-            let is_at = |start: u64| {
-                lock.addresses.iter().any(|word| word.wrapping_sub(start) < LOCK_BYTES)
+            let is_at =
+                |start: u64| lock.addresses.iter().any(|word| word.wrapping_sub(start) < reach);
+            let is_named = |name: &String| {
+                let holds_it = name
+                    .strip_prefix(wanted.as_str())
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[', '+']));
+                holds_it || name.strip_prefix("lock@") == Some(wanted)
             };
-            *wanted == lock.name
-                || lock.name.strip_prefix("lock@") == Some(wanted)
-                || address.is_ok_and(is_at)
+            [&lock.name, &lock.class].into_iter().chain(&lock.aliases).any(is_named)
+                || address(wanted).is_some_and(is_at)
         };
         let kind_fits =
             if self.kinds.is_empty() { lock.contention } else { self.kinds.contains(&lock.kind) };
@@ -48,16 +50,25 @@ impl Locks<'_> {
     pub fn select(&mut self, query: &Query) {
         let contended = |locks: &[Lock]| locks.iter().filter(|lock| lock.contention).count() as u64;
         let before = contended(&self.locks);
-        self.locks.retain(|lock| query.matches(lock));
+        // The next lock in an array is as close as a word can be, so an exact address wins.
+        let is_exact = |lock: &Lock| {
+            query.locks.iter().any(|it| address(it).is_some_and(|it| lock.addresses.contains(&it)))
+        };
+        let reach = if self.locks.iter().any(is_exact) { 1 } else { LOCK_BYTES };
+        self.locks.retain(|lock| query.matches(lock, reach));
         self.locks.sort_by_key(|lock| {
             Reverse(match query.key {
                 SortKey::Total => lock.wait_ns,
                 SortKey::Waits => lock.waits,
                 SortKey::Average => lock.wait_ns / lock.waits.max(1),
-                SortKey::Longest => lock.max_wait_ns,
+                SortKey::Longest => lock.max_wait_ns.unwrap_or(0),
             })
         });
         self.locks.truncate(query.limit.unwrap_or(usize::MAX));
         self.left_out = before - contended(&self.locks);
     }
+}
+
+fn address(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x").trim_start_matches("0X"), 16).ok()
 }

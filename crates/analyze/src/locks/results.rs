@@ -1,12 +1,12 @@
 //! What the lock report says.
 
-use holdup_trace::{Frame, FutexId, ThreadId};
+use holdup_trace::{Frame, FutexId, StackId, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::{LockKind, Spot};
+use super::{LockKind, Spot, Unseen};
 use crate::Quality;
-use crate::distribution::Distribution;
+use crate::distribution::Bucket;
 
 #[derive(Debug, Serialize)]
 pub struct Locks<'a> {
@@ -16,13 +16,22 @@ pub struct Locks<'a> {
     pub kernel_locks: bool,
     /// Contended locks that the query left out.
     pub left_out: u64,
+    /// The runtimes in the recording that keep their locks from the kernel.
+    pub unseen: Vec<Unseen>,
     /// Costliest first. Waits for events are among them.
     pub locks: Vec<Lock<'a>>,
     #[serde(skip)]
     pub(super) involvement: FxHashMap<ThreadId, u64>,
-    /// The futexes that are used as locks, not as signals.
     #[serde(skip)]
-    pub(crate) contended: FxHashSet<FutexId>,
+    pub(crate) contended: Contended,
+}
+
+/// What is used as a lock, not as a signal.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Contended {
+    pub futexes: FxHashSet<FutexId>,
+    /// For the locks that are known only by where they are taken.
+    pub sites: FxHashSet<StackId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -38,9 +47,18 @@ pub struct Lock<'a> {
     #[serde(rename = "type")]
     pub kind: LockKind,
     pub name: String,
+    /// The same as `name`, except with `--instances`.
+    pub class: String,
+    /// Other names that it goes by.
+    #[serde(skip)]
+    pub aliases: Vec<String>,
     /// False if threads wait on it for an event, as on a semaphore that only others post.
     pub contention: bool,
     pub instances: u64,
+    /// Its runtime shows no lock to the kernel, only where threads wait. So it may be several.
+    pub by_site: bool,
+    /// `None` unless it is one lock.
+    pub address: Option<u64>,
     #[serde(skip)]
     pub addresses: Vec<u64>,
     #[serde(flatten)]
@@ -50,13 +68,22 @@ pub struct Lock<'a> {
     /// The part of the waiting that is also waiting for a busy CPU.
     #[serde(skip)]
     pub queued_ns: u64,
+    /// Waits for the kernel's futex hash lock in calls on this lock. They are not listed apart.
+    pub futex_hash_waits: u64,
+    pub futex_hash_ns: u64,
     pub acquisitions: Option<u64>,
+    /// The acquisitions that found it taken.
+    pub contended: Option<u64>,
     pub hold_ns: Option<u64>,
     pub max_hold_ns: Option<u64>,
     pub init_site: Option<Vec<Frame<'a>>>,
     pub waiters: Vec<Waiter<'a>>,
     pub holders: Vec<Holder<'a>>,
     pub threads: Vec<LockThread<'a>>,
+    /// Of a kernel lock that records its owner: the waits that began while each thread had it.
+    pub owners: Vec<LockThread<'a>>,
+    /// Of the measured waits.
+    pub histogram: Vec<Bucket>,
     /// `waiters` and `holders` again, merged where their spots are the same.
     #[serde(skip)]
     pub waiting_spots: Vec<WaitingSpot<'a>>,
@@ -68,9 +95,13 @@ pub struct Lock<'a> {
 pub struct WaitTimes {
     pub waits: u64,
     pub wait_ns: u64,
-    pub median_wait_ns: u64,
-    pub p99_wait_ns: u64,
-    pub max_wait_ns: u64,
+    /// Some of it is spinning, which is estimated from samples. `waits` is then a lower bound.
+    pub estimated: bool,
+    pub estimated_ns: u64,
+    /// These three are of the measured waits, and `None` if all are estimated.
+    pub median_wait_ns: Option<u64>,
+    pub p99_wait_ns: Option<u64>,
+    pub max_wait_ns: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -115,7 +146,8 @@ pub struct LockThread<'a> {
     pub comm: Option<&'a str>,
     pub waits: u64,
     pub wait_ns: u64,
-    pub max_wait_ns: u64,
+    /// `None` if all of it is estimated.
+    pub max_wait_ns: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -124,6 +156,8 @@ pub struct WaitingSpot<'a> {
     pub times: WaitTimes,
     /// The costliest stack through it.
     pub site: Vec<Frame<'a>>,
+    /// For a spot in the kernel, where the program was in that stack.
+    pub program: Option<Spot<'a>>,
 }
 
 #[derive(Debug)]
@@ -131,6 +165,7 @@ pub struct HoldingSpot<'a> {
     pub spot: Spot<'a>,
     pub caused_ns: u64,
     pub site: Vec<Frame<'a>>,
+    pub program: Option<Spot<'a>>,
     /// What it did meanwhile, in which call if it was blocked, and the waiting that this caused.
     pub doing: Vec<(State, Option<String>, u64)>,
 }
@@ -140,19 +175,6 @@ impl std::ops::Deref for Lock<'_> {
 
     fn deref(&self) -> &WaitTimes {
         &self.times
-    }
-}
-
-impl From<&Distribution> for WaitTimes {
-    fn from(it: &Distribution) -> Self {
-        let (median_wait_ns, p99_wait_ns) = (it.percentile(50), it.percentile(99));
-        Self {
-            waits: it.count,
-            wait_ns: it.total,
-            median_wait_ns,
-            p99_wait_ns,
-            max_wait_ns: it.max,
-        }
     }
 }
 
@@ -172,9 +194,17 @@ impl Lock<'_> {
         }
     }
 
-    /// The waiting that is neither a known hold nor a handover.
+    /// The spinning that no holder is blamed for.
+    pub fn unblamed_spinning_ns(&self) -> u64 {
+        self.estimated_ns.min(self.unassigned_ns() - self.handover_ns)
+    }
+
+    fn unassigned_ns(&self) -> u64 {
+        self.holders.iter().find(|holder| holder.site.is_none()).map_or(0, |it| it.caused_ns)
+    }
+
+    /// The waiting that is neither a known hold, a handover nor spinning.
     pub fn unknown_ns(&self) -> u64 {
-        let unassigned = self.holders.iter().find(|holder| holder.site.is_none());
-        unassigned.map_or(0, |holder| holder.caused_ns - self.handover_ns)
+        self.unassigned_ns() - self.handover_ns - self.unblamed_spinning_ns()
     }
 }

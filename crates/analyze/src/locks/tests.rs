@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::story::Story;
+use crate::story::{MS, Story};
 
 const LOCK: &str = "pthread_mutex_lock < post";
 const QUICK: &str = "pthread_mutex_unlock < post";
@@ -58,7 +58,7 @@ fn a_waiter_that_loses_the_race_has_one_long_wait() {
         .at(201)
         .runs(1);
     let lock = &story.locks().locks[0];
-    assert_eq!((lock.waits, lock.max_wait_ns), (1, 201));
+    assert_eq!((lock.waits, lock.max_wait_ns), (1, Some(201)));
 }
 
 #[test]
@@ -231,12 +231,132 @@ fn a_semaphore_is_a_lock_only_if_its_waiters_post_it() {
     assert_eq!(found, [("jobs".into(), false), ("slots".into(), true)]);
 }
 
+#[test]
+fn a_wrapper_shows_by_serving_different_locks_for_different_callers() {
+    let mut story = running(2);
+    for turn in 0..8 {
+        let (lock, caller) = [("heap1", "deposit"), ("heap2", "ship")][turn as usize % 2];
+        story.at(turn * 10).waits(
+            1,
+            lock,
+            &format!("pthread_mutex_lock < grab < guard < {caller}"),
+        );
+        story
+            .at(turn * 10 + 5 - turn % 2)
+            .releases(2, 1, lock, &format!("pthread_mutex_unlock < drop < {caller}:9"))
+            .runs(1);
+    }
+    let locks = story.locks();
+    let found: Vec<_> = locks.locks.iter().map(|it| (&*it.name, blame(it))).collect();
+    assert_eq!(
+        found,
+        [("lock@deposit", vec![(Some("deposit"), 20)]), ("lock@ship", vec![(Some("ship"), 16)])]
+    );
+}
+
+#[test]
+fn a_function_with_its_own_section_is_no_wrapper_and_its_classes_are_told_by_their_callers() {
+    let mut story = running(2);
+    for turn in 0..8 {
+        let (lock, caller) = [("heap1", "blocks"), ("heap2", "tables")][turn as usize % 2];
+        story.at(turn * 10).waits(1, lock, &format!("pthread_mutex_lock < look_up < {caller}"));
+        story
+            .at(turn * 10 + 5 - turn % 2)
+            .releases(2, 1, lock, &format!("pthread_mutex_unlock < look_up:9 < {caller}"))
+            .runs(1);
+    }
+    let names: Vec<_> = story.locks().locks.iter().map(|it| it.name.clone()).collect();
+    assert_eq!(names, ["lock@look_up", "lock@look_up from tables"]);
+}
+
+#[test]
+fn locks_that_are_seldom_contended_are_one_class_whoever_calls_their_site() {
+    let mut story = running(2);
+    story
+        .waits(1, "heap1", "pthread_mutex_lock < deposit < teller")
+        .waits(2, "heap2", "pthread_mutex_lock < deposit < batch")
+        .at(9)
+        .ends();
+    let classes: Vec<_> =
+        story.locks().locks.iter().map(|it| (it.name.clone(), it.instances)).collect();
+    assert_eq!(classes, [("lock@deposit".into(), 2)]);
+}
+
+#[test]
+fn a_parked_waiter_blames_the_slow_holder_and_not_the_thread_that_passed_the_lock_on() {
+    let mut story = running(3);
+    story.waits(1, "heap1", "parking_lot::RawMutex::lock_slow < post").waits(
+        2,
+        "heap2",
+        "parking_lot::RawMutex::lock_slow < audit",
+    );
+    story.at(100).releases(3, 1, "heap1", "parking_lot::unlock_slow < rebuild").runs(1);
+    story.at(105).releases(1, 2, "heap2", "parking_lot::unlock_slow < post:9").runs(2);
+    let locks = story.locks();
+    assert_eq!((&*locks.locks[0].name, locks.locks[0].by_site), ("lock@audit", true));
+    assert_eq!(blame(&locks.locks[0]), [(Some("rebuild"), 100), (Some("post"), 5)]);
+}
+
+#[test]
+fn a_monitor_that_wakes_itself_to_look_is_one_wait_for_one_hold() {
+    let (mut story, enter) = (running(2), "pthread_cond_timedwait < ObjectMonitor::EnterI < post");
+    story.waits(1, "heap1", enter).at(10).timer_wakes(1).runs(1).at(11).waits(1, "heap1", enter);
+    story.at(50).releases(2, 1, "heap1", "pthread_cond_signal < rebuild").runs(1);
+    let lock = &story.locks().locks[0];
+    assert_eq!((lock.waits, blame(lock)), (1, vec![(Some("rebuild"), 49), (None, 1)]));
+}
+
+#[test]
+fn the_futex_hash_lock_under_a_mutex_is_part_of_the_mutex() {
+    let mut story = running(2);
+    story
+        .at(5)
+        .spins_in_kernel(1, 2, Some("ledger"), "_raw_spin_lock < futex_wait_setup")
+        .waits(1, "ledger", LOCK);
+    story.at(20).releases(2, 1, "ledger", SLOW).runs(1).at(30).spins_in_kernel(
+        1,
+        3,
+        None,
+        "_raw_spin_lock < raw_spin_rq_lock_nested",
+    );
+    let found: Vec<_> = story
+        .locks()
+        .locks
+        .iter()
+        .map(|it| (it.name.clone(), it.wait_ns, it.futex_hash_ns))
+        .collect();
+    assert_eq!(found, [("ledger".into(), 15, 2), ("rq_lock".into(), 3, 0)]);
+}
+
+#[test]
+fn samples_on_the_way_into_and_out_of_a_sleep_are_no_storm() {
+    let mut story = running(2);
+    for turn in 0..5 {
+        story
+            .at(turn * MS)
+            .sampled_in(1, "ledger", LOCK)
+            .at(turn * MS + 10)
+            .waits(1, "ledger", LOCK);
+        story
+            .at(turn * MS + 20)
+            .releases(2, 1, "ledger", SLOW)
+            .runs(1)
+            .sampled_in(1, "ledger", LOCK);
+    }
+    assert_eq!(story.locks().locks[0].estimated_ns, 0);
+    (5..10).for_each(|turn| _ = story.at(turn * MS).sampled_in(1, "ledger", LOCK));
+    assert_eq!(
+        (story.locks().locks[0].estimated_ns, story.locks().locks[0].wait_ns),
+        (5 * MS, 5 * MS + 50)
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     /// The events need not make sense, as they do not after a loss.
     #[test]
-    fn blame_adds_up_whatever_happens(steps in prop::collection::vec((0..11, 1..4u32, 1..4u32, 0..2usize, 0..50u64), 0..120)) {
+    fn blame_adds_up_whatever_happens(steps in prop::collection::vec((0..15, 1..4u32, 1..4u32, 0..2usize, 0..50u64), 0..120)) {
         let (mut story, mut now) = (running(3), 0);
         for (action, thread, other, lock, pause) in steps {
             now += pause;
@@ -250,6 +370,10 @@ proptest! {
                 7 => story.preempted(thread),
                 8 => story.unseen_for(pause * 3),
                 9 => story.too_late(),
+                10 => story.sampled_in(thread, lock, LOCK),
+                11 => story.waits(thread, lock, "pthread_cond_timedwait < ObjectMonitor::EnterI < post"),
+                12 => story.waits(thread, lock, "parking_lot::RawMutex::lock_slow < rebuild"),
+                13 => story.waits(thread, lock, ["pthread_rwlock_rdlock < post", "pthread_rwlock_wrlock < post"][other as usize % 2]),
                 _ => story.loses_events(pause),
             };
         }

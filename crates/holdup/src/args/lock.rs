@@ -43,6 +43,9 @@ pub struct LockArgs {
     /// Show each lock's waiting by thread
     #[arg(short, long)]
     threads: bool,
+    /// List each lock of a class apart
+    #[arg(long)]
+    pub instances: bool,
     /// A command to record first
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -60,10 +63,16 @@ impl LockArgs {
         Query { kinds: all(&self.kinds).concat(), locks, key: self.key, limit: self.entries }
     }
 
+    /// The user has said which locks, or how many.
+    pub fn is_specific(&self) -> bool {
+        !self.kinds.is_empty() || !self.lock.is_empty() || self.entries.is_some()
+    }
+
     pub fn detail(&self) -> LockDetail {
         match (self.threads, self.lock.is_empty()) {
             (true, _) => LockDetail::Threads,
             (false, true) => LockDetail::Sites,
+            (false, false) if self.instances => LockDetail::Sites,
             (false, false) => LockDetail::Stacks,
         }
     }

@@ -24,6 +24,10 @@ pub struct RecordOptions {
     /// Where to write the trace. The previous one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
     pub output: PathBuf,
+    /// Also count every acquisition and time every hold: of a command's pthread locks, and of the
+    /// kernel's sleeping locks
+    #[arg(long)]
+    hold: bool,
     /// Look for separate debug files here
     #[arg(long, value_name = "DIR", default_value = DEBUG_DIR)]
     debug_dir: Vec<PathBuf>,
@@ -57,6 +61,7 @@ impl RecordOptions {
         self.target.target() != Target::Command
             || self.target.duration.is_some()
             || self.target.no_inherit
+            || self.hold
     }
 
     pub fn with_command(&self, command: &[OsString]) -> Result<Options, Usage> {
@@ -76,6 +81,7 @@ impl RecordOptions {
             debug_dirs: self.debug_dir.clone(),
             ring_bytes: self.mmap_pages,
             verify: self.verify_stacks,
+            hold: self.hold,
         })
     }
 }

@@ -46,7 +46,7 @@ fn a_full_rate_ping_pong_loses_nothing_and_takes_few_bytes() {
     let switches = bench.whole_summary().number("switches");
     assert!((0..20).contains(&(switches - truth.number("switches"))));
     assert!(bench.path("holdup.trace").metadata().unwrap().len() <= 24 * switches);
-    assert!(bench.json(&["lock"]).list("locks").is_empty(), "taking turns is not contention");
+    assert!(bench.user_locks(&[]).is_empty(), "taking turns is not contention");
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::workloads::{build, workload};
 const IN_GUESTS: &[&str] = &[
     "machine::",
     "attach::",
+    "kernel_locks::",
     "traps::",
     "stacks::hard_frames",
     "stacks::a_timer",

@@ -78,8 +78,7 @@ fn a_program_with_no_problem_is_told_so() {
     let bench = Bench::new();
     bench.holdup(&["--", "sleep", "0.3"]).ok().says("No problem found");
     assert!(
-        bench.json(&["summary"]).list("findings").is_empty()
-            && bench.json(&["lock"]).list("locks").is_empty()
+        bench.json(&["summary"]).list("findings").is_empty() && bench.user_locks(&[]).is_empty()
     );
 }
 
@@ -87,8 +86,8 @@ fn a_program_with_no_problem_is_told_so() {
 fn a_mutex_that_processes_map_at_different_addresses_is_one_lock() {
     let bench = Bench::new();
     bench.record(&[&workload("shared.c"), "mutex"]);
-    let report = bench.json(&["lock"]);
-    let [lock] = report.list("locks") else { panic!("not one lock: {report}") };
+    let locks = bench.user_locks(&[]);
+    let [lock] = &locks[..] else { panic!("not one lock: {locks:?}") };
     assert!(lock["instances"] == 1 && lock["holders"][0]["site"].has("slow"));
     assert_close(lock["holders"][0].number("caused_ns"), lock.number("wait_ns"), 10);
 }

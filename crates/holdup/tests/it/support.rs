@@ -111,6 +111,12 @@ impl Bench {
         self.holdup(&[arguments, &["--json"]].concat()).ok().lines().remove(0)
     }
 
+    /// The user locks that `holdup lock` lists with these options.
+    pub fn user_locks(&self, options: &[&str]) -> Vec<Value> {
+        let report = self.json(&[&["lock"], options].concat());
+        report.list("locks").iter().filter(|lock| lock["space"] == "user").cloned().collect()
+    }
+
     pub fn script(&self) -> Vec<Value> {
         self.holdup(&["script", "--json"]).ok().lines()
     }

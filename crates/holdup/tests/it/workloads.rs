@@ -12,10 +12,25 @@ pub fn workload(file: &str) -> String {
     build(file, &[])
 }
 
+/// One in `workloads/crates`, which cargo has built as an example.
+pub fn example(name: &str) -> String {
+    let program = Path::new(crate::support::HOLDUP).with_file_name("examples").join(name);
+    assert!(
+        program.exists(),
+        "THIS TEST CANNOT RUN before `cargo build --examples`. Use `make test`."
+    );
+    program.to_str().unwrap().into()
+}
+
 pub fn build(file: &str, flags: &[&str]) -> String {
     let (name, language) = file.split_once('.').unwrap();
     let mut hasher = DefaultHasher::new();
-    (file, flags, [file, "truth.h"].map(|it| std::fs::read(source(it)).unwrap())).hash(&mut hasher);
+    (
+        file,
+        flags,
+        [file, "truth.h", "crates/contend.rs"].map(|it| std::fs::read(source(it)).unwrap()),
+    )
+        .hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{:x}", hasher.finish()));
     let program = folder.join(name);
     if !program.exists() {

@@ -1,13 +1,16 @@
 //! Turns one ring's bytes into messages, joining each stack sample to its event.
 
+use holdup_stacks::x86::REGISTERS;
 use holdup_stacks::{Evidence, Source, StackCopy, UserSample};
 use holdup_trace::{TaskState, Time};
 
 use super::Snapshot;
 use super::skeleton::types::{
-    header, identity, kernel_sample, message_kind as kind, migration_message, page_header,
-    sched_message, snapshot, thread_message, user_sample,
+    contention_end_message, contention_message, header, identity, kernel_lock, kernel_sample,
+    message_kind as kind, migration_message, page_header, sched_message, snapshot, thread_message,
+    tick_message, user_sample,
 };
+use crate::hold::HoldTable;
 use crate::sideband::Note;
 
 pub struct Message {
@@ -22,6 +25,11 @@ pub enum Body {
     LateBirth(thread_message),
     Exec(thread_message),
     Migration(u32, migration_message),
+    Contention(Sched, kernel_lock),
+    ContentionEnd(contention_end_message),
+    Tick(Box<Tick>),
+    /// A process has begun to count its locks for `--hold`.
+    HoldTable(u32, HoldTable),
     Found(Box<Snapshot>),
     Dismissal(u32),
     Note(Box<Note>),
@@ -31,6 +39,13 @@ pub struct Sched {
     pub cpu: u32,
     pub raw: sched_message,
     pub samples: Option<Box<Samples>>,
+}
+
+pub struct Tick {
+    pub sched: Sched,
+    pub period_ns: u64,
+    /// `None` if it was in the kernel.
+    pub registers: Option<[u64; REGISTERS]>,
 }
 
 #[derive(Default)]
@@ -114,6 +129,11 @@ impl Plain for user_sample {}
 impl Plain for page_header {}
 impl Plain for migration_message {}
 impl Plain for snapshot {}
+impl Plain for contention_message {}
+impl Plain for contention_end_message {}
+impl Plain for tick_message {}
+impl Plain for kernel_lock {}
+impl Plain for super::skeleton::types::hold_totals {}
 
 pub fn parse<T: Plain>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
@@ -139,18 +159,24 @@ pub struct Assembler {
     user_reach: u64,
     /// Samples that wait for their event, and its time.
     pending: Option<(u64, Box<Samples>)>,
+    /// The same for a hook that was interrupted by another.
+    interrupted: Option<(u64, Box<Samples>)>,
 }
 
 impl Assembler {
     pub fn new(cpu: u32, user_reach: u64) -> Self {
-        Self { cpu, user_reach, pending: None }
+        Self { cpu, user_reach, pending: None, interrupted: None }
     }
 
     /// Takes one record, and returns its time.
     pub fn take(&mut self, bytes: &[u8], messages: &mut Vec<Message>) -> Option<Time> {
         let (header, _) = parse::<header>(bytes)?;
-        // Samples of another time belong to an event that did not fit in the ring.
-        self.pending.take_if(|(time, _)| *time != header.time);
+        // Samples of another time belong to a hook that goes on later, or whose event was lost.
+        if let Some(other) = self.pending.take_if(|(time, _)| *time != header.time) {
+            self.interrupted = Some(other);
+        } else if self.pending.is_none() {
+            self.pending = self.interrupted.take_if(|(time, _)| *time == header.time);
+        }
         if let Some(body) = self.body(header, bytes) {
             messages.push(Message { time: Time(header.time), body });
         }
@@ -165,6 +191,16 @@ impl Assembler {
             kind::MESSAGE_LATE_BIRTH => Some(Body::LateBirth(parse(bytes)?.0)),
             kind::MESSAGE_EXEC => Some(Body::Exec(parse(bytes)?.0)),
             kind::MESSAGE_MIGRATION => Some(Body::Migration(self.cpu, parse(bytes)?.0)),
+            kind::MESSAGE_CONTENTION => Some(Body::Contention(
+                self.sched(bytes)?,
+                parse::<contention_message>(bytes)?.0.lock,
+            )),
+            kind::MESSAGE_CONTENTION_END => Some(Body::ContentionEnd(parse(bytes)?.0)),
+            kind::MESSAGE_TICK => {
+                let tick_message { period_ns, in_kernel, registers, .. } = parse(bytes)?.0;
+                let registers = (in_kernel == 0).then_some(registers);
+                Some(Body::Tick(Box::new(Tick { sched: self.sched(bytes)?, period_ns, registers })))
+            }
             _ => {
                 self.add_sample(header, bytes);
                 None

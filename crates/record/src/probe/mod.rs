@@ -1,6 +1,7 @@
 //! The BPF programs, loaded into the kernel. Dropping the probe removes all of it.
 
 mod adoption;
+mod holds;
 mod message;
 mod ring;
 mod shared;
@@ -21,11 +22,12 @@ use nix::time::ClockId;
 
 pub use self::adoption::Snapshot;
 use self::message::Assembler;
-pub use self::message::{Body, KernelSample, Message, Sched, UserCapture};
+pub use self::message::{Body, KernelSample, Message, Sched, Tick, UserCapture};
 pub use self::shared::Shared;
 use self::skeleton::types::target;
 pub use self::skeleton::types::{
-    identity as Identity, place as RawPlace, thread_message as ThreadMessage,
+    identity as Identity, kernel_lock as RawLock, lock_role as LockRole, place as RawPlace,
+    thread_message as ThreadMessage,
 };
 use self::skeleton::{RecorderSkel, RecorderSkelBuilder};
 use crate::Target;
@@ -53,6 +55,8 @@ pub struct Settings<'a> {
     /// A power of two of at least a page.
     pub ring_bytes: u32,
     pub verify: bool,
+    /// Time every hold of the kernel's sleeping locks.
+    pub kernel_holds: bool,
 }
 
 /// What the programs were built with.
@@ -105,6 +109,7 @@ impl<'obj> Probe<'obj> {
         open.progs.find_tasks.set_autoload(settings.target != target::TARGET_COMMAND);
         open.progs.on_cgroup_move.set_autoload(has_cgroups);
         open.maps.wanted.set_max_entries(wishes.ids.len().max(1) as u32)?;
+        holds::configure(&mut open, wishes.kernel_holds)?;
         let mut skeleton = open.load()?;
         for id in wishes.ids {
             skeleton.maps.wanted.update(&id.to_ne_bytes(), &[1], MapFlags::ANY)?;
@@ -152,9 +157,14 @@ impl<'obj> Probe<'obj> {
             &programs.on_fork,
             &programs.on_exec,
             &programs.on_migrate,
+            &programs.on_contention_end,
+            &programs.on_contention,
         ];
         let hooks = hooks.into_iter().chain(has_cgroups.then_some(&programs.on_cgroup_move));
-        let links = hooks.map(|hook| hook.attach()).collect::<Result<_, _>>()?;
+        let mut links = if wishes.kernel_holds { holds::attach(&skeleton)? } else { Vec::new() };
+        for hook in hooks {
+            links.push(hook.attach()?);
+        }
         Ok(Self { links, rings: rings.into(), skeleton, shared, clock_offset, constants })
     }
 
@@ -167,7 +177,22 @@ impl<'obj> Probe<'obj> {
     }
 
     pub fn now(&self) -> Time {
-        Time(own_clock().wrapping_add(self.clock_offset))
+        self.time_of(own_clock())
+    }
+
+    /// A reading of this process's `CLOCK_MONOTONIC`.
+    pub fn time_of(&self, ns: u64) -> Time {
+        Time(ns.wrapping_add(self.clock_offset))
+    }
+
+    /// The other way round.
+    pub fn own_time(&self, time: Time) -> u64 {
+        time.0.wrapping_sub(self.clock_offset)
+    }
+
+    /// The program for a timer to run.
+    pub fn tick_program(&self) -> BorrowedFd<'_> {
+        self.skeleton.progs.on_tick.as_fd()
     }
 
     /// Records the process that `spawn` creates, from its fork on. It must be called on the

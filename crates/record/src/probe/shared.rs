@@ -68,6 +68,11 @@ impl<'obj> Shared<'obj> {
         load!(self, symbol_name).to_vec()
     }
 
+    /// Holds of kernel locks that found no room to be timed.
+    pub fn untimed_holds(&self) -> u64 {
+        load!(self, untimed_holds)
+    }
+
     /// Recorded threads that have not yet made their last switch.
     pub fn live_threads(&self) -> u64 {
         load!(self, live_threads)

@@ -7,7 +7,7 @@ use holdup_stacks::{
     tracepoint_plumbing,
 };
 use holdup_trace::StackId;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Context, StackCounts};
 use crate::probe::KernelSample;
@@ -15,10 +15,13 @@ use crate::probe::KernelSample;
 /// The function whose frame holds the tracepoint's arguments. Those below it are ours.
 const ARGUMENT_HOLDER: &str = "bpf_trace_run";
 
+const PROGRAMS: [&str; 3] = ["bpf_prog_", ARGUMENT_HOLDER, "bpf_trampoline"];
+
 #[derive(Default)]
 pub struct KernelStacks {
     frames: FxHashMap<u64, Arc<KernelFrame>>,
     ids: FxHashMap<Vec<u64>, StackId>,
+    in_programs: FxHashSet<StackId>,
     pub counts: StackCounts,
 }
 
@@ -57,11 +60,19 @@ impl KernelStacks {
         Some((id, interrupt))
     }
 
+    /// Whether a stack runs through a BPF program, as it does when ours contend for a lock.
+    pub fn is_in_program(&self, stack: StackId) -> bool {
+        self.in_programs.contains(&stack)
+    }
+
     pub fn intern(&mut self, cx: &mut Context, addresses: &[u64], whole: bool) -> StackId {
         if let Some(&id) = self.ids.get(addresses) {
             return id;
         }
         let (id, frames) = (cx.orders.new_stack_id(), self.name(cx, addresses));
+        if frames.iter().any(|frame| PROGRAMS.iter().any(|it| frame.starts_with(it))) {
+            self.in_programs.insert(id);
+        }
         cx.orders.push(Order::KernelStack { id, frames, whole });
         self.ids.insert(addresses.to_vec(), id);
         id

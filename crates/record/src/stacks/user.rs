@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use holdup_stacks::{Order, Orders, RawFrame, Unwinder};
+use holdup_stacks::{FrameKind, Order, Orders, RawFrame, Unwinder};
 use holdup_trace::{ModuleId, StackId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -105,6 +105,23 @@ impl UserStacks {
             })
         });
         memory.leaves = leaves;
+    }
+
+    /// A stack that the process walked itself. Its frames are return addresses.
+    pub fn of_returns(
+        &mut self,
+        orders: &mut Orders,
+        memory: &Memory,
+        returns: &[u64],
+    ) -> Option<StackId> {
+        let frame = |address: &u64| {
+            let call = address.checked_sub(1)?;
+            let mapping = memory.code.code_at(call)?;
+            let (module, offset) = (mapping.module_id(), call.wrapping_sub(mapping.bias));
+            Some(RawFrame { module, offset, kind: FrameKind::Call, guessed: false })
+        };
+        let frames: Vec<_> = returns.iter().map_while(frame).collect();
+        (!frames.is_empty()).then(|| self.intern(orders, memory, &frames, false))
     }
 
     fn intern(

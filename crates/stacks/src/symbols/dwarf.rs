@@ -1,9 +1,12 @@
 //! Files, lines and inlined functions, from DWARF.
 
+use std::sync::Arc;
+
 use gimli::SectionId;
 use holdup_trace::Symbol;
 
 use super::demangle;
+use super::fields::Layouts;
 use crate::bytes::{Bytes, Section};
 use crate::module::Image;
 
@@ -11,7 +14,10 @@ use crate::module::Image;
 const UNUSED: [SectionId; 4] =
     [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacro, SectionId::DebugMacinfo];
 
-pub struct Dwarf(addr2line::Context<Section>);
+pub struct Dwarf {
+    lines: addr2line::Context<Section>,
+    pub layouts: Layouts,
+}
 
 impl Dwarf {
     /// `shared` holds what `dwz` moved out of several debug files.
@@ -20,11 +26,15 @@ impl Dwarf {
         if let Some(shared) = shared {
             dwarf.set_sup(sections(shared));
         }
-        addr2line::Context::from_dwarf(dwarf).ok().map(Self)
+        let dwarf = Arc::new(dwarf);
+        Some(Self {
+            lines: addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?,
+            layouts: Layouts::new(dwarf),
+        })
     }
 
     pub fn symbols(&self, address: u64) -> Vec<Symbol> {
-        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else {
+        let Ok(mut frames) = self.lines.find_frames(address).skip_all_loads() else {
             return Vec::new();
         };
         let mut symbols = Vec::new();

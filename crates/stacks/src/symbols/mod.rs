@@ -2,15 +2,17 @@
 
 mod debug_file;
 mod dwarf;
+mod fields;
 mod jit;
 mod linkage;
+mod streams;
 mod table;
 mod tail_calls;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use holdup_trace::{ModuleId, Symbol, Variable};
+use holdup_trace::{Field, ModuleId, Symbol, Variable};
 use rustc_hash::FxHashMap;
 
 use self::dwarf::Dwarf;
@@ -77,13 +79,23 @@ impl Symbolizer {
         symbols
     }
 
-    pub fn variable(&mut self, module: &Module, address: u64) -> Option<Variable> {
-        let (name, range) = self.names(module)?.table.variable(address)?;
-        let (start, size) = (range.start, range.end - range.start);
-        Some(Variable { module: module.id, name, start, size, offset: address - start })
+    /// The variable at an address, and the lock within it.
+    pub fn variable(&mut self, module: &Module, address: u64) -> (Option<Variable>, Option<Field>) {
+        let Some(names) = self.names(module) else { return (None, None) };
+        let variable = names.table.variable(address).map(|(name, range)| {
+            let (start, size) = (range.start, range.end - range.start);
+            Variable { module: module.id, name, start, size, offset: address - start }
+        });
+        let stream =
+            module.image().and_then(|image| streams::with_lock_at(address, &names.table, image));
+        let field = match stream {
+            Some(name) => Some(Field { class: name.into(), instance: name.into() }),
+            None => variable.as_ref().and_then(|it| names.dwarf.as_mut()?.layouts.field(it)),
+        };
+        (variable, field)
     }
 
-    fn names(&mut self, module: &Module) -> Option<&Names> {
+    fn names(&mut self, module: &Module) -> Option<&mut Names> {
         let image = module.image().filter(|image| image.is_intact())?;
         let names = self.modules.entry(module.id).or_insert_with(|| {
             let separate = debug_file::find(module, image, &self.debug_dirs);

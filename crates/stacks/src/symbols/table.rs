@@ -52,6 +52,10 @@ impl SymbolTable {
         covering(&self.functions, address).map(|entry| demangle(&entry.name))
     }
 
+    pub fn variable_named(&self, name: &str) -> Option<u64> {
+        self.variables.iter().find(|entry| *entry.name == *name).map(|entry| entry.range.start)
+    }
+
     pub fn variable(&self, address: u64) -> Option<(String, Range<u64>)> {
         covering(&self.variables, address).map(|entry| (demangle(&entry.name), entry.range.clone()))
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 pub(crate) mod guess;
+pub mod spin;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Waits for the kernel's own locks.
+//
+// `contention_end` runs with the lock held. Writing to a ring takes a spinlock too, which is safe
+// only because no other CPU ever takes this one's.
+#pragma once
+
+#include "adopt.h"
+
+#define OWNER_FLAGS 7ULL
+#define OWNED_BY_READERS 1
+
+// An inode's own page cache points back at it, which other memory does not.
+static __always_inline bool is_inode(u64 address)
+{
+    struct inode *inode = (void *)address;
+
+    return (u64)BPF_CORE_READ(inode, i_data.host) == address;
+}
+
+#define OFFSET(type, field) ((u64) & ((struct type *)0)->field)
+
+static __always_inline enum lock_role role_of_rwsem(struct task_struct *task, u64 lock)
+{
+    if (lock == (u64)BPF_CORE_READ(task, mm) + OFFSET(mm_struct, mmap_lock))
+        return ROLE_MMAP_LOCK;
+    if (is_inode(lock - OFFSET(inode, i_rwsem)))
+        return ROLE_INODE_RWSEM;
+    if (is_inode(lock - OFFSET(inode, i_data.i_mmap_rwsem)))
+        return ROLE_INODE_MMAP_RWSEM;
+    return is_inode(lock - OFFSET(inode, i_data.invalidate_lock)) ? ROLE_INODE_INVALIDATE
+                                                                  : ROLE_UNKNOWN;
+}
+
+static __always_inline enum lock_role role_of_spinlock(struct task_struct *task, u64 lock)
+{
+    if (lock == (u64)BPF_CORE_READ(task, mm) + OFFSET(mm_struct, page_table_lock))
+        return ROLE_PAGE_TABLE_LOCK;
+    if (lock == (u64)BPF_CORE_READ(task, sighand) + OFFSET(sighand_struct, siglock))
+        return ROLE_SIGLOCK;
+    if (lock == (u64)BPF_CORE_READ(task, files) + OFFSET(files_struct, file_lock))
+        return ROLE_FILE_TABLE_LOCK;
+    if (is_inode(lock - OFFSET(inode, i_lock)))
+        return ROLE_INODE_LOCK;
+    return is_inode(lock - OFFSET(inode, i_data.i_pages.xa_lock)) ? ROLE_INODE_PAGES : ROLE_UNKNOWN;
+}
+
+static __always_inline bool is_rwsem(u32 flags)
+{
+    return flags == LCB_F_READ || flags == LCB_F_WRITE;
+}
+
+// Global, so that its branches are verified once.
+__noinline u32 role_of(u64 lock, u32 flags)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+
+    if (is_rwsem(flags))
+        return role_of_rwsem(task, lock);
+    return flags == LCB_F_SPIN ? role_of_spinlock(task, lock) : ROLE_UNKNOWN;
+}
+
+// Readers leave a pointer too, but it need not be to one who still has the lock.
+static __always_inline struct task_struct *owner_of(void *lock, u32 flags)
+{
+    u64 owner = 0;
+
+    if (flags & LCB_F_MUTEX) {
+        owner = BPF_CORE_READ((struct mutex *)lock, owner.counter);
+    } else if (flags == LCB_F_RT) {
+        owner = (u64)BPF_CORE_READ((struct rt_mutex_base *)lock, owner);
+    } else if (is_rwsem(flags)) {
+        owner = BPF_CORE_READ((struct rw_semaphore *)lock, owner.counter);
+        owner = owner & OWNED_BY_READERS ? 0 : owner;
+    }
+    return (void *)(owner & ~OWNER_FLAGS);
+}
+
+// The stacks are taken here, where the thread has to wait anyway, and not under the lock.
+SEC("tp_btf/contention_begin")
+int on_contention(u64 *ctx)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread_state *thread = recorded(task);
+
+    if (!thread || !thread->described || !is_cpu_wanted())
+        return 0;
+
+    struct contention_message message = {
+        .sched = {.header = {.time = bpf_ktime_get_ns(),
+                             .kind = MESSAGE_CONTENTION,
+                             .thread = thread->id},
+                  .place.syscall = -1},
+        .lock = {.address = ctx[0], .flags = ctx[1]},
+    };
+
+    struct task_struct *owner = owner_of((void *)message.lock.address, message.lock.flags);
+    if (owner) {
+        message.sched.has_bystander = true;
+        identify_unchecked(owner, &message.sched.bystander);
+    }
+    message.lock.role = role_of(message.lock.address, message.lock.flags);
+    capture(CONTEXT_CONTENTION, ctx, task, thread, &message.sched);
+    if (!send(own_ring(), &message, sizeof message))
+        __sync_fetch_and_add(&lost_others, 1);
+    return 0;
+}
+
+SEC("tp_btf/contention_end")
+int on_contention_end(u64 *ctx)
+{
+    struct thread_state *thread = recorded(bpf_get_current_task_btf());
+
+    if (!thread)
+        return 0;
+
+    struct contention_end_message message = {
+        .header = {.time = bpf_ktime_get_ns(),
+                   .kind = MESSAGE_CONTENTION_END,
+                   .thread = thread->id},
+        .address = ctx[0],
+    };
+
+    if (!send(own_ring(), &message, sizeof message))
+        __sync_fetch_and_add(&lost_others, 1);
+    return 0;
+}

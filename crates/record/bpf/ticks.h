@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Samples of running threads. They show what no switch does: spinning, and a busy holder's work.
+#pragma once
+
+#include "adopt.h"
+
+// A longer gap is the first one, or the CPU was offline.
+#define MAX_PERIOD_NS 100000000
+
+SEC("perf_event")
+int on_tick(struct bpf_perf_event_data *ctx)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread_state *thread = recorded(task);
+    struct scratch *scratch = own_scratch(CONTEXT_SCHEDULER);
+
+    if (!scratch)
+        return 0;
+
+    // The timer's own idea of its period is stale once that has been changed.
+    u64 time = bpf_ktime_get_ns();
+    u64 period = time - scratch->last_tick;
+
+    scratch->last_tick = time;
+    if (!thread || !thread->described || !has_user_side(task, thread) || !is_cpu_wanted())
+        return 0;
+
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    struct tick_message message = {
+        .sched = {.header = {.time = time, .kind = MESSAGE_TICK, .thread = thread->id},
+                  .place.syscall = -1},
+        .period_ns = period < MAX_PERIOD_NS ? period : ctx->sample_period,
+        .in_kernel = ctx->regs.ip >> 63,
+    };
+
+    if (message.in_kernel)
+        capture_syscall(thread, regs, &message.sched.place, true);
+    capture_user(CONTEXT_SCHEDULER, task, thread, scratch, regs, &message.sched);
+    __builtin_memcpy(message.registers, scratch->user.inputs, sizeof message.registers);
+    if (!send(own_ring(), &message, sizeof message))
+        __sync_fetch_and_add(&lost_others, 1);
+    return 0;
+}

@@ -1,0 +1,22 @@
+//! `--hold` for a command's pthread locks.
+//!
+//! The command gets a `preload`ed library, which counts in a `table` in each process and sends that
+//! to the `receiver`. When a process has ended, the `harvest` turns its table into events.
+
+mod harvest;
+mod preload;
+mod receiver;
+mod table;
+
+pub use harvest::Harvest;
+pub use preload::Preload;
+pub use receiver::TableReceiver;
+pub use table::{CountedLock, HoldTable};
+
+pub const NO_FENTRY: &str =
+    "--hold cannot time the kernel's locks here: this kernel refuses fentry programs.";
+pub const NOT_LAUNCHED: &str = "--hold cannot count the locks of a program that is already running: start it with `holdup --hold -- COMMAND`.";
+
+pub fn untimed(holds: u64) -> Option<String> {
+    (holds > 0).then(|| format!("--hold found no room to time {holds} holds of kernel locks."))
+}
