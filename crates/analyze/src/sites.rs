@@ -44,7 +44,8 @@ const RUNTIME_FILES: &[&str] = &["/usr/include/c++/", "/rustc/"];
 /// With line tables alone, an inlined function has no path in its name.
 const RUNTIME_CRATES: [&str; 3] = ["/parking_lot-", "/parking_lot_core-", "/lock_api-"];
 /// The kernel's ways to sleep and to take a lock.
-const KERNEL_RUNTIME: [&str; 31] = [
+const KERNEL_RUNTIME: &[&str] = &[
+    "bpf_trampoline",
     "__schedule",
     "schedule",
     "io_schedule",
@@ -83,7 +84,7 @@ pub fn is_runtime(frame: &Frame) -> bool {
         text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
     };
     if frame.kernel {
-        return starts(frame.function, &KERNEL_RUNTIME);
+        return starts(frame.function, KERNEL_RUNTIME);
     }
     starts(frame.module_name(), RUNTIME_MODULES)
         || starts(frame.function.map(without_return_type), RUNTIME_FUNCTIONS)

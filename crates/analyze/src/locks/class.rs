@@ -193,9 +193,20 @@ impl<'a> Class<'_, 'a> {
         let first = self.members[0].instance;
         let (sleeps, releases) =
             (self.total(|it| it.uses.sleeps), self.total(|it| it.uses.releases));
-        // The workers of a Java pool wake each other now and then.
-        let one_in = if first.futex().is_some() { 10 } else { 3 };
-        let shared_roles = self.total(|it| it.uses.releases_by_waiters) * one_in > releases;
+        let shared_roles = match first.object {
+            // Its sites are parts of one lock. The workers of a Java pool also wake each other at times.
+            Object::Site(..) => {
+                let shares = || self.instances().flat_map(|it| &it.threads);
+                let sleepers: BTreeSet<_> =
+                    shares().filter(|(_, it)| it.sleeps > 0).map(|it| it.0).collect();
+                sum(shares()
+                    .filter(|(thread, _)| sleepers.contains(thread))
+                    .map(|(_, it)| it.releases))
+                    * 3
+                    > releases
+            }
+            _ => self.total(|it| it.uses.releases_by_waiters) * 10 > releases,
+        };
         let like_a_mutex = releases >= 3
             && first.futex().is_some()
             && self.total(|it| it.uses.sleeps_expecting_two) == sleeps;

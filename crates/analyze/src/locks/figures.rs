@@ -47,6 +47,7 @@ impl Waits {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Share {
     pub sleeps: u64,
+    pub releases: u64,
     pub waits: u64,
     pub wait_ns: u64,
     pub max_wait_ns: Option<u64>,

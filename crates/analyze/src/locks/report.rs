@@ -1,7 +1,7 @@
 //! From the tracker's instances to the list of locks.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdup_trace::{FutexId, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,6 +17,9 @@ use crate::threads::{add, sum};
 
 /// Fewer samples of spinning than this, among the locks of one kind and function, are chance.
 const MIN_SPINS: u64 = 3;
+/// Every busy mutex has some futex calls that fail. Under one part in this many, they are no storm.
+const MIN_SPIN_SHARE: u64 = 5;
+const LOOP_BYTES: u64 = 64;
 
 impl LockTracker {
     pub fn finish(self, quality: Quality, tables: &Tables) -> Locks<'_> {
@@ -100,25 +103,30 @@ impl LockTracker {
 /// Applies what is known only at the end: Java's names, and which spinning was chance.
 fn settle(instances: &mut [Instance], tables: &Tables) {
     let function = |instance: &Instance| {
-        let stack = instance
-            .waiters
-            .iter()
-            .filter(|(_, it)| it.spinning_ns > 0)
-            .map(|(site, _)| site.1)
-            .min()?;
+        let (site, _) =
+            instance.waiters.iter().max_by_key(|(site, waits)| (waits.total_ns(), site.1))?;
+        let frame = sites::spot(site.1, tables).map(|it| it.frame);
         Some((
             instance.primitive.kind,
-            sites::spot(stack, tables).map(|it| it.frame.function.ok_or(it.frame.module)),
+            frame.map(|it| it.function.ok_or((it.module, it.offset / LOOP_BYTES))),
         ))
     };
-    let mut spins: BTreeMap<_, u64> = BTreeMap::new();
-    for instance in instances.iter() {
-        function(instance)
-            .into_iter()
-            .for_each(|key| *spins.entry(key).or_default() += instance.uses.spins);
+    // Sure samples, spinning and sleeping.
+    let mut sums: BTreeMap<_, [u64; 3]> = BTreeMap::new();
+    let spins = |instance: &Instance| instance.waiters.values().any(|it| it.spinning_ns > 0);
+    let kinds: BTreeSet<_> =
+        instances.iter().filter(|it| spins(it)).map(|it| it.primitive.kind).collect();
+    for instance in instances.iter().filter(|it| kinds.contains(&it.primitive.kind)) {
+        let [samples, spinning_ns, asleep_ns] = sums.entry(function(instance)).or_default();
+        add(samples, instance.uses.spins);
+        add(spinning_ns, sum(instance.waiters.values().map(|it| it.spinning_ns)));
+        add(asleep_ns, sum(instance.waiters.values().map(|it| it.measured.total)));
     }
     for instance in instances {
-        if function(instance).is_some_and(|key| spins[&key] < MIN_SPINS) {
+        let is_chance = |[samples, spinning_ns, asleep_ns]: [u64; 3]| {
+            samples < MIN_SPINS || spinning_ns < asleep_ns / MIN_SPIN_SHARE
+        };
+        if spins(instance) && is_chance(sums[&function(instance)]) {
             instance.waiters.retain(|_, waits| {
                 (waits.spells, waits.spinning_ns) = (0, 0);
                 waits.count() > 0

@@ -358,7 +358,8 @@ impl LockTracker {
         self.instances.each_part(lock, |instance| {
             let share = instance.threads.entry(holder).or_default();
             instance.uses.releases += 1;
-            instance.uses.releases_by_waiters += u64::from(share.sleeps > 0 || relayed.is_some());
+            instance.uses.releases_by_waiters += u64::from(share.sleeps > 0);
+            share.releases += 1;
             let (is_held, inherited_ns) =
                 (instance.queue.is_held(now, RETRY_NS), instance.queue.cost_at(since));
             if is_held && predecessor.is_some() {
@@ -408,7 +409,8 @@ impl LockTracker {
             .same_function
             .entry((taken, released))
             .or_insert_with(|| Some(function(taken)? == function(released)?));
-        is_same.unwrap_or(now.since(wait.end) <= PROMPT_NS).then_some((wait.end, wait.releaser))
+        let is_sure = is_same == Some(true) || now.since(wait.end) <= PROMPT_NS;
+        (is_same != Some(false)).then_some((wait.end, wait.releaser.filter(|_| is_sure)))
     }
 
     /// Closes the waits of the threads that were running when the recording ended.

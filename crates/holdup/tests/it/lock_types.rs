@@ -145,16 +145,22 @@ fn java() {
     bench.run("javac", &["-d", ".", source("Monitors.java").to_str().unwrap()]).ok();
     let named = "java -Xcomp -XX:TieredStopAtLevel=1 -XX:-Inline -XX:+PreserveFramePointer \
                  -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Monitors";
+    // A method that is compiled midway is two sites.
+    let check = |command: &[&str]| {
+        let truth = bench.record(command).lines()[0].number("wait_ns");
+        let mut sites = bench.user_locks(&["--type", "mutex"]);
+        sites.retain(|it| it["by_site"] == true);
+        assert_close(sites.iter().map(|it| it.number("wait_ns")).sum(), truth, 5);
+        sites.remove(0)
+    };
     for argument in ["monitor", "lock"] {
-        let lock = check_wait(
-            &bench,
-            &[&words(named)[..], &[argument]].concat(),
-            ("mutex", "lock@void Monitors.quick"),
-        );
-        check_blame(&lock);
+        let lock = check(&[&words(named)[..], &[argument]].concat());
         std::fs::remove_file(format!("/tmp/perf-{}.map", lock["threads"][0]["pid"])).unwrap();
+        assert_eq!(lock["name"], "lock@void Monitors.quick()");
+        check_blame(&lock);
+        assert_eq!(bench.json(&["summary"])["findings"][0]["lock"], lock["name"]);
     }
-    check_wait(&bench, &["java", "Monitors", "monitor"], ("mutex", "lock@"));
+    check(&["java", "Monitors", "monitor"]);
 }
 
 #[test]

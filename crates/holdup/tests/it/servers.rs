@@ -32,6 +32,22 @@ fn db_bench_contends_for_its_one_cache_shard() {
 }
 
 #[test]
+fn memcached_contends_for_one_item_lock_for_each_key() {
+    let bench = Bench::new();
+    bench.record(&["python3", source("memcached-load.py").to_str().unwrap(), "1"]);
+    let lock = bench.user_locks(&["--comm", "mc-worker"]).remove(0);
+    assert_eq!((&lock["type"], &lock["instances"]), (&"mutex".into(), &4.into()));
+}
+
+#[test]
+fn mariadb_contends_for_its_query_cache() {
+    let bench = Bench::new();
+    bench.record(&["sh", source("mariadb-load.sh").to_str().unwrap(), "1"]);
+    let lock = bench.user_locks(&["-L", "query_cache"]).remove(0);
+    assert!(lock["type"] == "mutex" && lock["waiters"][0]["site"].has("Query_cache::try_lock"));
+}
+
+#[test]
 fn sysbench_threads_yields_while_it_holds_its_mutexes() {
     let bench = Bench::new();
     bench.record(&words("sysbench threads --threads=32 --thread-locks=2 --time=1 run"));

@@ -15,7 +15,7 @@ use crate::probe::KernelSample;
 /// The function whose frame holds the tracepoint's arguments. Those below it are ours.
 const ARGUMENT_HOLDER: &str = "bpf_trace_run";
 
-const PROGRAMS: [&str; 3] = ["bpf_prog_", ARGUMENT_HOLDER, "bpf_trampoline"];
+const PROGRAMS: [&str; 2] = ["bpf_prog_", ARGUMENT_HOLDER];
 
 #[derive(Default)]
 pub struct KernelStacks {
