@@ -4,10 +4,11 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 endif
 
 # Recording needs root. Building does not, and is left to the user.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS)
 HOLDUP := target/release/holdup
 BUILT := target/workloads
 BENCH := $(SUDO) target/release/holdup-bench $(HOLDUP) $(BUILT)
+TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 C_SOURCES := $(wildcard workloads/*.c)
 BPF_SOURCES := $(wildcard crates/record/bpf/*.c)
 BPF_FLAGS := -target bpf -mcpu=v3 -Wall -idirafter target/libbpf
@@ -40,15 +41,16 @@ lint: test-deps
 	clang-tidy --quiet $(C_SOURCES) crates/record/preload/*.c workloads/*.cpp -- -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
 
 test: lint
-	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
+	$(TEST)
 
 bench: bench-tools
-	$(BENCH) overhead uncontended bystanders readers
+	$(BENCH) overhead uncontended bystanders readers why fixes
 
 verify: bench-tools
 	$(BENCH) verify
+	HOLDUP_RUNS=10 $(TEST) findings::
 
-bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong uncontended ledger frames dovecot-load.sh)
+bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong uncontended ledger frames dovecot-load.sh crunch.py)
 	cargo build --release --locked --workspace
 
 $(BUILT)/%: workloads/%.c workloads/truth.h | deps
@@ -56,4 +58,7 @@ $(BUILT)/%: workloads/%.c workloads/truth.h | deps
 	gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread $< -o $@
 
 $(BUILT)/%.sh: workloads/%.sh
+	install -D $< $@
+
+$(BUILT)/%.py: workloads/%.py
 	install -D $< $@

@@ -1,5 +1,5 @@
 """memcached-load.py [SECONDS]: a memcached of its own on a local socket, whose workers all store
-and fetch the same few keys. With 0 seconds it stays idle for one."""
+and fetch the same few keys. With 0 seconds it stays idle for three."""
 
 import getpass
 import os
@@ -27,7 +27,7 @@ try:
         for link in links:
             link.recv(100)
         batches += CLIENTS
-    time.sleep(0 if seconds else 1)
+    time.sleep(0 if seconds else 3)
     print(f'{{"stores": {batches * 2000}}}')
 finally:
     server.kill()

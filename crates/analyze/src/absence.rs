@@ -17,6 +17,8 @@ pub struct Absence {
     /// Equal to `start` until the absence is over.
     pub end: Time,
     pub ending: Ending,
+    /// Its cgroup's CPU quota kept it from running.
+    pub throttled: bool,
 }
 
 /// The switch that began an absence.

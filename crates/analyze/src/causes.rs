@@ -128,6 +128,13 @@ const FUNCTIONS: [(Cause, &[&str]); 13] = [
         ],
     ),
 ];
+const TIMERS: [&str; 5] = [
+    "hrtimer_wakeup",
+    "process_timeout",
+    "call_timer_fn",
+    "__hrtimer_run_queues",
+    "timerfd_tmrproc",
+];
 const FUTEX_ROW: usize = 1;
 const LOCK_ROW: usize = 2;
 /// The first so many of that row have contention tracepoints.
@@ -180,6 +187,7 @@ impl Serialize for Cause {
 struct Reading {
     row: Option<usize>,
     yields: bool,
+    is_timer: bool,
     /// It sleeps on a lock that the contention tracepoints tell of.
     in_kernel_lock: bool,
 }
@@ -205,6 +213,12 @@ impl Causes {
     /// Of a stack whose cause has been asked for.
     pub(crate) fn is_kernel_lock_wait(&self, kernel_stack: Option<StackId>) -> bool {
         self.readings.get(&kernel_stack).is_some_and(|reading| reading.in_kernel_lock)
+    }
+
+    /// Of an interrupt that has woken a thread. One without a stack is taken to be a timer.
+    pub(crate) fn is_timer(&mut self, stack: Option<StackId>, tables: &Tables) -> bool {
+        stack.is_none()
+            || self.readings.entry(stack).or_insert_with(|| read(stack, tables)).is_timer
     }
 
     pub fn of(&mut self, thread: ThreadId, departure: &Departure, tables: &Tables) -> Cause {
@@ -256,6 +270,7 @@ fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
     Reading {
         row: row.filter(is_main_loop),
         in_kernel_lock: matches(&FUNCTIONS[LOCK_ROW].1[..TRACED_LOCKS]),
+        is_timer: matches(&TIMERS),
         yields: functions.iter().any(|name| name.ends_with("sched_yield")),
     }
 }

@@ -6,8 +6,10 @@
 
 mod absence;
 mod causes;
+pub mod diff;
 mod distribution;
 mod findings;
+mod habits;
 pub mod locks;
 mod observer;
 mod quality;
@@ -24,14 +26,16 @@ mod tasks;
 mod threads;
 mod timeline;
 pub mod units;
+pub mod why;
 
 pub use absence::{Absence, Ending, Exit, Run, Wake};
 pub use causes::{Cause, Causes};
 pub use distribution::Bucket;
-pub use findings::{Finding, FindingKind};
+pub use findings::{Finding, FindingKind, Pattern};
 pub use observer::Observer;
 pub use quality::Quality;
 pub use scope::{Scope, ThreadFilter};
+pub use sites::bare;
 pub use tasks::Task;
 pub use threads::{Idle, ThreadTotals};
 pub use timeline::Timeline;

@@ -60,6 +60,10 @@ impl Scope {
         self.threads.is_none() && (self.from, self.until) == (Time(0), Time(u64::MAX))
     }
 
+    pub fn picks_threads(&self) -> bool {
+        self.threads.is_some()
+    }
+
     pub fn has_thread(&self, id: ThreadId) -> bool {
         self.threads.as_ref().is_none_or(|threads| threads.contains(&id))
     }

@@ -92,6 +92,11 @@ pub fn is_runtime(frame: &Frame) -> bool {
         || frame.file.is_some_and(|file| RUNTIME_CRATES.iter().any(|it| file.contains(it)))
 }
 
+/// An interpreter's nameless inner functions tell a user nothing.
+pub fn is_interpreter(module: &str) -> bool {
+    module.starts_with("python") || module.starts_with("libpython")
+}
+
 /// It is in the library that `--hold` adds.
 pub fn is_preloaded(frame: &Frame) -> bool {
     frame.module_name() == Some("libholdup-hold.so")
@@ -143,15 +148,27 @@ impl PartialEq for Spot<'_> {
 
 impl Eq for Spot<'_> {}
 
+/// A library function without its template arguments, or Java's types.
+pub fn bare(call: &str) -> &str {
+    let call = if call.ends_with(')') {
+        without_return_type(call).split('(').next().unwrap_or(call)
+    } else {
+        call
+    };
+    call.split_once('<')
+        .filter(|(name, rest)| !name.is_empty() && rest.ends_with('>'))
+        .map_or(call, |(name, _)| name)
+}
+
 impl Spot<'_> {
     /// The call if it is known, else the function.
     pub fn name(&self) -> String {
-        self.call.map_or_else(|| self.frame.label(), str::to_owned)
+        self.call.map_or_else(|| self.frame.label(), |call| bare(call).to_owned())
     }
 }
 
 /// Tells the functions that merely wrap a lock from those that have a critical section.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Wrappers {
     /// By function: sections that it only opened or closed, less those that were its own.
     votes: FxHashMap<String, i64>,

@@ -2,8 +2,9 @@
 
 use holdup_trace::*;
 
-use crate::locks::{LockTracker, Locks};
+use crate::locks::Locks;
 use crate::summary::{Summarizer, Summary};
+use crate::why::{Follower, Why};
 use crate::{Observer, Quality, Scope, Timeline};
 
 pub const MS: u64 = 1_000_000;
@@ -44,7 +45,13 @@ impl Story {
 
     pub fn runs(&mut self, thread: u32) -> &mut Self {
         let next = Some(self.thread(thread));
-        self.tell(What::Switch(Switch { cpu: 0, prev: None, next, departure: None }))
+        self.tell(What::Switch(Switch {
+            cpu: 0,
+            prev: None,
+            next,
+            departure: None,
+            after_throttling: false,
+        }))
     }
 
     pub fn preempted(&mut self, thread: u32) -> &mut Self {
@@ -99,6 +106,37 @@ impl Story {
         self.tell(What::KernelWait(KernelWait { thread, lock, kind, wait_ns, place, owner: None }))
     }
 
+    /// Wakes a thread that is not in a futex call, as a write to a pipe does.
+    pub fn feeds(&mut self, waker: u32, thread: u32, stack: &str) -> &mut Self {
+        let place = Place { user_stack: Some(self.stack(stack)), ..Place::default() };
+        self.wakes(thread, Waker::Thread(ThreadId(waker), place))
+    }
+
+    /// `kernel` is the function that it sleeps in there.
+    pub fn blocks(&mut self, thread: u32, kernel: &str, stack: &str) -> &mut Self {
+        let (kernel_stack, user_stack) =
+            (Some(self.stack(&format!("[{kernel}]"))), Some(self.stack(stack)));
+        self.leaves(
+            thread,
+            TaskState::Sleeping,
+            false,
+            Place { kernel_stack, user_stack, ..Place::default() },
+        )
+    }
+
+    /// The mutex that a thread sleeps on names this owner, or one that is gone.
+    pub fn owned_by(&mut self, waiter: u32, owner: Option<u32>, timed: bool) -> &mut Self {
+        let (tid, owner) =
+            (owner.unwrap_or(99), owner.map_or(Owner::Gone, |it| Owner::Recorded(ThreadId(it))));
+        self.tell(What::Ownership(Ownership {
+            waiter: ThreadId(waiter),
+            layout: OwnerLayout::GlibcMutex,
+            tid,
+            owner,
+            timed,
+        }))
+    }
+
     pub fn timer_wakes(&mut self, thread: u32) -> &mut Self {
         self.wakes(thread, Waker::Interrupt(None))
     }
@@ -131,8 +169,16 @@ impl Story {
     }
 
     pub fn locks(&self) -> Locks<'_> {
-        let (tracker, quality) = self.play(LockTracker::default());
-        tracker.finish(quality, &self.tables)
+        self.explained().0
+    }
+
+    pub fn why(&self) -> Why<'_> {
+        self.explained().1
+    }
+
+    fn explained(&self) -> (Locks<'_>, Why<'_>) {
+        let (follower, quality) = self.play(Follower::default());
+        follower.finish(false, quality, &self.tables)
     }
 
     fn tell(&mut self, what: What) -> &mut Self {
@@ -160,7 +206,13 @@ impl Story {
             ..Departure::new(state, place)
         });
         let prev = Some(self.thread(thread));
-        self.tell(What::Switch(Switch { cpu: 0, prev, next: None, departure }))
+        self.tell(What::Switch(Switch {
+            cpu: 0,
+            prev,
+            next: None,
+            departure,
+            after_throttling: false,
+        }))
     }
 
     fn thread(&mut self, tid: u32) -> ThreadId {

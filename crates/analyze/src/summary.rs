@@ -4,12 +4,15 @@ use holdup_trace::Tables;
 use serde::Serialize;
 
 pub use crate::findings::Evidence;
-use crate::locks::{LockTracker, Unseen};
+use crate::findings::{self, Cost, Facts};
+use crate::habits::Habits;
+use crate::locks::{Lock, Unseen};
 use crate::tally::Tally;
 use crate::threads::Threads;
-use crate::{Causes, Finding, Idle, Quality, ThreadTotals, findings};
+use crate::why::{Follower, Stuck};
+use crate::{Causes, Finding, Idle, Quality, ThreadTotals};
 
-pub type Summarizer = (Threads, (Tally, LockTracker));
+pub type Summarizer = ((Threads, Tally), (Habits, Follower));
 
 #[derive(Debug, Serialize)]
 pub struct Summary<'a> {
@@ -20,21 +23,48 @@ pub struct Summary<'a> {
     pub findings: Vec<Finding<'a>>,
     pub idle: Vec<Idle<'a>>,
     pub unseen: Vec<Unseen>,
+    #[serde(skip)]
+    pub stuck: Vec<Stuck<'a>>,
+    /// All waiting, also what is too little for a finding.
+    #[serde(skip)]
+    pub(crate) locks: Vec<Lock<'a>>,
+    #[serde(skip)]
+    pub(crate) costs: Vec<Cost>,
 }
 
 impl<'a> Summary<'a> {
     pub fn new(
-        (threads, (tally, tracker)): Summarizer,
+        ((threads, tally), (habits, follower)): Summarizer,
         quality: Quality,
         tables: &'a Tables,
     ) -> Self {
-        let locks = tracker.finish(quality.clone(), tables);
-        let (mut causes, unseen) = (Causes::new(&locks), locks.unseen.clone());
+        let (locks, why) = follower.finish(false, quality, tables);
+        let mut causes = Causes::new(&locks);
         let stalls = tally.stalls(&mut causes, tables);
         let (totals, idle) = threads.totals(&locks, &stalls, tables);
-        let findings = findings::find(&threads, &tally, &stalls, locks, &mut causes, tables);
+        let locks: Vec<_> = locks.locks.into_iter().filter(|lock| lock.contention).collect();
+        let facts = Facts {
+            threads: &threads,
+            tally: &tally,
+            habits: &habits,
+            stalls: &stalls,
+            locks: &locks,
+            why: &why,
+            tables,
+        };
+        let (findings, costs) = findings::find(&facts, &mut causes);
         let target = tables.recording().map(|recording| recording.target.as_str());
-        Self { target, quality, threads: totals, findings, idle, unseen }
+        Self {
+            target,
+            quality: why.quality,
+            threads: totals,
+            findings,
+            idle,
+            unseen: why.unseen,
+            stuck: why.stuck,
+            locks,
+            costs,
+        }
     }
 }
 

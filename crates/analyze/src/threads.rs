@@ -61,6 +61,8 @@ pub struct Threads {
     pub(crate) accounts: FxHashMap<ThreadId, Account>,
     /// Runnable time that ended when this task left the CPU.
     pub(crate) queued_behind: FxHashMap<ThreadId, u64>,
+    /// Runnable time that a cgroup's quota caused.
+    pub(crate) throttled: FxHashMap<ThreadId, u64>,
 }
 
 impl Observer for Threads {
@@ -92,7 +94,9 @@ impl Observer for Threads {
             (absence.ready().since(absence.start), absence.end.since(absence.ready()));
         times.blocked_ns += blocked;
         times.runnable_ns += runnable;
-        if let Ending::Arrived { predecessor: Some(ahead), .. } = absence.ending {
+        if absence.throttled {
+            add(self.throttled.entry(absence.thread).or_default(), runnable);
+        } else if let Ending::Arrived { predecessor: Some(ahead), .. } = absence.ending {
             add(self.queued_behind.entry(ahead).or_default(), runnable);
         }
         let Some(departure) = absence.departure() else { return };
@@ -105,6 +109,11 @@ impl Observer for Threads {
 /// A thread's own times cannot overflow, but those of many threads in a crafted file can.
 pub(crate) fn add(total: &mut u64, ns: u64) {
     *total = total.saturating_add(ns);
+}
+
+/// `total` in the proportion of `part` to `whole`.
+pub(crate) fn part_of(total: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(total) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
 }
 
 pub(crate) fn sum(values: impl IntoIterator<Item = u64>) -> u64 {

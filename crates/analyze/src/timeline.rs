@@ -148,6 +148,12 @@ impl<O: Observer> Timeline<O> {
             self.observer.returned(&Absence { ending: Ending::Never, ..absence }, tables);
         }
         if let Some(thread) = next {
+            if switch.after_throttling
+                && let Some(absence) =
+                    self.lives.get_mut(&thread).and_then(|life| life.absence.as_mut())
+            {
+                absence.throttled = true;
+            }
             self.arrive(thread, self.now, cpu, prev, tables);
         }
     }
@@ -166,6 +172,7 @@ impl<O: Observer> Timeline<O> {
             wake: None,
             end: start,
             ending: Ending::Open,
+            throttled: false,
         }
     }
 

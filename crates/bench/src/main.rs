@@ -1,11 +1,13 @@
 //! Measures holdup beside perf, in one run on one machine. Run it with `make bench`.
 
 mod bystanders;
+mod fixes;
 mod overhead;
 mod process;
 mod readers;
 mod uncontended;
 mod verify;
+mod why;
 
 use std::path::PathBuf;
 
@@ -28,6 +30,8 @@ enum Part {
     Uncontended,
     Bystanders,
     Readers,
+    Why,
+    Fixes,
     Verify,
 }
 
@@ -68,6 +72,8 @@ fn main() -> Result<()> {
             Part::Uncontended => uncontended::measure(&mut setup)?,
             Part::Bystanders => bystanders::measure(&mut setup)?,
             Part::Readers => readers::measure(&mut setup)?,
+            Part::Why => why::measure(&mut setup)?,
+            Part::Fixes => fixes::measure(&mut setup)?,
             Part::Verify => verify::check(&mut setup)?,
         }
     }

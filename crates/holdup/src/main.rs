@@ -52,6 +52,8 @@ fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
         }
         Action::Doctor { json } => return doctor(out, json),
         Action::Summary(args) => read::summary(out, &Input::open(&args)?, &args)?,
+        Action::Why(args) => read::why(out, &Input::open(&args.read)?, &args)?,
+        Action::Diff(args) => read::diff(out, &args)?,
         Action::Script(args) | Action::Sched(SchedAction::Script(args)) => {
             read::script(out, &Input::open(&args.read)?, &args)?
         }

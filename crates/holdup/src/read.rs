@@ -3,17 +3,21 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use holdup_analyze::diff::Diff;
 use holdup_analyze::locks::LockTracker;
 use holdup_analyze::report::{Report, Reporter};
 use holdup_analyze::script::{LongAbsences, Script};
 use holdup_analyze::summary::{Summarizer, Summary};
+use holdup_analyze::why::Follower;
 use holdup_analyze::{Causes, Quality};
 use holdup_render as render;
 use serde::Serialize;
 
-use crate::args::{DEFAULT_TRACE, LockArgs, ReadArgs, ReportArgs, ScriptArgs};
+use crate::args::{DEFAULT_TRACE, DiffArgs, LockArgs, ReadArgs, ReportArgs, ScriptArgs, WhyArgs};
 use crate::input::{Input, Pass};
 use crate::say;
+
+const CHAINS_SHOWN: usize = 5;
 
 pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
     serde_json::to_writer(&mut *out, value).map_err(std::io::Error::from)?;
@@ -38,14 +42,51 @@ pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()
 
 pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
     let Pass { observer, quality, tables } =
-        input.read(input.scope(&args.read)?, LockTracker::default())?;
-    let mut locks = observer.finish_as(args.instances, quality, &tables);
+        input.read(input.scope(&args.read)?, Follower::default())?;
+    let (mut locks, _) = observer.finish(args.instances, quality, &tables);
     locks.select(&args.query());
     if args.read.json {
         json(out, &locks)
     } else {
         Ok(render::locks(out, &locks, args.detail(), args.is_specific())?)
     }
+}
+
+pub fn why(out: &mut dyn Write, input: &Input, args: &WhyArgs) -> Result<()> {
+    let Pass { observer, quality, tables } =
+        input.read(input.scope(&args.read)?, Follower::default())?;
+    let (_, mut why) = observer.finish(false, quality, &tables);
+    if args.read.json {
+        why.chains.truncate(args.entries.unwrap_or(usize::MAX));
+        return json(out, &why);
+    }
+    Ok(render::why(out, &why, args.entries.unwrap_or(CHAINS_SHOWN))?)
+}
+
+pub fn diff(out: &mut dyn Write, args: &DiffArgs) -> Result<()> {
+    let read = |path| {
+        let args = ReadArgs::of(path, &args.comm);
+        let input = Input::open(&args)?;
+        let pass = input.read(input.scope(&args)?, Summarizer::default())?;
+        ensure!(pass.quality.duration_ns > 0, "{} covers no time", input.path.display());
+        Ok(pass)
+    };
+    let (before, after) = (read(&args.before)?, read(&args.after)?);
+    let sides = [
+        Summary::new(before.observer, before.quality, &before.tables),
+        Summary::new(after.observer, after.quality, &after.tables),
+    ];
+    let diff = Diff::new(sides.each_ref(), args.fail_over);
+    let printed =
+        if args.json { json(out, &diff) } else { render::diff(out, &diff).map_err(Into::into) };
+    // A check must fail even if nobody reads the report.
+    let printed = printed.and_then(|()| Ok(out.flush()?));
+    ensure!(
+        diff.failed.is_empty(),
+        "waiting has grown by more than --fail-over allows: {}",
+        diff.failed.join(", ")
+    );
+    printed
 }
 
 pub fn report(out: &mut dyn Write, input: &Input, args: &ReportArgs) -> Result<()> {

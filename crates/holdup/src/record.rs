@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, ensure};
 use holdup_analyze::units::{count, counted};
-use holdup_record::{Finished, Notice, Options, StackStats, StartError, Totals};
+use holdup_record::{Finished, Notice, Options, StackStats, StartError, Target, Totals};
 
 use crate::args::RecordOptions;
 use crate::input::Input;
@@ -25,7 +25,11 @@ pub fn run(
     command: &[OsString],
     report: Option<Report>,
 ) -> Result<u8> {
-    let options = args.with_command(command)?;
+    let mut options = args.with_command(command)?;
+    options.ends_at_deadlock = report.is_some()
+        && options.duration.is_none()
+        && command.is_empty()
+        && matches!(options.target, Target::Processes(_) | Target::Threads(_));
     let Finished { trace, totals, command, signals } =
         match holdup_record::record(&options, |notice| notify(notice, args, &options)) {
             Ok(finished) => finished,
@@ -81,6 +85,10 @@ fn notify(notice: Notice, args: &RecordOptions, options: &Options) {
                 if is_open_ended { "; Ctrl-C ends it" } else { "" }
             ));
         }
+        Notice::Deadlocked if options.ends_at_deadlock => {
+            say("the target is deadlocked, so the recording ends here; -d makes it go on")
+        }
+        Notice::Deadlocked => say("the target is deadlocked; `holdup why` will say how"),
         Notice::TargetEnded => say("the target has exited; the trace is whole up to there"),
         Notice::Outlived(mut pids) => {
             pids.sort_unstable();

@@ -156,6 +156,7 @@ impl Converter {
                     &mut self.tables,
                 );
                 return Ok(Some(What::Switch(Switch {
+                    after_throttling: false,
                     cpu: common.cpu.unwrap_or(UNKNOWN_CPU),
                     prev: None,
                     next,
@@ -237,7 +238,7 @@ impl Converter {
                 && this.tables.thread(*id).is_some_and(|it| it.recorded)
         };
         let next = self.subject(fields, 3).filter(|id| !has_own_record(id, self));
-        What::Switch(Switch { cpu, prev, next, departure })
+        What::Switch(Switch { cpu, prev, next, departure, after_throttling: false })
     }
 
     /// The `cs` event has no state, but the kernel's stack shows a preemption and an exit.
@@ -256,7 +257,7 @@ impl Converter {
                 ..self.departure(thread, state, sample, kernel)
             }
         });
-        What::Switch(Switch { cpu, prev, next: None, departure })
+        What::Switch(Switch { cpu, prev, next: None, departure, after_throttling: false })
     }
 
     fn departure(

@@ -6,6 +6,7 @@ typedef unsigned char __u8, u8;
 typedef unsigned short __u16, u16, __be16;
 typedef unsigned int __u32, u32, __be32, __wsum;
 typedef unsigned long long __u64, u64;
+typedef signed char s8;
 typedef int __s32, s32;
 typedef long long __s64;
 typedef _Bool bool;
@@ -36,6 +37,8 @@ enum {
 #define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000
+#define DEFAULT_PRIO 120
+#define SCHED_IDLE 5
 #define COMM_BYTES 16
 
 // x86-64. This layout is ptrace's ABI, so it needs no relocation.
@@ -179,6 +182,15 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
+struct cfs_bandwidth {
+    int nr_throttled;
+};
+
+struct task_group {
+    struct task_group *parent;
+    struct cfs_bandwidth cfs_bandwidth;
+};
+
 struct sched_entity {
     u64 sum_exec_runtime;
 };
@@ -189,7 +201,10 @@ struct task_struct {
     void *stack;
     unsigned int flags;
     u8 on_cpu;
+    int prio;
+    unsigned int policy;
     struct sched_entity se;
+    struct task_group *sched_task_group;
     struct mm_struct *mm;
     int exit_state;
     unsigned int in_iowait : 1;

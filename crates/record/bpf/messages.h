@@ -63,7 +63,8 @@ struct sched_message {
     u8 has_user_side;
     // One of the two tasks is neither recorded nor the idle task.
     u8 has_bystander;
-    u8 unused[2];
+    s8 niceness;
+    u8 after_throttling;
     struct identity bystander;
 };
 

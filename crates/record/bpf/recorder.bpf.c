@@ -49,6 +49,34 @@ static __always_inline void count_switch(struct task_struct *task, struct thread
     thread->runtime = runtime;
 }
 
+#define MAX_NESTED_QUOTAS 6
+
+// A cgroup counts one as each period in which it ran out of quota ends, which lets its tasks go on.
+static __always_inline u32 throttlings(struct task_struct *task)
+{
+    u32 count = 0;
+
+    if (!bpf_core_field_exists(((struct cfs_bandwidth *)0)->nr_throttled))
+        return 0;
+
+    struct task_group *group = task->sched_task_group;
+
+    for (int level = 0; level < MAX_NESTED_QUOTAS && group; level++, group = group->parent)
+        count += group->cfs_bandwidth.nr_throttled;
+    return count;
+}
+
+static __always_inline void note_runnable(struct task_struct *task, struct thread_state *thread)
+{
+    thread->throttlings = throttlings(task);
+    thread->knows_throttlings = true;
+}
+
+static __always_inline s8 niceness(struct task_struct *task)
+{
+    return (s8)(task->policy == SCHED_IDLE && task->prio >= 100 ? 20 : task->prio - DEFAULT_PRIO);
+}
+
 static __always_inline void name_bystander(struct task_struct *task, struct sched_message *message)
 {
     if (task->pid) {
@@ -72,10 +100,14 @@ int on_switch(u64 *ctx)
     struct sched_message message = {.header = {.time = time, .kind = MESSAGE_SWITCH},
                                     .place.syscall = -1};
 
-    if (arriving)
+    if (arriving) {
         message.other = introduce(next, arriving, time);
-    else
+        message.after_throttling =
+            arriving->knows_throttlings && throttlings(next) > arriving->throttlings;
+        arriving->knows_throttlings = false;
+    } else {
         name_bystander(next, &message);
+    }
 
     if (!leaving) {
         name_bystander(prev, &message);
@@ -91,6 +123,9 @@ int on_switch(u64 *ctx)
     if (!(bool)ctx[0] && prev->__state)
         message.state = ctx[3] | prev->exit_state;
     count_switch(prev, leaving, &message);
+    message.niceness = niceness(prev);
+    if (!message.state)
+        note_runnable(prev, leaving);
     // A waker that came too late to keep the task on its CPU holds this lock until it is off, or
     // has marked it and left the rest to the task's own CPU.
     message.being_woken = prev->pi_lock.raw_lock.locked || prev->__state == TASK_WAKING;
@@ -132,6 +167,7 @@ int on_waking(u64 *ctx)
     struct sched_message message = {.header = {.time = time, .kind = MESSAGE_WAKING},
                                     .place.syscall = -1};
 
+    note_runnable(task, woken);
     message.header.thread = introduce(task, woken, time);
     if (waker)
         message.other = introduce(current, waker, time);

@@ -23,6 +23,9 @@ struct thread_state {
     u64 runtime;
     u64 call_print;
     s32 last_syscall;
+    // How often its cgroups had been throttled when it became runnable.
+    u32 throttlings;
+    bool knows_throttlings;
     bool shares_memory;
     bool described;
     // It was already running, so the counters above can be a switch behind.

@@ -3,14 +3,15 @@
 use holdup_stacks::x86::spin::spinning;
 use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
-    Birth, Departure, Found, HoldTotals, KernelLockKind, KernelWait, Loss, Migration, Place,
-    Sample, Spin, StackId, Switch, Thread, ThreadId, Time, Waker, Wakeup, What,
+    Birth, Departure, Found, HoldTotals, KernelLockKind, KernelSpins, KernelWait, Loss, Migration,
+    Ownership, Place, Sample, Spin, StackId, Switch, Thread, ThreadId, Time, Waker, Wakeup, What,
 };
 
 use crate::files::{self, Files};
 use crate::futexes::{Futexes, User};
 use crate::hold::Harvest;
 use crate::kernel_locks::KernelLocks;
+use crate::owners;
 use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
 use crate::sideband::{Note, Region};
 use crate::stacks::{Context, KernelStacks, Recognizer, StackStats, UserStacks};
@@ -126,6 +127,16 @@ impl Collector {
     /// The waits for kernel locks that are open as the recording ends.
     pub fn open_waits(&mut self, now: Time) -> Vec<KernelWait> {
         self.kernel_locks.clip(now).collect()
+    }
+
+    /// The brief waits for kernel spinlocks since the last call.
+    pub fn spins(&mut self) -> Vec<KernelSpins> {
+        self.kernel_locks.take_spins()
+    }
+
+    /// Who owns the locks that threads are asleep on now.
+    pub fn owners(&self) -> Vec<Ownership> {
+        owners::read(&self.tasks)
     }
 
     pub fn note_loss(&mut self) {
@@ -268,6 +279,7 @@ impl Collector {
                 being_woken: raw.being_woken != 0,
                 unseen_run_ns: (raw.unseen_run_ns != 0).then_some(raw.unseen_run_ns),
                 skipped: 0,
+                niceness: raw.niceness,
                 place: self.place(probe, time, task, &mut sched, kernel_stack),
             }
         });
@@ -279,7 +291,13 @@ impl Collector {
         let id =
             |task: Option<Task>, number| if number == 0 { bystander } else { task.map(|it| it.id) };
         let (prev, next) = (id(leaving, raw.header.thread), id(arriving, raw.other));
-        What::Switch(Switch { cpu: sched.cpu, prev, next, departure })
+        What::Switch(Switch {
+            cpu: sched.cpu,
+            prev,
+            next,
+            departure,
+            after_throttling: raw.after_throttling != 0,
+        })
     }
 
     fn wakeup(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> Option<What> {

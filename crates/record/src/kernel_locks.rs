@@ -2,8 +2,8 @@
 
 use holdup_stacks::{KernelFrame, Order, Orders};
 use holdup_trace::{
-    Definition, HoldTotals, KernelLock, KernelLockId, KernelLockKind, KernelWait, MeasuredLock,
-    ThreadId, Time,
+    Definition, HoldTotals, KernelLock, KernelLockId, KernelLockKind, KernelSpins, KernelWait,
+    MeasuredLock, Place, ThreadId, Time,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -22,6 +22,9 @@ const ROLES: [(LockRole, &str); 9] = [
 ];
 /// A lock's slow path takes others, and interrupts take more. Past this, an end has been lost.
 const MAX_NESTED: usize = 8;
+/// Spins up to this long are told together, rounded to less than it takes to time one.
+const BRIEF_NS: u64 = 200_000;
+const SPIN_UNIT_NS: u64 = 100;
 
 #[derive(Default)]
 pub struct KernelLocks {
@@ -30,6 +33,7 @@ pub struct KernelLocks {
     named: FxHashSet<KernelLockId>,
     waited_for: FxHashSet<KernelLockId>,
     waiting: FxHashMap<ThreadId, Vec<Open>>,
+    spins: FxHashMap<(ThreadId, KernelLockId, KernelLockKind, Place), Vec<u16>>,
 }
 
 struct Open {
@@ -72,7 +76,32 @@ impl KernelLocks {
         let open = self.waiting.get_mut(&thread)?;
         let index = open.iter().rposition(|it| it.address == address)?;
         // What began later has ended too.
-        open.drain(index..).next().map(|it| KernelWait { wait_ns: now.since(it.since), ..it.wait })
+        let Open { since, wait, .. } = open.drain(index..).next()?;
+        let wait_ns = now.since(since);
+        if !wait.kind.spins() || wait_ns > BRIEF_NS {
+            return Some(KernelWait { wait_ns, ..wait });
+        }
+        let units = ((wait_ns + SPIN_UNIT_NS / 2) / SPIN_UNIT_NS) as u16;
+        self.spins.entry((thread, wait.lock, wait.kind, wait.place)).or_default().push(units);
+        None
+    }
+
+    pub fn take_spins(&mut self) -> Vec<KernelSpins> {
+        let pack = |((thread, lock, kind, place), mut units): (_, Vec<u16>)| {
+            units.sort_unstable();
+            let steps = units
+                .iter()
+                .scan(0, |last, &next| Some(next - std::mem::replace(last, next)))
+                .collect();
+            KernelSpins {
+                wait: KernelWait { thread, lock, kind, wait_ns: SPIN_UNIT_NS, place, owner: None },
+                steps,
+            }
+        };
+        let mut spins: Vec<_> = self.spins.drain().map(pack).collect();
+        // Like beside like compresses better.
+        spins.sort_by_key(|it| (it.wait.lock, it.wait.place.user_stack, it.wait.thread));
+        spins
     }
 
     /// Drops the open waits, whose ends may be among events that were lost.
@@ -87,12 +116,7 @@ impl KernelLocks {
     /// The waits that are still open, as long as they have lasted.
     pub fn clip(&mut self, now: Time) -> impl Iterator<Item = KernelWait> {
         let open = self.waiting.drain().flat_map(|(_, open)| open);
-        let asleep = open.filter(|it| {
-            !matches!(
-                it.wait.kind,
-                KernelLockKind::Spinlock | KernelLockKind::RwlockRead | KernelLockKind::RwlockWrite
-            )
-        });
+        let asleep = open.filter(|it| !it.wait.kind.spins());
         asleep.map(move |it| KernelWait { wait_ns: now.since(it.since), ..it.wait })
     }
 

@@ -12,6 +12,7 @@ mod futexes;
 mod hold;
 mod kernel_locks;
 mod output;
+mod owners;
 mod probe;
 mod pump;
 mod scribe;

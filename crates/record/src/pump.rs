@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use holdup_stacks::Order;
-use holdup_trace::{Definition, End, Event, EventBatch, Loss, Recording, Time, What};
+use holdup_trace::{Definition, End, Event, EventBatch, Loss, Ownership, Recording, Time, What};
 
 use crate::collector::Collector;
 use crate::hold::{self, TableReceiver};
+use crate::owners;
 use crate::probe::{Losses, Message, Probe};
 use crate::scribe::Scribe;
 use crate::sideband::Sideband;
@@ -121,6 +122,11 @@ impl<'obj> Pump<'obj> {
         self.flush();
     }
 
+    /// The waits that can never end, as things stand.
+    pub fn deadlocked(&self) -> Vec<Ownership> {
+        owners::hopeless(&self.collector.owners())
+    }
+
     /// One round. Returns whether a stack had to be unwound.
     pub fn step(&mut self) -> bool {
         let moves = self.probe.shared().cgroup_moves();
@@ -132,6 +138,12 @@ impl<'obj> Pump<'obj> {
 
     pub fn close(mut self) -> (io::Result<File>, Totals) {
         let survivors = self.probe.shared().live_threads();
+        // An owner is believed only of a thread that sleeps from before the reading until after it.
+        let asked = self.probe.now();
+        self.round(asked, false);
+        for ownership in self.collector.owners() {
+            self.emit(Event { time: asked, what: What::Ownership(ownership) });
+        }
         let end = self.probe.now();
         self.round(end, true);
         self.probe.detach();
@@ -176,6 +188,9 @@ impl<'obj> Pump<'obj> {
             self.collector.note_loss();
         }
         if last || flush_due {
+            for spins in self.collector.spins() {
+                self.emit(Event { time: until, what: What::KernelSpins(spins.into()) });
+            }
             for totals in self.collector.hold_totals(&self.probe, last) {
                 self.emit(Event { time: until, what: What::HoldTotals(totals.into()) });
             }

@@ -31,6 +31,8 @@ const GRACE: Duration = Duration::from_millis(500);
 /// How long a process must outlive the command to be worth a notice.
 const DAEMON_DELAY: Duration = Duration::from_millis(100);
 
+/// A target that was running already is looked at twice for a deadlock, this far apart.
+const DEADLOCK_LOOK: Duration = Duration::from_millis(350);
 /// All rings together, unless that leaves each less than the minimum.
 const RING_BUDGET: u32 = 32 << 20;
 const MIN_RING: u32 = 1 << 20;
@@ -53,6 +55,8 @@ pub struct Options {
     pub verify: bool,
     /// Count and time every hold of a lock, as far as that can be done.
     pub hold: bool,
+    /// End at once if the target turns out to have been deadlocked all along.
+    pub ends_at_deadlock: bool,
 }
 
 /// Something that the user should hear at once.
@@ -63,6 +67,8 @@ pub enum Notice {
     Outlived(Vec<u32>),
     /// All threads that were attached to have ended.
     TargetEnded,
+    /// Some of the threads that were attached to are deadlocked.
+    Deadlocked,
 }
 
 pub struct Finished {
@@ -152,7 +158,7 @@ fn follow(
     mut notify: impl FnMut(Notice),
 ) {
     let is_launched = options.target == Target::Command;
-    let mut pause = SHORT_PAUSE;
+    let (mut pause, mut looks) = (SHORT_PAUSE, Vec::<Vec<_>>::new());
     let (mut interrupted, mut exited, mut told) = (None, None, false);
     let waited = |since: Option<Instant>, time| since.is_some_and(|it| it.elapsed() >= time);
     let grace = if is_launched { GRACE } else { Duration::ZERO };
@@ -174,6 +180,25 @@ fn follow(
         }
         if exited.is_some() && (all_ended || !is_launched) {
             return;
+        }
+        if looks.len() < 2
+            && !is_launched
+            && started.elapsed() >= DEADLOCK_LOOK * (looks.len() as u32 + 1)
+        {
+            looks.push(if looks.first().is_some_and(Vec::is_empty) {
+                Vec::new()
+            } else {
+                pump.deadlocked()
+            });
+            if let [first, second] = &looks[..]
+                && !first.is_empty()
+                && first.iter().all(|it| second.contains(it))
+            {
+                notify(Notice::Deadlocked);
+                if options.ends_at_deadlock {
+                    return;
+                }
+            }
         }
         pause = if pump.step() { SHORT_PAUSE } else { LONG_PAUSE.min(pause * 2) };
         if !told && interrupted.is_none() && waited(exited, DAEMON_DELAY) {

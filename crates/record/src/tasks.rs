@@ -67,6 +67,10 @@ impl Tasks {
         self.processes.get(&pid).map(|process| &process.memory)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = Task> {
+        self.threads.values().copied()
+    }
+
     pub fn pids(&self) -> Vec<u32> {
         self.processes.keys().copied().collect()
     }

@@ -1,5 +1,6 @@
 //! Results as text for a terminal. It computes nothing that JSON would lack.
 
+mod diff;
 mod histogram;
 mod locks;
 mod report;
@@ -8,11 +9,14 @@ mod script;
 mod summary;
 mod table;
 mod timehist;
+mod why;
 mod words;
 
+pub use diff::diff;
 pub use locks::{LockDetail, locks};
 pub use report::{CallGraph, report};
 pub use script::script_line;
 pub use summary::summary;
 pub use timehist::{Columns, TimehistPrinter};
+pub use why::why;
 pub use words::{caveats, plain};

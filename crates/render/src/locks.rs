@@ -211,7 +211,11 @@ fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> 
     }
     table.write(out, 2)?;
     if !lock.owners.is_empty() {
-        threads(out, "owner as waits began", &lock.owners[..lock.owners.len().min(shown)])?;
+        threads(
+            out,
+            if lock.space == Space::Kernel { "owner as waits began" } else { "owner at the end" },
+            &lock.owners[..lock.owners.len().min(shown)],
+        )?;
     }
 
     let mut table = Table::new("rrrrrrl");

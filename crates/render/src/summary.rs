@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use holdup_analyze::Idle;
-use holdup_analyze::locks::{Lock, Spot};
+use holdup_analyze::locks::{Lock, Spot, State};
 use holdup_analyze::report::Origin;
 use holdup_analyze::summary::{Evidence, Summary};
 use holdup_analyze::units::{counted, duration, percent};
+use holdup_analyze::why::{Chain, Root};
 
 use crate::table::Table;
 use crate::words::{self, caveats, plain};
@@ -46,9 +47,24 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
             Evidence::Lock(lock) => lock_rows(&mut table, lock),
             Evidence::Spots(spots) => spot_rows(&mut table, spots, finding.lost_ns),
             Evidence::Switches(origins, all) => origin_rows(&mut table, origins, *all),
+            Evidence::Deadlock(deadlock) => crate::why::stuck_rows(&mut table, &deadlock.waits),
+            Evidence::Waste(spot, waker) => {
+                for (heading, spot) in [("waiters", Some(spot)), ("woken by", waker.as_ref())] {
+                    spot.into_iter().for_each(|it| {
+                        table.row([heading, &words::function(it), &words::source(&it.frame)])
+                    });
+                }
+            }
             Evidence::None => {}
         }
         table.write(out, 3)?;
+        let adds = |chain: &&Chain| finding.lock.is_none() || goes_beyond_holder(chain);
+        finding
+            .chain
+            .iter()
+            .filter(adds)
+            .try_for_each(|chain| writeln!(out, "   why      {}", plain(&chain.sentence)))?;
+        finding.advice.iter().try_for_each(|advice| writeln!(out, "   try      {advice}"))?;
     }
     match summary.findings.len() {
         0 if quality.switches == 0 && summary.threads.is_empty() => {
@@ -71,11 +87,30 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         }
     }
     writeln!(out)?;
+    if let stuck @ 1.. = summary.stuck.iter().filter(|it| !it.kind.is_ambiguous()).count() {
+        writeln!(
+            out,
+            "At the end {} had long been waiting for a lock: `holdup why` lists who waits on what.",
+            counted(stuck as u64, "thread")
+        )?;
+    }
     if let Some(line) = idle(&summary.idle) {
         writeln!(out, "{}", plain(&line))?;
     }
     let Some(input) = input.map(plain) else { return Ok(()) };
-    writeln!(out, "More: holdup lock{input} · holdup report{input} · holdup sched latency{input}")
+    writeln!(out, "More: holdup why{input} · holdup lock{input} · holdup report{input}")
+}
+
+/// Whether a lock's chain says more than the rows of its holders do.
+fn goes_beyond_holder(chain: &Chain) -> bool {
+    match (&chain.steps[..], chain.root) {
+        ([_], _) | ([_, _], Root::Handover) => false,
+        ([_, holder], _) => holder.release.is_none_or(|it| {
+            holder.state == State::Blocked
+                && holder.spot.is_some_and(|spot| spot.frame.function != it.frame.function)
+        }),
+        _ => true,
+    }
 }
 
 fn lock_rows(table: &mut Table, lock: &Lock) {

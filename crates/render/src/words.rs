@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use holdup_analyze::Quality;
-use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Unseen};
+use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, Unseen};
 use holdup_analyze::units::{count, counted, percent};
+use holdup_analyze::{Quality, bare};
 use holdup_trace::Frame;
 
 /// Shows as escapes whatever in a user's text could steer a terminal, start a line or reverse it.
@@ -77,23 +77,8 @@ pub fn function(spot: &Spot) -> String {
     }
 }
 
-/// A library function without its template arguments, or Java's types.
-fn bare(call: &str) -> &str {
-    let java = call.strip_suffix(')').and_then(|it| it.split_once('(')?.0.split_once(' '));
-    let call = java.map_or(call, |(_, name)| name);
-    call.split_once('<')
-        .filter(|(name, rest)| !name.is_empty() && rest.ends_with('>'))
-        .map_or(call, |(name, _)| name)
-}
-
 pub fn doing(holder: &HoldingSpot) -> String {
-    let Some((state, call, ns)) = holder.doing.first() else { return String::new() };
-    let what = match (state, call) {
-        (State::Running, _) => "running".into(),
-        (State::Runnable, _) => "waiting for a CPU".into(),
-        (State::Blocked, Some(call)) => format!("asleep in {}", bare(call)),
-        (State::Blocked, None) => "asleep".into(),
-    };
+    let Some((what, ns)) = holder.doing.first() else { return String::new() };
     match *ns as f64 / holder.caused_ns as f64 {
         0.9.. => format!("{what} while holding it"),
         _ => format!("{what} for {} of that", percent(*ns, holder.caused_ns)),
@@ -103,7 +88,8 @@ pub fn doing(holder: &HoldingSpot) -> String {
 /// The waiting that no hold is blamed for: a label, an explanation and how much.
 pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 3] {
     let unknown = match (lock.space, lock.owners.is_empty()) {
-        (Space::User, _) => "held to the end or to a timeout, or its holder was not recorded",
+        (Space::User, false) => "its owner never released it",
+        (Space::User, true) => "held to the end or to a timeout, or its holder was not recorded",
         (Space::Kernel, true) => "the kernel does not record who holds it",
         (Space::Kernel, false) => {
             "released while the waiter was spinning, or by a thread that was not recorded"

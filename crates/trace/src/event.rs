@@ -32,6 +32,8 @@ pub enum What {
     KernelHold(KernelHold),
     Sample(Sample),
     HoldTotals(Box<HoldTotals>),
+    KernelSpins(Box<KernelSpins>),
+    Ownership(Ownership),
 }
 
 /// In place of a CPU's number, in a recording that does not have it.
@@ -45,6 +47,9 @@ pub struct Switch {
     pub next: Option<ThreadId>,
     /// Present when `prev` is a recorded thread.
     pub departure: Option<Departure>,
+    /// `next` has waited through a time in which its cgroup's CPU quota was used up.
+    #[serde(skip)]
+    pub after_throttling: bool,
 }
 
 /// How and where a recorded thread left its CPU.
@@ -66,13 +71,27 @@ pub struct Departure {
     /// Switches of this thread that a sampling recorder passed over before this one.
     pub skipped: u32,
     pub place: Place,
+    /// The nice value, continued downwards through the real-time priorities, and 20 for
+    /// `SCHED_IDLE`. It is 0 if it is not known.
+    #[serde(skip)]
+    pub niceness: i8,
 }
 
 impl Departure {
     pub fn new(state: TaskState, place: Place) -> Self {
         let (io_wait, same_call, being_woken, unseen_run_ns, skipped) = Default::default();
         let voluntary = state != TaskState::Runnable;
-        Self { state, voluntary, io_wait, same_call, being_woken, unseen_run_ns, skipped, place }
+        Self {
+            state,
+            voluntary,
+            io_wait,
+            same_call,
+            being_woken,
+            unseen_run_ns,
+            skipped,
+            place,
+            niceness: 0,
+        }
     }
 
     /// How many switches it stands for.
@@ -267,6 +286,62 @@ pub struct KernelWait {
     /// Who had the lock when the wait began, if the lock records that.
     #[serde(skip)]
     pub owner: Option<ThreadId>,
+}
+
+impl KernelLockKind {
+    pub fn spins(self) -> bool {
+        matches!(self, Self::Spinlock | Self::RwlockRead | Self::RwlockWrite)
+    }
+}
+
+/// Brief waits for a kernel lock that spins, all alike, which ended in the last tenth of a second.
+/// They can outnumber switches many times.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelSpins {
+    /// Its `wait_ns` is the unit of `steps`.
+    pub wait: KernelWait,
+    /// From the shortest wait up: how much longer each is than the one before.
+    pub steps: Vec<u16>,
+}
+
+impl KernelSpins {
+    pub fn waits(&self) -> impl Iterator<Item = KernelWait> {
+        self.steps.iter().scan(0u64, |units, &step| {
+            *units += u64::from(step);
+            Some(KernelWait { wait_ns: units.saturating_mul(self.wait.wait_ns), ..self.wait })
+        })
+    }
+}
+
+/// As the recording ended, the memory around a sleeper's futex named an owner. That is true only if
+/// the futex is of the kind that `layout` says, which the sleeper's stack tells.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ownership {
+    pub waiter: ThreadId,
+    pub layout: OwnerLayout,
+    /// As the waiter's process knows it.
+    pub tid: u32,
+    pub owner: Owner,
+    /// The wait has a timeout.
+    pub timed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum OwnerLayout {
+    GlibcMutex,
+    GlibcRwlock,
+    /// The word is a tid with flags: a robust, priority-inheriting or musl mutex.
+    MutexWord,
+    /// The word is the tid of a thread that is being joined.
+    Join,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Owner {
+    Recorded(ThreadId),
+    NotRecorded,
+    /// There is no such thread where the owner would have to be.
+    Gone,
 }
 
 /// A kernel lock was released.

@@ -7,7 +7,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Definition, Event, KernelWait, Module, Time, What};
+use crate::{Definition, Event, KernelWait, Module, Switch, Time, What};
 
 const RECORDING: u32 = 1;
 const THREAD: u32 = 2;
@@ -32,6 +32,8 @@ const KERNEL_WAIT: u32 = 42;
 const KERNEL_HOLD: u32 = 43;
 const SAMPLE: u32 = 44;
 const HOLD_TOTALS: u32 = 45;
+const KERNEL_SPINS: u32 = 46;
+const OWNERSHIP: u32 = 47;
 
 /// Builds a chunk's records.
 #[derive(Default)]
@@ -57,7 +59,14 @@ impl Encoder {
 
     pub fn event(&mut self, delta: u64, what: &What) -> postcard::Result<()> {
         match what {
-            What::Switch(switch) => self.put(SWITCH, delta, switch),
+            What::Switch(switch) => {
+                match (switch.departure.map_or(0, |it| it.niceness), switch.after_throttling) {
+                    (0, false) => self.put(SWITCH, delta, switch),
+                    added => self.put(SWITCH, delta, &(switch, added)),
+                }
+            }
+            What::KernelSpins(spins) => self.put(KERNEL_SPINS, delta, spins),
+            What::Ownership(ownership) => self.put(OWNERSHIP, delta, ownership),
             What::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
             What::Birth(birth) => self.put(BIRTH, delta, birth),
             What::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
@@ -110,7 +119,13 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         STACK => parse(body).map(|(id, it)| define(Definition::Stack(id, it)))?,
         FUTEX => parse(body).map(|(id, it)| define(Definition::Futex(id, it)))?,
         KERNEL_LOCK => parse(body).map(|(id, it)| define(Definition::KernelLock(id, it)))?,
-        SWITCH => event(What::Switch(parse(body)?)),
+        SWITCH => {
+            let (mut switch, (niceness, after_throttling)): (Switch, _) = parse_extended(body)?;
+            switch.departure.iter_mut().for_each(|it| it.niceness = niceness);
+            event(What::Switch(Switch { after_throttling, ..switch }))
+        }
+        KERNEL_SPINS => event(What::KernelSpins(parse(body)?)),
+        OWNERSHIP => event(What::Ownership(parse(body)?)),
         WAKEUP => event(What::Wakeup(parse(body)?)),
         BIRTH => event(What::Birth(parse(body)?)),
         RENAME => parse(body).map(|(id, it)| event(What::Rename(id, it)))?,

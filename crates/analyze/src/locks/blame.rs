@@ -4,17 +4,14 @@
 //! the lock was last handed over is the next releaser's doing. From a release until the woken
 //! thread runs, or another finds the lock taken, the lock may be free: that is nobody's hold.
 
-use std::collections::VecDeque;
-
-use holdup_trace::{StackId, Time};
+use holdup_trace::{StackId, ThreadId, Time};
 use rustc_hash::FxHashMap;
 
 use super::State;
+use crate::Cause;
 use crate::threads::add;
-use crate::{Absence, Ending};
 
-/// How far back a holder's activity is known: its own absences, and changes in the queue.
-const MAX_HISTORY: usize = 64;
+/// The changes in a queue that are kept for one hold.
 const MAX_MARKS: usize = 1024;
 
 /// From `time` on, `sleepers` slept. Before it, the hold had cost `total_ns`.
@@ -49,41 +46,20 @@ pub struct Queue {
 #[derive(Clone, Default)]
 pub struct Charge {
     pub caused_ns: u64,
-    pub activity: FxHashMap<(State, Option<StackId>), u64>,
+    pub activity: FxHashMap<Doing, u64>,
+    /// Where samples found the holder running, and how often.
+    pub samples: FxHashMap<StackId, u64>,
 }
 
-/// A thread's latest absences.
-#[derive(Default)]
-pub struct History {
-    absences: VecDeque<(Time, Time, Time, Option<StackId>)>,
-    known_since: Time,
-    /// An absence whose end has not been seen: its start, its wakeup and its stack.
-    open: Option<(Time, Time, Option<StackId>)>,
-}
-
-impl History {
-    pub fn leave(&mut self, absence: &Absence) {
-        self.open = Some((
-            absence.start,
-            absence.ready(),
-            absence.departure().and_then(|it| it.place.user_stack),
-        ));
-    }
-
-    pub fn note(&mut self, absence: &Absence) {
-        self.open = None;
-        if absence.ending == Ending::Lost {
-            *self = Self { known_since: absence.end, ..Self::default() };
-            return;
-        }
-        if self.absences.len() == MAX_HISTORY
-            && let Some((_, _, end, _)) = self.absences.pop_front()
-        {
-            self.known_since = end;
-        }
-        let stack = absence.departure().and_then(|departure| departure.place.user_stack);
-        self.absences.push_back((absence.start, absence.ready(), absence.end, stack));
-    }
+/// What a holder did while others waited.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Doing {
+    pub state: State,
+    pub stack: Option<StackId>,
+    pub cause: Option<Cause>,
+    /// The instance that it waited for itself.
+    pub on: Option<usize>,
+    pub behind: Option<ThreadId>,
 }
 
 impl Queue {
@@ -138,14 +114,12 @@ impl Queue {
     }
 
     /// Ends the hold, and charges it from `since` on if the holder is known. Returns that charge.
-    pub fn release(
-        &mut self,
-        since: Time,
-        now: Time,
-        holder: Option<(&mut Charge, &History)>,
-    ) -> u64 {
-        let caused_ns =
-            holder.map_or(0, |(charge, history)| self.charge(since, now, charge, history));
+    pub fn release(&mut self, since: Time, now: Time, holder: Option<&mut Charge>) -> u64 {
+        let caused_ns = holder.map_or(0, |charge| {
+            let ns = self.cost_at(now).saturating_sub(self.cost_at(since));
+            add(&mut charge.caused_ns, ns);
+            ns
+        });
         self.marks.clear();
         self.last_release = now;
         self.begin_handover(now);
@@ -165,33 +139,6 @@ impl Queue {
             latest: self.latest,
             ..Self::default()
         };
-    }
-
-    fn charge(&self, since: Time, now: Time, charge: &mut Charge, history: &History) -> u64 {
-        let Some(first) = self.marks.first() else { return 0 };
-        let known_since = first.time.max(history.known_since).max(since);
-        let total_at = |time: Time| self.cost_at(time.max(known_since));
-        let caused_ns = self.cost_at(now).saturating_sub(self.cost_at(since));
-        // A holder whose return to the CPU is missing slept until its wakeup. The rest is unknown.
-        let open = history.open.map(|(start, ready, stack)| (start, ready, ready, stack));
-        let mut running =
-            total_at(open.map_or(now, |it| it.2)).saturating_sub(total_at(known_since));
-        for &(start, ready, end, stack) in
-            history.absences.iter().chain(&open).rev().take_while(|it| it.2 > known_since)
-        {
-            for (state, from, until) in
-                [(State::Blocked, start, ready), (State::Runnable, ready, end)]
-            {
-                let ns = total_at(until).saturating_sub(total_at(from));
-                if ns > 0 {
-                    running = running.saturating_sub(ns);
-                    add(charge.activity.entry((state, stack)).or_default(), ns);
-                }
-            }
-        }
-        add(charge.activity.entry((State::Running, None)).or_default(), running);
-        add(&mut charge.caused_ns, caused_ns);
-        caused_ns
     }
 
     fn mark(&mut self, now: Time) {

@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use holdup_trace::{Frame, FutexId, Tables, ThreadId};
 use rustc_hash::FxHashMap;
 
+use super::blame::Charge;
 use super::classes::Member;
 use super::figures::{Holds, Share, Waits};
 use super::instance::{Instance, Object, Site};
 use super::results::*;
-use super::{LockKind, kernel};
+use super::{LockKind, activity, kernel};
 use crate::sites::{self, Spot, Wrappers};
-use crate::threads::{add, sum};
+use crate::threads::{add, part_of, sum};
 
 pub(super) struct Class<'c, 'a> {
     pub members: &'c [&'c Member<'c>],
@@ -75,7 +76,6 @@ impl<'a> Class<'_, 'a> {
         }
 
         let mut holders = self.holders(holds.as_ref(), times.estimated_ns);
-        let holding_spots = holding_spots(&holders);
         let unassigned =
             times.wait_ns.saturating_sub(sum(holders.iter().map(|holder| holder.caused_ns)));
         if unassigned > 0 {
@@ -132,7 +132,7 @@ impl<'a> Class<'_, 'a> {
             owners: self.threads(|it| &it.owners),
             histogram: all.measured.buckets(),
             waiting_spots,
-            holding_spots,
+            holding_spots: Vec::new(),
         }
     }
 
@@ -260,37 +260,34 @@ impl<'a> Class<'_, 'a> {
     }
 
     fn holders(&self, holds: Option<&Holds>, spinning_ns: u64) -> Vec<Holder<'a>> {
-        let mut by_stack: BTreeMap<_, (u64, BTreeMap<_, u64>)> = BTreeMap::new();
+        let mut by_stack: BTreeMap<_, Charge> = BTreeMap::new();
         for (&site, charge) in self.instances().flat_map(|it| &it.holders) {
-            let (caused_ns, activity) =
-                by_stack.entry(self.alike.get(&site).copied().unwrap_or(site)).or_default();
-            add(caused_ns, charge.caused_ns);
+            let total = by_stack.entry(self.alike.get(&site).copied().unwrap_or(site)).or_default();
+            add(&mut total.caused_ns, charge.caused_ns);
             charge
                 .activity
                 .iter()
-                .for_each(|(&what, &ns)| add(activity.entry(what).or_default(), ns));
+                .for_each(|(&what, &ns)| add(total.activity.entry(what).or_default(), ns));
+            charge
+                .samples
+                .iter()
+                .for_each(|(&stack, &count)| add(total.samples.entry(stack).or_default(), count));
         }
         let weights = holds.map_or(&[][..], |it| &it.holders);
-        let all_weights: u128 = weights.iter().map(|it| u128::from(it.1)).sum();
+        let all_weights = sum(weights.iter().map(|it| it.1));
         for &(stack, weight) in weights {
-            let ns = u128::from(spinning_ns) * u128::from(weight) / all_weights.max(1);
-            add(&mut by_stack.entry((None, Some(stack))).or_default().0, ns as u64);
+            add(
+                &mut by_stack.entry((None, Some(stack))).or_default().caused_ns,
+                part_of(spinning_ns, weight, all_weights),
+            );
         }
-        let holder = |(site, (caused_ns, activity)): (_, (_, BTreeMap<_, _>))| {
-            let describe = |((state, stack), ns): ((_, Option<_>), _)| Activity {
-                state,
-                ns,
-                stack: stack.map(|id| self.tables.site(None, Some(id))),
-            };
-            let mut activity: Vec<_> =
-                activity.into_iter().filter(|(_, ns)| *ns > 0).map(describe).collect();
-            activity.sort_by_key(|it| Reverse(it.ns));
-            let (site, spot) = self.site(site);
-            (caused_ns > 0 && spot.is_some()).then_some(Holder {
+        let holder = |(site, charge): (_, Charge)| {
+            let ((site, spot), caused_ns) = (self.site(site), charge.caused_ns);
+            (caused_ns > 0 && spot.is_some()).then(|| Holder {
                 site: Some(site),
                 spot,
                 caused_ns,
-                activity,
+                activity: activity::of(&charge, self.tables),
             })
         };
         let mut holders: Vec<_> = by_stack.into_iter().filter_map(holder).collect();
@@ -321,34 +318,9 @@ impl<'a> Class<'_, 'a> {
 }
 
 /// Where the program is, in a stack that begins in the kernel.
-fn program<'a>(site: &[Frame<'a>]) -> Option<Spot<'a>> {
+pub(super) fn program<'a>(site: &[Frame<'a>]) -> Option<Spot<'a>> {
     site.iter()
         .position(|frame| !frame.kernel)
         .filter(|&at| at > 0)
         .and_then(|at| sites::spot_of(&site[at..]))
-}
-
-fn holding_spots<'a>(holders: &[Holder<'a>]) -> Vec<HoldingSpot<'a>> {
-    let mut by_spot = BTreeMap::new();
-    for (holder, (spot, site)) in
-        holders.iter().filter_map(|it| Some((it, it.spot.zip(it.site.as_ref())?)))
-    {
-        let (caused_ns, _, doing) =
-            by_spot.entry(spot).or_insert_with(|| (0, site.clone(), BTreeMap::new()));
-        add(caused_ns, holder.caused_ns);
-        for activity in &holder.activity {
-            let stack = activity.stack.as_ref().filter(|_| activity.state == State::Blocked);
-            let call = stack.and_then(|stack| sites::spot_of(stack)).map(|spot| spot.name());
-            add(doing.entry((activity.state, call)).or_default(), activity.ns);
-        }
-    }
-    let describe = |(spot, (caused_ns, site, doing)): (_, (_, Vec<_>, BTreeMap<_, _>))| {
-        let mut doing: Vec<_> =
-            doing.into_iter().map(|((state, call), ns)| (state, call, ns)).collect();
-        doing.sort_by_key(|(.., ns)| Reverse(*ns));
-        HoldingSpot { spot, caused_ns, program: program(&site), site, doing }
-    };
-    let mut spots: Vec<_> = by_spot.into_iter().map(describe).collect();
-    spots.sort_by_key(|spot| Reverse(spot.caused_ns));
-    spots
 }

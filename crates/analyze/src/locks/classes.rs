@@ -21,6 +21,7 @@ const MAX_WRAPPERS: usize = 5;
 const WAITS_TO_SETTLE: u64 = 4;
 
 pub(super) struct Member<'i> {
+    pub index: usize,
     pub instance: &'i Instance,
     pub identity: Identity,
     pub origin: Option<Origin>,

@@ -21,7 +21,7 @@ pub(super) enum Object {
 }
 
 /// A kernel stack, which only a kernel lock's site has, and a user stack.
-pub(super) type Site = (Option<StackId>, Option<StackId>);
+pub(crate) type Site = (Option<StackId>, Option<StackId>);
 
 /// One object, as one kind of lock.
 pub(super) struct Instance {

@@ -101,7 +101,9 @@ impl KernelLocks {
         tables: &Tables,
     ) {
         let began = Time(now.0.saturating_sub(wait.wait_ns));
-        self.note_releases(wait, began, now);
+        if !wait.kind.spins() {
+            self.note_releases(wait, began, now);
+        }
         if !scope.has_thread(wait.thread) || began > scope.until || now < scope.from {
             return;
         }
@@ -144,7 +146,6 @@ impl KernelLocks {
     }
 
     fn note_releases(&mut self, wait: &KernelWait, began: Time, now: Time) {
-        // A spinlock can be waited for in the midst of a wait for a lock that sleeps.
         let Some(wakeups) = self
             .wakeups
             .get_mut(&wait.thread)

@@ -69,7 +69,7 @@ impl LockKind {
     }
 
     /// Programs use it both as a lock and as a signal.
-    pub(crate) fn is_ambiguous(self) -> bool {
+    pub fn is_ambiguous(self) -> bool {
         matches!(self, Semaphore | Futex)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use holdup_trace::{FutexId, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,7 +11,7 @@ use super::class::{self, Class};
 use super::classes::{self, Member};
 use super::instance::{Instance, Object};
 use super::results::*;
-use super::{LockKind, LockTracker, identity, primitive, runtimes};
+use super::{LockKind, LockTracker, activity, identity, primitive, runtimes};
 use crate::Quality;
 use crate::sites::{self, Wrappers};
 use crate::threads::{add, sum};
@@ -69,6 +70,20 @@ impl LockTracker {
                 );
             }
         }
+        let mut names = FxHashMap::default();
+        for (lock, members) in &named {
+            let (class, kind, contention) =
+                (Rc::<str>::from(&*lock.name), lock.kind, lock.contention);
+            for Member { index, instance, identity, .. } in members.iter() {
+                let own = identity
+                    .instance
+                    .clone()
+                    .map(Ok)
+                    .or(instance.address.map(Err))
+                    .filter(|_| lock.instances > 1);
+                names.insert(*index, Named { class: class.clone(), own, kind, contention });
+            }
+        }
         let mut locks = Vec::new();
         for (class, members) in named {
             if !apart {
@@ -86,6 +101,7 @@ impl LockTracker {
                 locks.push(one.sum_up_within(&class));
             }
         }
+        locks.iter_mut().for_each(|lock| activity::conclude(lock, &names));
         locks.sort_by_key(|lock| Reverse((lock.wait_ns, lock.hold_ns)));
         let kernel_locks = tables.recording().is_some_and(|it| it.kernel_locks);
         Locks {
@@ -96,6 +112,8 @@ impl LockTracker {
             locks,
             involvement,
             contended,
+            names,
+            wrappers,
         }
     }
 }
@@ -160,7 +178,7 @@ fn members<'i>(
     let user_locks: FxHashSet<_> =
         instances.iter().filter(is_lock).filter_map(Instance::futex).collect();
     let (mut members, mut buckets) = (Vec::new(), FxHashMap::default());
-    for instance in instances.iter().filter(is_used) {
+    for (index, instance) in instances.iter().enumerate().filter(|(_, it)| is_used(it)) {
         match instance.object {
             Object::Bucket(_, futex) if user_locks.contains(&futex) => {
                 let (waits, ns) = buckets.entry(futex).or_default();
@@ -170,6 +188,7 @@ fn members<'i>(
             _ => {
                 let origin = instance.futex().and_then(|it| tables.origin(it)).copied();
                 members.push(Member {
+                    index,
                     instance,
                     identity: identity::identify(instance, tables),
                     origin,

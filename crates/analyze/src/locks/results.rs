@@ -1,12 +1,15 @@
 //! What the lock report says.
 
+use std::rc::Rc;
+
 use holdup_trace::{Frame, FutexId, StackId, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::{LockKind, Spot, Unseen};
-use crate::Quality;
 use crate::distribution::Bucket;
+use crate::sites::Wrappers;
+use crate::{Cause, Quality, Task};
 
 #[derive(Debug, Serialize)]
 pub struct Locks<'a> {
@@ -24,6 +27,30 @@ pub struct Locks<'a> {
     pub(super) involvement: FxHashMap<ThreadId, u64>,
     #[serde(skip)]
     pub(crate) contended: Contended,
+    /// By the tracker's number for an instance.
+    #[serde(skip)]
+    pub(crate) names: FxHashMap<usize, Named>,
+    #[serde(skip)]
+    pub(crate) wrappers: Wrappers,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Named {
+    pub class: Rc<str>,
+    /// The lock's own name, or its address, if its class has several.
+    pub own: Option<Result<String, u64>>,
+    pub kind: LockKind,
+    pub contention: bool,
+}
+
+impl Named {
+    pub fn exactly(&self) -> String {
+        match &self.own {
+            Some(Ok(name)) => name.clone(),
+            Some(Err(address)) => format!("{} {address:#x}", self.class),
+            None => self.class.to_string(),
+        }
+    }
 }
 
 /// What is used as a lock, not as a signal.
@@ -34,14 +61,14 @@ pub(crate) struct Contended {
     pub sites: FxHashSet<StackId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Space {
     User,
     Kernel,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Lock<'a> {
     pub space: Space,
     #[serde(rename = "type")]
@@ -104,7 +131,7 @@ pub struct WaitTimes {
     pub max_wait_ns: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Waiter<'a> {
     pub site: Vec<Frame<'a>>,
     pub spot: Option<Spot<'a>>,
@@ -112,7 +139,7 @@ pub struct Waiter<'a> {
     pub times: WaitTimes,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Holder<'a> {
     /// `None` for what cannot be assigned.
     pub site: Option<Vec<Frame<'a>>>,
@@ -129,15 +156,23 @@ pub enum State {
     Blocked,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Activity<'a> {
     pub state: State,
     /// The waiting that it caused meanwhile.
     pub ns: u64,
+    /// `None` for running that no sample shows.
     pub stack: Option<Vec<Frame<'a>>>,
+    /// Why it was blocked, and on which lock.
+    pub cause: Option<Cause>,
+    pub lock: Option<String>,
+    #[serde(skip)]
+    pub(super) on: Option<usize>,
+    /// Who had the CPU that it waited for.
+    pub behind: Option<Task<'a>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct LockThread<'a> {
     #[serde(skip)]
     pub id: ThreadId,
@@ -150,7 +185,7 @@ pub struct LockThread<'a> {
     pub max_wait_ns: Option<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WaitingSpot<'a> {
     pub spot: Option<Spot<'a>>,
     pub times: WaitTimes,
@@ -160,14 +195,14 @@ pub struct WaitingSpot<'a> {
     pub program: Option<Spot<'a>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HoldingSpot<'a> {
     pub spot: Spot<'a>,
     pub caused_ns: u64,
     pub site: Vec<Frame<'a>>,
     pub program: Option<Spot<'a>>,
-    /// What it did meanwhile, in which call if it was blocked, and the waiting that this caused.
-    pub doing: Vec<(State, Option<String>, u64)>,
+    /// What it did meanwhile, in words, and the waiting that this caused.
+    pub doing: Vec<(String, u64)>,
 }
 
 impl std::ops::Deref for Lock<'_> {

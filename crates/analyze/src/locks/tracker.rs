@@ -1,15 +1,15 @@
 //! Joins futex sleeps into the waits that the program felt, and tells each lock's queue of them.
 
 use holdup_trace::{
-    Event, FutexCall, FutexOp, HoldTotals, MeasuredLock, Place, StackId, Tables, TaskState,
-    ThreadId, Time, Waker, What,
+    Event, FutexCall, FutexOp, HoldTotals, KernelWait, MeasuredLock, Place, StackId, Tables,
+    TaskState, ThreadId, Time, Waker, What,
 };
 use rustc_hash::FxHashMap;
 
 use super::LockKind;
-use super::blame::History;
+use super::blame::Charge;
 use super::figures::Holds;
-use super::instance::{Instance, Instances, Object};
+use super::instance::{Instance, Instances, Object, Site};
 use super::kernel::KernelLocks;
 use super::primitive::{Primitives, Word, plain};
 use super::spinning::Spinning;
@@ -47,7 +47,6 @@ struct Wait {
 #[derive(Default)]
 struct Follower {
     wait: Option<Wait>,
-    history: History,
     slept_until: Time,
 }
 
@@ -65,6 +64,28 @@ pub struct LockTracker {
     kernel: KernelLocks,
     spinning: Spinning,
     blind_until: Time,
+    /// What the latest wakeup released.
+    pub(crate) release: Option<Release>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Release {
+    pub lock: usize,
+    /// `None` if the holder is not known.
+    pub site: Option<StackId>,
+    /// Before this, the releaser was itself waiting for the lock.
+    pub since: Time,
+}
+
+/// The wait that a thread's present sleep is a part of.
+#[derive(Clone, Copy)]
+pub(crate) struct Sleep {
+    pub instance: usize,
+    pub lock: usize,
+    pub kind: LockKind,
+    pub polls: bool,
+    pub passive: bool,
+    pub since: Time,
 }
 
 impl Observer for LockTracker {
@@ -73,6 +94,11 @@ impl Observer for LockTracker {
         match &event.what {
             What::KernelWait(wait) => {
                 self.kernel.waited(wait, event.time, scope, &mut self.instances, tables)
+            }
+            What::KernelSpins(spins) => {
+                spins.waits().for_each(|wait| {
+                    self.kernel.waited(&wait, event.time, scope, &mut self.instances, tables)
+                });
             }
             What::KernelHold(hold) if is_asked_for(hold.thread) => {
                 let holds = Holds {
@@ -107,7 +133,6 @@ impl Observer for LockTracker {
         let call = departure.place.futex.filter(|call| call.op.sleeps());
         let (instance, passive) = call.map(|call| self.instance(call, stack, tables)).unzip();
         let follower = self.threads.entry(absence.thread).or_default();
-        follower.history.leave(absence);
 
         let goes_on = |wait: &mut Wait| {
             let Some((old, new)) =
@@ -162,10 +187,9 @@ impl Observer for LockTracker {
     }
 
     fn woken(&mut self, wake: &Wake, sleeper: Option<&Absence>, tables: &Tables) {
-        let wait = sleeper.and_then(|absence| {
-            let follower = self.threads.get_mut(&absence.thread)?;
-            follower.history.leave(absence);
-            follower.wait.as_mut().filter(|wait| wait.absent)
+        self.release = None;
+        let wait = sleeper.and_then(|it| {
+            self.threads.get_mut(&it.thread)?.wait.as_mut().filter(|wait| wait.absent)
         });
         let left = wait.map(|wait| (wait.instance, std::mem::take(&mut wait.queued), wait.passive));
         match wake.waker {
@@ -213,7 +237,6 @@ impl Observer for LockTracker {
     fn returned(&mut self, absence: &Absence, tables: &Tables) {
         self.spinning.returned(absence, &mut self.instances, tables);
         let follower = self.threads.entry(absence.thread).or_default();
-        follower.history.note(absence);
         if absence.state() != TaskState::Runnable {
             follower.slept_until = absence.end;
         }
@@ -248,7 +271,9 @@ impl Observer for LockTracker {
                 } else {
                     runnable_ns
                 };
-                if let Ending::Arrived { predecessor: Some(_), .. } = absence.ending {
+                if let (Ending::Arrived { predecessor: Some(_), .. }, false) =
+                    (absence.ending, absence.throttled)
+                {
                     wait.queued_ns += runnable_ns;
                 }
             }
@@ -277,6 +302,35 @@ impl Observer for LockTracker {
 }
 
 impl LockTracker {
+    pub(crate) fn sleep_of(&self, thread: ThreadId) -> Option<Sleep> {
+        let wait = self.threads.get(&thread)?.wait.as_ref().filter(|wait| wait.absent)?;
+        let Instance { lock, primitive, .. } = self.instances.all[wait.instance];
+        Some(Sleep {
+            instance: wait.instance,
+            lock,
+            kind: primitive.kind,
+            polls: primitive.polls,
+            passive: wait.passive,
+            since: wait.start,
+        })
+    }
+
+    pub(crate) fn kernel_instance(&mut self, wait: &KernelWait, tables: &Tables) -> usize {
+        self.instances.get(Object::Kernel(wait.lock), plain(wait.kind.into()), tables)
+    }
+
+    /// The holds that ended at this site, if any have been charged.
+    pub(crate) fn charge(&mut self, instance: usize, site: Site) -> Option<&mut Charge> {
+        self.instances.all[instance].holders.get_mut(&site)
+    }
+
+    /// The lock's memory says that this thread has had it throughout a wait that is still open.
+    pub(crate) fn add_owner(&mut self, instance: usize, owner: ThreadId, ns: u64) {
+        let instance = &mut self.instances.all[instance];
+        instance.owners.entry(owner).or_default().add_wait(ns);
+        add(&mut instance.threads.entry(owner).or_default().caused_ns, ns);
+    }
+
     fn instance(
         &mut self,
         call: FutexCall,
@@ -354,6 +408,7 @@ impl LockTracker {
             close(&mut self.instances.all, holder, wait);
         }
         let (since, predecessor) = relayed.unwrap_or_default();
+        self.release = Some(Release { lock, site: place.user_stack, since });
         let mut blamed = place.user_stack;
         self.instances.each_part(lock, |instance| {
             let share = instance.threads.entry(holder).or_default();
@@ -369,9 +424,8 @@ impl LockTracker {
                 );
             }
             let stack = place.user_stack.filter(|_| is_held);
-            let charge = stack.map(|stack| {
-                (instance.holders.entry((None, Some(stack))).or_default(), &follower.history)
-            });
+            let charge =
+                stack.map(|stack| instance.holders.entry((None, Some(stack))).or_default());
             let caused_ns = instance.queue.release(since, now, charge);
             add(&mut share.caused_ns, caused_ns);
             blamed = if inherited_ns > caused_ns { predecessor } else { blamed };

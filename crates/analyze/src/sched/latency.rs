@@ -150,7 +150,7 @@ impl Observer for LatencyTracker {
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
         let now = event.time;
         match event.what {
-            What::Switch(Switch { cpu, prev, next, departure }) => {
+            What::Switch(Switch { cpu, prev, next, departure, .. }) => {
                 if let Some((thread, departure)) = prev.zip(departure) {
                     self.leave(
                         thread,

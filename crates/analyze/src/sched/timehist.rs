@@ -112,7 +112,7 @@ impl<F: FnMut(&Row)> Timehist<F> {
     }
 
     fn switch(&mut self, switch: &Switch, now: Time, scope: &Scope, tables: &Tables) {
-        let Switch { cpu, prev, next, departure } = *switch;
+        let Switch { cpu, prev, next, departure, .. } = *switch;
         let is_idle = prev.is_none() && tables.recording().is_some_and(|it| it.whole_machine);
         if let Some(departure) =
             departure.or(is_idle.then(|| Departure::new(TaskState::Idle, Place::default())))

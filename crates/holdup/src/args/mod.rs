@@ -5,6 +5,7 @@ mod read;
 mod record;
 mod target;
 mod views;
+mod why;
 
 use std::ffi::OsString;
 
@@ -16,11 +17,14 @@ pub use self::read::ReadArgs;
 pub use self::record::{DEFAULT_TRACE, RecordOptions};
 pub use self::views::{LatencyArgs, MapArgs, ReportArgs, ScriptArgs, TimehistArgs};
 
+pub use self::why::{DiffArgs, WhyArgs};
+
 const EXAMPLES: &str = "\
 Examples:
   sudo holdup -- ./server --port 8080    run it, record it and print the summary
   sudo holdup -p 1234 -d 10              the same for a running process
-  holdup lock                            the contended locks in that recording
+  holdup why                             the root cause of the waiting in that recording
+  holdup lock                            its contended locks
   holdup report                          where its context switches come from";
 
 /// Shows what a program waits for, and who is to blame
@@ -53,6 +57,10 @@ pub enum Action {
         #[command(flatten)]
         args: Box<LockArgs>,
     },
+    /// The chains of waiting down to their root cause, and deadlocks
+    Why(WhyArgs),
+    /// What got better and worse between two recordings
+    Diff(DiffArgs),
     /// Every context switch, with its stack
     Script(ScriptArgs),
     /// Where switches come from: a histogram with call graphs

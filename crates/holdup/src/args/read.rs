@@ -1,6 +1,6 @@
 //! The options of every command that reads a trace.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use holdup_analyze::ThreadFilter;
@@ -39,6 +39,10 @@ pub struct ReadArgs {
 impl ReadArgs {
     pub fn all(json: bool) -> Self {
         Self { json, ..Self::default() }
+    }
+
+    pub fn of(input: &Path, comm: &[List<String>]) -> Self {
+        Self { input: input.into(), comm: comm.to_vec(), ..Self::default() }
     }
 
     /// For a command that goes by the name that a thread had at each event.

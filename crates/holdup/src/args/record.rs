@@ -82,6 +82,7 @@ impl RecordOptions {
             ring_bytes: self.mmap_pages,
             verify: self.verify_stacks,
             hold: self.hold,
+            ends_at_deadlock: false,
         })
     }
 }

@@ -13,6 +13,7 @@ const IN_GUESTS: &[&str] = &[
     "attach::",
     "kernel_locks::",
     "traps::",
+    "deadlocks::a_relock",
     "stacks::hard_frames",
     "stacks::a_timer",
     "counts::each_threads",
@@ -21,7 +22,9 @@ const IN_GUESTS: &[&str] = &[
     "command::stdio",
     "doctor::this_machine",
 ];
-const WORKLOADS: [&str; 9] = [
+const WORKLOADS: [&str; 11] = [
+    "crowds.c",
+    "hangs.c",
     "stuck.c",
     "spawner.c",
     "traps.c",

@@ -79,6 +79,31 @@ fn a_cgroup_has_its_members_for_as_long_as_they_are_in_it() {
     bench.holdup(&["-G", "nowhere"]).exits(1).says("no cgroup nowhere");
 }
 
+#[test]
+#[ignore = "runs in a guest"]
+fn a_cpu_quota_is_told_from_a_busy_cpu() {
+    let bench = guest();
+    bench.shell("cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control; mkdir -p capped").ok();
+    let run = format!(
+        "echo $$ >/sys/fs/cgroup/capped/cgroup.procs; exec {} quota faulty 1500",
+        workload("crowds.c")
+    );
+    for (limit, is_throttled) in [("20000 100000", true), ("max", false)] {
+        std::fs::write("/sys/fs/cgroup/capped/cpu.max", limit).unwrap();
+        bench.record(&["sh", "-c", &run]);
+        let summary = bench.json(&["summary"]);
+        let place = summary.list("findings").iter().position(|it| it["kind"] == "throttled");
+        assert_eq!(place, is_throttled.then_some(0), "{}", summary["findings"]);
+        if is_throttled {
+            let stat =
+                bench.shell("sed -n 's/throttled_usec //p' /sys/fs/cgroup/capped/cpu.stat").stdout;
+            let truth = stat.trim().parse::<u64>().unwrap() * 1000;
+            assert_close(summary["findings"][0].number("lost_ns"), truth, 25);
+            assert_eq!(bench.json(&["why"])["chains"][0]["root"], "quota");
+        }
+    }
+}
+
 /// Each row's time and CPU, and its three durations.
 fn rows(timehist: &str) -> Vec<[&str; 5]> {
     let rows = timehist.lines().map(words).filter(|row| row.len() >= 6 && row[1].starts_with('['));

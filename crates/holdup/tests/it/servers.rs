@@ -144,3 +144,25 @@ fn chromium_comes_with_its_whole_family() {
             && summary["stacks"].number("whole") > 9 * summary["stacks"].number("truncated")
     );
 }
+
+#[test]
+fn idle_servers_have_no_findings() {
+    let bench = Bench::new();
+    let (memcached, dovecot) = (source("memcached-load.py"), source("dovecot-load.sh"));
+    let loads = [
+        ("python3", memcached.to_str().unwrap(), "memcached", 10),
+        ("sh", dovecot.to_str().unwrap(), "dovecot", 3),
+    ];
+    for (interpreter, script, name, threads) in loads {
+        let (load, mut server) = (bench.start(interpreter, &[script, "0"]), String::new());
+        wait_until(|| {
+            server = bench.run("pgrep", &["-x", "-P", &load.pid(), name]).stdout;
+            !server.is_empty()
+        });
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        bench.holdup(&["-p", &server, "-d", "1"]).ok().prints("No problem found");
+        let summary = bench.json(&["summary"]);
+        assert!(summary.list("findings").is_empty() && summary.list("threads").len() >= threads);
+        load.finish().ok();
+    }
+}

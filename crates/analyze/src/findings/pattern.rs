@@ -1,0 +1,97 @@
+//! The known ways for waiting to go wrong, and what usually helps.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pattern {
+    IoUnderLock,
+    SleepUnderLock,
+    WorkUnderLock,
+    NestedLock,
+    HolderPreempted,
+    PriorityInversion,
+    LockConvoy,
+    StarvedWriter,
+    Spinning,
+    ThunderingHerd,
+    TooManyThreads,
+    BusyMachine,
+    QuotaThrottling,
+    Polling,
+    LockCycle,
+    Relock,
+    DeadOwner,
+}
+
+use Pattern::*;
+
+impl Pattern {
+    /// Its name in a sentence, and the advice.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            IoUnderLock => (
+                "I/O under a lock",
+                "copy the data under the lock, and do the I/O after releasing it",
+            ),
+            SleepUnderLock => (
+                "sleep under a lock",
+                "release the lock before sleeping or waiting for another thread",
+            ),
+            WorkUnderLock => (
+                "long work under a lock",
+                "compute outside the lock and only publish under it, or split the lock",
+            ),
+            NestedLock => (
+                "nested locks",
+                "fix the inner lock's holder, or do not wait for it under the outer one",
+            ),
+            HolderPreempted => (
+                "holder preempted",
+                "run fewer busy threads than there are CPUs, or give the holder its own",
+            ),
+            PriorityInversion => (
+                "priority inversion",
+                "use PTHREAD_PRIO_INHERIT, or give all who take the lock one priority",
+            ),
+            LockConvoy => (
+                "lock convoy",
+                "take the lock less often: shard it, batch the work, or run fewer threads",
+            ),
+            StarvedWriter => (
+                "starved writer",
+                "prefer writers (PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP), or shorten the reads",
+            ),
+            Spinning => (
+                "spinning",
+                "use a lock that sleeps unless every hold is very short, or take it less often",
+            ),
+            ThunderingHerd => (
+                "thundering herd",
+                "wake one thread for each item: signal in place of broadcast, or EPOLLEXCLUSIVE",
+            ),
+            TooManyThreads => (
+                "more runnable threads than CPUs",
+                "size busy pools to the number of CPUs, or add CPUs",
+            ),
+            BusyMachine => ("a busy machine", "move the other work away, or lower its priority"),
+            QuotaThrottling => (
+                "quota throttling",
+                "raise cpu.max (the container's CPU limit), or run fewer threads at once",
+            ),
+            Polling => (
+                "polling",
+                "wait on a condition variable, futex or descriptor, and have the other side wake it",
+            ),
+            LockCycle => ("a cycle", "take these locks in one order everywhere"),
+            Relock => (
+                "a relock",
+                "split off a variant of the inner function that expects the lock to be held",
+            ),
+            DeadOwner => (
+                "a dead owner",
+                "release it on every way out of the thread, and before fork; or make it robust",
+            ),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Real faults before and after their fixes.
+
+use serde_json::Value;
+
+use crate::support::{Bench, Json, words};
+use crate::workloads::{build, source, workload};
+
+/// The row for the first finding of the older trace, which must have got better.
+fn fixed(bench: &Bench, name: &str) -> Value {
+    let diff = bench.json(&["diff"]);
+    let row = diff.list("changes").iter().find(|it| it["name"].as_str().unwrap().contains(name));
+    let row = row.unwrap_or_else(|| panic!("no {name} in {diff}"));
+    assert_eq!(row["verdict"], "better", "{row}");
+    row.clone()
+}
+
+#[test]
+fn locks_and_sites_are_matched_across_builds_and_durations() {
+    let bench = Bench::new();
+    let (one, other) = (workload("under_lock.c"), build("under_lock.c", &["-O1", "-no-pie"]));
+    bench.record(&[&one, "sleep", "faulty", "400"]);
+    bench.record(&[&other, "sleep", "faulty", "1200"]);
+    let row = &bench.json(&["diff"])["changes"][0];
+    let sites = [&row["holders"][0], &row["waiters"][0]];
+    assert!(row["name"] == "front_lock" && row["verdict"] == "same", "{row}");
+    assert!(sites.iter().all(|it| it["verdict"] == "same"), "{row}");
+    bench.holdup(&words("diff --fail-over 25")).ok();
+
+    bench.record(&[&one, "sleep", "healthy"]);
+    assert_eq!(fixed(&bench, "front_lock")["holders"][0]["function"], "hold");
+    bench.holdup(&words("diff --fail-over 25")).ok().prints("better");
+    bench
+        .holdup(&words("diff holdup.trace holdup.trace.old --fail-over 25%"))
+        .exits(1)
+        .prints("worse")
+        .says("front_lock");
+    bench.holdup(&words("diff nothing")).exits(1).says("nothing");
+}
+
+#[test]
+fn db_bench_with_one_cache_shard_and_with_many() {
+    let bench = Bench::new();
+    bench
+        .shell("db_bench --db=D --benchmarks=fillseq,compact --num=100000 --compression_type=none")
+        .ok();
+    let read = |bits: u32| {
+        bench.record(&words(&format!(
+            "db_bench --db=D --use_existing_db=1 --benchmarks=readrandom --num=100000 --threads=16 \
+             --cache_size=67108864 --cache_numshardbits={bits} --compression_type=none --duration=1"
+        )))
+    };
+    read(0);
+    assert!(bench.json(&["summary"])["findings"].to_string().contains("LRUCacheShard"));
+    read(6);
+    fixed(&bench, "LRUCacheShard");
+}
+
+#[test]
+fn db_bench_with_synchronous_writes_and_without() {
+    let (bench, disk) = (Bench::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let write = |sync: u32| {
+        let folder = format!("--db={}", disk.path().display());
+        let rest = format!(
+            "--benchmarks=fillrandom --threads=4 --sync={sync} --duration=1 --compression_type=none"
+        );
+        bench.record(&[&["db_bench", &folder], &words(&rest)[..]].concat())
+    };
+    write(1);
+    assert_eq!(bench.json(&["summary"])["findings"][0]["kind"], "disk");
+    let chain = &bench.json(&["why"])["chains"][0];
+    assert!(chain["root"] == "disk" && chain.to_string().contains("fdatasync"), "{chain}");
+    write(0);
+    fixed(&bench, "the disk");
+}
+
+#[test]
+fn python_threads_and_processes() {
+    let (bench, script) = (Bench::new(), source("crunch.py"));
+    let run = |how| bench.record(&["/usr/bin/python3", script.to_str().unwrap(), how]);
+    run("threads");
+    assert_eq!(bench.json(&["summary"])["findings"][0]["lock"], "GIL");
+    let chain = &bench.json(&["why"])["chains"][0];
+    assert!(chain["root"] == "cpu" && chain["steps"][0]["lock"] == "GIL", "{chain}");
+    run("processes");
+    fixed(&bench, "GIL");
+}

@@ -1,0 +1,172 @@
+//! Deadlocks, chains of waiting, and the longest stalls.
+
+use std::io::{self, Write};
+
+use holdup_analyze::locks::State;
+use holdup_analyze::units::{counted, duration, percent, seconds};
+use holdup_analyze::why::{Chain, Deadlock, Step, Stuck, Why};
+
+use crate::table::Table;
+use crate::words::{self, caveats, plain};
+
+const MAX_STALLS: usize = 5;
+const MAX_STUCK: usize = 20;
+const MAX_FRAMES: usize = 12;
+/// A chain under one part in this many of all is not worth its lines.
+const NEGLIGIBLE: u64 = 100;
+
+/// Shows at most `limit` chains.
+pub fn why(out: &mut dyn Write, why: &Why, limit: usize) -> io::Result<()> {
+    caveats(&why.quality)
+        .into_iter()
+        .chain(words::unseen(&why.unseen))
+        .try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    why.deadlocks.iter().try_for_each(|it| deadlock(out, it))?;
+    let total = why.chains.iter().fold(0, |total: u64, chain| total.saturating_add(chain.lost_ns));
+    if total == 0 {
+        writeln!(
+            out,
+            "No thread waited for a lock, a CPU, the disk or another thread in {}.",
+            duration(why.quality.duration_ns)
+        )?;
+    }
+    let shown =
+        why.chains.iter().take(limit).take_while(|it| it.lost_ns >= total / NEGLIGIBLE).count();
+    for (number, it) in (1..).zip(&why.chains[..shown]) {
+        chain(out, number, it, total)?;
+    }
+    if let rest @ [_, ..] = &why.chains[shown..] {
+        let ns = rest.iter().fold(0, |total: u64, chain| total.saturating_add(chain.lost_ns));
+        writeln!(
+            out,
+            "{} with {} in all not shown.",
+            counted(rest.len() as u64, "smaller chain"),
+            duration(ns)
+        )?;
+    }
+    if why.idle_ns > 0 {
+        writeln!(
+            out,
+            "{} of waiting for work, a timer or a thread's end is not counted.",
+            duration(why.idle_ns)
+        )?;
+    }
+    if !why.stuck.is_empty() {
+        writeln!(out, "\nStill waiting at the end")?;
+        let mut table = Table::new("llll");
+        stuck_rows(&mut table, &why.stuck[..why.stuck.len().min(MAX_STUCK)]);
+        table.write(out, 2)?;
+        if why.stuck.len() > MAX_STUCK {
+            writeln!(out, "  ({} more in --json)", why.stuck.len() - MAX_STUCK)?;
+        }
+    }
+    stalls(out, why)
+}
+
+fn deadlock(out: &mut dyn Write, deadlock: &Deadlock) -> io::Result<()> {
+    writeln!(out, "{}", plain(&deadlock.title()))?;
+    for wait in &deadlock.waits {
+        writeln!(out, "  {} {}", plain(&thread(wait)), plain(&waits_for(wait)))?;
+        let mut table = Table::new("ll");
+        let named = wait
+            .stack
+            .iter()
+            .skip_while(|it| it.function.is_none() && Some(**it) != wait.spot.map(|it| it.frame));
+        named.take(MAX_FRAMES).for_each(|frame| table.row([frame.label(), words::source(frame)]));
+        table.write(out, 6)?;
+    }
+    if deadlock.others > 0 {
+        writeln!(out, "  and {} behind them", counted(deadlock.others, "more thread"))?;
+    }
+    writeln!(out)
+}
+
+fn thread(wait: &Stuck) -> String {
+    format!("{} ({})", wait.task.comm, wait.task.tid)
+}
+
+fn waits_for(wait: &Stuck) -> String {
+    match (&wait.lock, wait.owner, wait.owner_tid) {
+        (None, Some(owner), _) => format!("waits for {} ({}) to end", owner.comm, owner.tid),
+        (None, None, _) => format!("waits for a {}", wait.kind.name()),
+        (Some(lock), Some(owner), _) => {
+            format!("waits for {lock}, held by {} ({})", owner.comm, owner.tid)
+        }
+        (Some(lock), None, Some(tid)) => format!("waits for {lock}, last taken by thread {tid}"),
+        (Some(lock), None, None) => {
+            format!("waits for {} {lock}, which names no owner", wait.kind.name())
+        }
+    }
+}
+
+pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck]) {
+    for wait in waits {
+        let (function, source) = wait
+            .spot
+            .map(|it| (words::function(&it), words::source(&it.frame)))
+            .unwrap_or_default();
+        table.row([thread(wait), function, source, waits_for(wait)]);
+    }
+}
+
+fn chain(out: &mut dyn Write, number: u32, chain: &Chain, total: u64) -> io::Result<()> {
+    writeln!(
+        out,
+        "{number}. {} ({}): {}",
+        duration(chain.lost_ns),
+        percent(chain.lost_ns, total),
+        plain(&chain.sentence)
+    )?;
+    let mut table = Table::new("llll");
+    for step in chain.steps.iter().filter(|step| {
+        step.spot.is_some() && (chain.steps.len() > 1 || step.state != State::Runnable)
+    }) {
+        let (function, source) =
+            step.spot.map(|it| (it.frame.label(), words::source(&it.frame))).unwrap_or_default();
+        table.row([
+            format!("{} ({})", step.task.comm, step.task.tid),
+            function,
+            source,
+            doing(step),
+        ]);
+    }
+    table.write(out, 3)?;
+    writeln!(out)
+}
+
+fn doing(step: &Step) -> String {
+    match (step.state, &step.lock, step.cause) {
+        (State::Running, Some(lock), _) => format!("spinning on {lock}"),
+        (State::Running, None, _) => "running".into(),
+        (State::Runnable, ..) => "runnable".into(),
+        (State::Blocked, Some(lock), _) => format!("blocked on {lock}"),
+        (State::Blocked, None, cause) => format!("blocked: {}", cause.map_or("", |it| it.name())),
+    }
+}
+
+fn stalls(out: &mut dyn Write, why: &Why) -> io::Result<()> {
+    let Some(longest) = why.stalls.first() else { return Ok(()) };
+    writeln!(out, "\nLongest stalls")?;
+    let mut table = Table::new("rrrl");
+    table.row(["from", "for", "tid", "mostly because"]);
+    for stall in why.stalls.iter().take(MAX_STALLS) {
+        let tid = stall.chain.steps.first().map_or(0, |it| it.task.tid);
+        table.row([
+            seconds(stall.time_ns),
+            duration(stall.wait_ns),
+            tid.to_string(),
+            stall.chain.sentence.clone(),
+        ]);
+    }
+    table.write(out, 2)?;
+    let (tid, end) = (
+        longest.chain.steps.first().map_or(0, |it| it.task.tid),
+        longest.time_ns.saturating_add(longest.wait_ns),
+    );
+    writeln!(
+        out,
+        "For the first alone, add --tid {tid} --time {},{}",
+        seconds(longest.time_ns),
+        seconds(end)
+    )
+}
