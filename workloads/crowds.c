@@ -80,7 +80,7 @@ FRAME void *busy_culprit(void *unused)
 
 FRAME void *polling_culprit(void *unused)
 {
-    for (;; spin_us(100)) {
+    for (;; spin_us(400)) {
         while (healthy ? sem_wait(&posted) : sem_trywait(&posted)) {
             yields ? sched_yield() : usleep(50);
         }

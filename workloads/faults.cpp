@@ -48,7 +48,7 @@ FRAME void sleeping_culprit()
 
 FRAME void computing_culprit()
 {
-    spin_us(1000);
+    compute_us(20000);
 }
 
 FRAME void herd_culprit()
@@ -100,7 +100,7 @@ int main(int argc, char **argv) // NOLINT(bugprone-exception-escape): it may wel
         repeat(8, [] { request<std::shared_lock<std::shared_mutex>>(prices); });
         repeat(1, [] {
             hold(prices, computing_culprit);
-            sleep_for(100us);
+            sleep_for(1ms);
         });
     } else if (fault == "herd") {
         repeat(32, herd_culprit);

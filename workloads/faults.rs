@@ -3,13 +3,14 @@
 
 use std::fs::File;
 use std::hint::black_box;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::sync::{Barrier, Mutex, mpsc};
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 static FRONT_LOCK: Mutex<()> = Mutex::new(());
 static BACK_LOCK: Mutex<()> = Mutex::new(());
+const O_DIRECT: i32 = 0o40000;
 const MS: Duration = Duration::from_millis(1);
 
 fn repeat(mut body: impl FnMut() + Send + 'static) {
@@ -32,7 +33,7 @@ fn contend(healthy: bool, mut deed: impl FnMut() + Send + 'static) {
         let guard = Some(FRONT_LOCK.lock()).filter(|_| !healthy);
         deed();
         drop(guard);
-        sleep(MS / 10);
+        sleep(MS);
     });
 }
 
@@ -44,7 +45,13 @@ fn sleeping_culprit() {
 
 #[inline(never)]
 fn syncing_culprit(file: &File) {
-    file.write_all_at(&[0; 256 << 10], 0).and_then(|()| file.sync_all()).unwrap();
+    #[repr(align(4096))]
+    struct Block([u8; 4 << 20]);
+    static BLOCK: Block = Block([0; 4 << 20]);
+    let start = Instant::now();
+    while start.elapsed() < 20 * MS {
+        file.write_all_at(&BLOCK.0, 0).and_then(|()| file.sync_all()).unwrap();
+    }
 }
 
 #[inline(never)]
@@ -74,7 +81,12 @@ fn main() {
     match arguments[1].as_str() {
         "sleep" => contend(healthy, sleeping_culprit),
         "fsync" => {
-            let file = File::create("synced").unwrap();
+            let file = File::options()
+                .write(true)
+                .create_new(true)
+                .custom_flags(O_DIRECT)
+                .open("synced")
+                .unwrap();
             std::fs::remove_file("synced").unwrap();
             contend(healthy, move || syncing_culprit(&file));
         }
@@ -94,8 +106,12 @@ fn main() {
         "poll" => (0..8).for_each(|_| {
             let (post, jobs) = mpsc::channel();
             repeat(move || {
-                if healthy { jobs.recv().unwrap() } else { polling_culprit(&jobs) }
-                busy_culprit(MS / 10);
+                if healthy {
+                    jobs.recv().unwrap()
+                } else {
+                    polling_culprit(&jobs)
+                }
+                busy_culprit(MS / 2);
             });
             repeat(move || post.send(()).map(|()| sleep(40 * MS)).unwrap());
         }),

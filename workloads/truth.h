@@ -29,6 +29,14 @@ static inline void spin_us(int64_t us)
     }
 }
 
+// The same work, however often it is preempted.
+static inline void compute_us(int64_t us)
+{
+    for (int64_t done = 0; done < us; done += 50) {
+        spin_us(50);
+    }
+}
+
 static inline long argument(int argc, char **argv, int index, long otherwise)
 {
     return index < argc ? strtol(argv[index], NULL, 10) : otherwise;

@@ -9,7 +9,7 @@
 
 #include "truth.h"
 
-enum { REQUESTS = 8, HOGS = 3 };
+enum { REQUESTS = 24, HOGS = 6 };
 
 pthread_mutex_t front_lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_mutex_t middle_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -35,12 +35,14 @@ static void check(int holds)
 
 FRAME void culprit(void)
 {
-    static char block[256 << 10];
+    static _Alignas(4096) char block[4 << 20];
 
     if (is("fsync") || is("three")) {
-        check(pwrite(file, block, sizeof block, 0) > 0 && fsync(file) == 0);
+        for (int64_t end = now_ns() + 20000000; now_ns() < end;) {
+            check(pwrite(file, block, sizeof block, 0) > 0 && fsync(file) == 0);
+        }
     } else if (is("compute") || is("socket") || is("preempted") || is("inversion")) {
-        spin_us(is("compute") || is("socket") ? 1000 : 8000);
+        compute_us(20000);
     } else {
         usleep(10000);
     }
@@ -49,7 +51,7 @@ FRAME void culprit(void)
 
 FRAME void *request(void *unused)
 {
-    for (;; usleep(1000)) {
+    for (;; usleep(3000)) {
         pthread_mutex_lock(&front_lock);
         pthread_mutex_unlock(&front_lock);
     }
@@ -111,7 +113,7 @@ FRAME void pass(pthread_mutex_t *lock)
 
 FRAME void *handle(void *unused)
 {
-    for (;; usleep(100)) {
+    for (;; usleep(1000)) {
         pthread_mutex_lock(&middle_lock);
         pass(&back_lock);
         pthread_mutex_unlock(&middle_lock);
@@ -126,9 +128,7 @@ FRAME void *slow_backup(void *unused)
         if (healthy) {
             pthread_mutex_unlock(&back_lock);
         }
-        for (int64_t end = now_ns() + 20000000; now_ns() < end;) {
-            culprit();
-        }
+        culprit();
         if (!healthy) {
             pthread_mutex_unlock(&back_lock);
         }
@@ -165,7 +165,7 @@ FRAME void *hold(void *unused)
         crowd_in();
         setpriority(PRIO_PROCESS, gettid(), is("inversion") ? 10 : 0);
     }
-    for (;; usleep(is("compute") || is("socket") || is("fsync") ? 100 : 1000)) {
+    for (;; usleep(1000)) {
         int locks = !healthy || is("three");
 
         if (locks) {
@@ -204,7 +204,7 @@ int main(int argc, char **argv)
             serve();
         }
     } else if (is("fsync") || is("three")) {
-        file = open(".", O_TMPFILE | O_WRONLY, 0600);
+        file = open(".", O_TMPFILE | O_WRONLY | O_DIRECT, 0600);
     } else if (is("condition")) {
         sem_init(&job_posted, 0, 0);
         start(do_jobs, NULL);

@@ -188,6 +188,7 @@ struct Reading {
     row: Option<usize>,
     yields: bool,
     is_timer: bool,
+    ends_process: bool,
     /// It sleeps on a lock that the contention tracepoints tell of.
     in_kernel_lock: bool,
 }
@@ -219,6 +220,11 @@ impl Causes {
     pub(crate) fn is_timer(&mut self, stack: Option<StackId>, tables: &Tables) -> bool {
         stack.is_none()
             || self.readings.entry(stack).or_insert_with(|| read(stack, tables)).is_timer
+    }
+
+    /// Of a thread that has woken another.
+    pub(crate) fn ends_process(&mut self, stack: Option<StackId>, tables: &Tables) -> bool {
+        self.readings.entry(stack).or_insert_with(|| read(stack, tables)).ends_process
     }
 
     pub fn of(&mut self, thread: ThreadId, departure: &Departure, tables: &Tables) -> Cause {
@@ -271,6 +277,7 @@ fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
         row: row.filter(is_main_loop),
         in_kernel_lock: matches(&FUNCTIONS[LOCK_ROW].1[..TRACED_LOCKS]),
         is_timer: matches(&TIMERS),
+        ends_process: matches(&["zap_other_threads"]),
         yields: functions.iter().any(|name| name.ends_with("sched_yield")),
     }
 }

@@ -11,6 +11,8 @@ use crate::{Absence, Cause, Causes, Observer, Run, Scope, Wake};
 
 /// Going to sleep and coming back takes about half of this.
 const FUTILE_NS: u64 = 40_000;
+/// An interrupt can make a round look longer than that. Work takes longer still.
+const WORK_NS: u64 = 5 * FUTILE_NS;
 /// A longer sleep is a timer's job, and costs next to nothing.
 const MAX_POLL_NS: u64 = 20_000_000;
 /// One call wakes a herd, so its caller runs no more than this between two of them.
@@ -53,6 +55,8 @@ struct Cycle {
     waiting_ns: u64,
     queued_ns: u64,
     has_woken: bool,
+    /// It has waited for a lock or a page, or released a lock to a waiter.
+    has_contended: bool,
     /// Futile wakeups in a row.
     streak: u64,
     cause: Option<Cause>,
@@ -102,25 +106,28 @@ impl Observer for Habits {
             self.cycles.entry(absence.thread).or_default(),
         );
         cycle.cause = Some(cause);
-        if matches!(cause, Cause::Preempted | Cause::Lock) {
+        cycle.has_contended |= matches!(cause, Cause::Lock | Cause::PageFault);
+        if matches!(cause, Cause::Preempted | Cause::Lock | Cause::PageFault) {
             return;
         }
         let here = departure.place.user_stack;
-        let is_futile = cycle.habit.is_some_and(|it| it.1 == here)
-            && cycle.running_ns < FUTILE_NS
-            && !cycle.has_woken;
-        if let Some(habit) =
-            cycle.habit.filter(|_| absence.selected && (is_futile || cycle.streak > 1))
-        {
+        let is_back = cycle.habit.is_some_and(|it| it.1 == here) && !cycle.has_woken;
+        // Contention says nothing of whether there was work, except in a herd, which causes it.
+        let tells = !cycle.has_contended || cycle.habit.is_some_and(|it| it.0 == Habit::Herding);
+        let is_futile = tells && is_back && cycle.running_ns < FUTILE_NS;
+        let is_reward = tells && cycle.streak > 1 && (!is_back || cycle.running_ns >= WORK_NS);
+        if let Some(habit) = cycle.habit.filter(|_| absence.selected) {
             let waste = self.waste.entry(habit).or_default();
+            waste.rewards += u64::from(is_reward);
             if is_futile {
                 (waste.wakeups, waste.waker) = (waste.wakeups + 1, cycle.waker);
                 *waste.threads.entry(absence.thread).or_default() += 1;
                 add(&mut waste.running_ns, cycle.running_ns);
+            }
+            // A thread that yields gives its turn away, whatever it finds afterwards.
+            if is_futile || habit.0 == Habit::Yielding {
                 add(&mut waste.waiting_ns, cycle.waiting_ns);
                 add(&mut waste.queued_ns, cycle.queued_ns);
-            } else {
-                waste.rewards += 1;
             }
         }
         let habit = match cause {
@@ -144,9 +151,11 @@ impl Observer for Habits {
                 let clock = cycle.as_ref().map_or(wake.time.0, |it| {
                     it.clock.0.saturating_add(wake.time.since(it.clock.1))
                 });
-                cycle
-                    .into_iter()
-                    .for_each(|it| it.has_woken |= cause.is_some_and(|it| it != Cause::Lock));
+                match cycle.zip(cause) {
+                    Some((cycle, Cause::Lock)) => cycle.has_contended = true,
+                    Some((cycle, _)) => cycle.has_woken = true,
+                    None => {}
+                }
                 (waker, place, clock)
             }
             Waker::Interrupt(kernel_stack) => {
@@ -188,6 +197,10 @@ impl Observer for Habits {
         let Some(cycle) = self.cycles.get_mut(&absence.thread) else { return };
         let runnable_ns = absence.end.since(absence.ready());
         let is_lock = cycle.cause == Some(Cause::Lock) && absence.state() != TaskState::Runnable;
+        cycle.clock.1 = absence.end;
+        if cycle.has_contended && cycle.habit.is_none_or(|it| it.0 != Habit::Herding) {
+            return;
+        }
         add(
             &mut cycle.waiting_ns,
             if is_lock { absence.end.since(absence.start) } else { runnable_ns },
@@ -197,7 +210,6 @@ impl Observer for Habits {
         {
             add(&mut cycle.queued_ns, runnable_ns);
         }
-        cycle.clock.1 = absence.end;
     }
 }
 

@@ -45,7 +45,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         let mut table = Table::new("llll");
         match &finding.evidence {
             Evidence::Lock(lock) => lock_rows(&mut table, lock),
-            Evidence::Spots(spots) => spot_rows(&mut table, spots, finding.lost_ns),
+            Evidence::Spots(spots) => spot_rows(&mut table, spots),
             Evidence::Switches(origins, all) => origin_rows(&mut table, origins, *all),
             Evidence::Deadlock(deadlock) => crate::why::stuck_rows(&mut table, &deadlock.waits),
             Evidence::Waste(spot, waker) => {
@@ -160,7 +160,8 @@ fn from(program: Option<Spot>) -> String {
         .unwrap_or_default()
 }
 
-fn spot_rows(table: &mut Table, spots: &[(Spot, u64)], total: u64) {
+fn spot_rows(table: &mut Table, spots: &[(Spot, u64)]) {
+    let total = spots.iter().fold(0, |all: u64, (_, ns)| all.saturating_add(*ns));
     for (rank, (spot, ns)) in
         spots.iter().take(MAX_SPOTS).enumerate().filter(|(_, it)| it.1 > total / NEGLIGIBLE)
     {

@@ -14,6 +14,8 @@ use crate::why::{Chain, Deadlock, DeadlockKind, Root};
 
 /// A pattern is named if it has this share of the lock's waiting.
 const MAIN_PERCENT: u64 = 35;
+/// Long work is bound to be preempted. That is the fault only if it adds this many times as much.
+const MAX_STRETCH: u64 = 3;
 /// A convoy is many threads taking many turns.
 const CONVOY: (usize, u64) = (3, 100);
 /// Nice values this far apart give one thread three times the other's CPU time.
@@ -71,11 +73,28 @@ impl<'a> Context<'_, 'a> {
         };
         let mut shares: BTreeMap<_, (u64, &Chain)> = BTreeMap::new();
         for chain in self.chains.iter().filter(is_own) {
-            add(&mut shares.entry(pattern(chain, lock)).or_insert((0, chain)).0, chain.lost_ns);
+            let (ns, shown) = shares.entry(pattern(chain, lock)).or_insert((0, chain));
+            add(ns, chain.lost_ns);
+            // A busy machine stretches every hold, but is not why there is one.
+            if shown.root == Root::RunQueue
+                && chain.lost_ns >= shown.lost_ns / 20
+                && chain.root != Root::RunQueue
+            {
+                *shown = chain;
+            }
+        }
+        let part = |percent| lock.wait_ns / 100 * percent;
+        let preempted = Some(Pattern::HolderPreempted);
+        if let Some(&(stretch, _)) = shares.get(&preempted)
+            && let Some((ns, _)) = shares
+                .get_mut(&Some(Pattern::WorkUnderLock))
+                .filter(|it| it.0 >= stretch / MAX_STRETCH)
+        {
+            add(ns, stretch);
         }
         let known =
             shares.iter().filter(|(pattern, _)| pattern.is_some()).max_by_key(|(_, (ns, _))| *ns);
-        match known.filter(|(_, (ns, _))| *ns >= lock.wait_ns / 100 * MAIN_PERCENT) {
+        match known.filter(|(_, (ns, _))| *ns >= part(MAIN_PERCENT)) {
             _ if self.is_starved(lock) => (Some(Pattern::StarvedWriter), None),
             Some((pattern, (_, chain))) => (*pattern, Some(chain)),
             None => (None, self.chains.iter().find(is_own).filter(|it| it.steps.len() > 1)),
@@ -116,7 +135,7 @@ fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
         return (chain.root == Root::Spinning).then_some(Pattern::Spinning);
     };
     let is_convoy = lock.threads.len() >= CONVOY.0 && lock.waits >= CONVOY.1;
-    Some(match (holder.state, holder.cause) {
+    Some(match (holder.state, holder.cause.or(holder.woken_from)) {
         (State::Running, _) => Pattern::WorkUnderLock,
         (State::Runnable, _) if chain.root == Root::Handover => {
             return is_convoy.then_some(Pattern::LockConvoy);
@@ -127,7 +146,7 @@ fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
         {
             Pattern::PriorityInversion
         }
-        (State::Runnable, _) => Pattern::HolderPreempted,
+        (State::Runnable, None) => Pattern::HolderPreempted,
         (_, Some(Cause::Lock)) => Pattern::NestedLock,
         (
             _,
@@ -136,7 +155,7 @@ fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
         (_, Some(Cause::Poll)) if chain.steps.len() > 2 || chain.root != Root::Sleep => {
             Pattern::IoUnderLock
         }
-        (State::Blocked, _) => Pattern::SleepUnderLock,
+        _ => Pattern::SleepUnderLock,
     })
 }
 

@@ -18,7 +18,8 @@ const FRANTIC_RATE: u64 = 4000;
 /// itself has rounds that are all alike.
 const MIN_REWARDS: u64 = 5;
 const MAX_ROUNDS: u64 = 200;
-/// Yielding matters from this much CPU time, and one part in so many of the duration.
+const MIN_YIELDS: u64 = 20;
+/// Yielding matters from this much time, and one part in so many of the duration.
 const YIELDING: (u64, u64) = (50_000_000, 10);
 
 /// Each with the switches and the waiting for a CPU that it accounts for.
@@ -63,13 +64,18 @@ pub(super) fn find<'a>(
                     duration(lost_ns)
                 ),
             ),
-            Habit::Yielding if cpu_ns >= YIELDING.0.max(duration_ns / YIELDING.1) => (
-                Pattern::Polling,
-                format!(
-                    "Yielding in {function} cost an estimated {} in {threads}",
-                    duration(lost_ns)
-                ),
-            ),
+            Habit::Yielding
+                if lost_ns >= YIELDING.0.max(duration_ns / YIELDING.1)
+                    && (waste.wakeups >= MIN_YIELDS || cpu_ns >= YIELDING.0) =>
+            {
+                (
+                    Pattern::Polling,
+                    format!(
+                        "Yielding in {function} cost an estimated {} in {threads}",
+                        duration(lost_ns)
+                    ),
+                )
+            }
             Habit::Sleeping if is_often => {
                 let is_frantic = waste.threads.values().any(|&it| rate(it) >= FRANTIC_RATE);
                 let is_rewarded = waste.rewards >= MIN_REWARDS.max(waste.wakeups / MAX_ROUNDS)

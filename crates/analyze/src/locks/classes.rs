@@ -93,15 +93,14 @@ impl Member<'_> {
 
 struct Groups<'a> {
     leaders: Vec<usize>,
-    first_with: BTreeMap<(LockKind, bool, Bond<'a>), usize>,
+    first_with: BTreeMap<(LockKind, [bool; 2], Bond<'a>), usize>,
 }
 
 impl<'a> Groups<'a> {
     fn bind(&mut self, index: usize, instance: &Instance, bond: Bond<'a>) {
-        let other = *self
-            .first_with
-            .entry((instance.primitive.kind, instance.is_in_kernel(), bond))
-            .or_insert(index);
+        // A runtime's own mutexes can be taken at the site of a lock that it hides.
+        let realm = [instance.is_in_kernel(), matches!(instance.object, Object::Site(..))];
+        let other = *self.first_with.entry((instance.primitive.kind, realm, bond)).or_insert(index);
         let (a, b) = (self.leader(index), self.leader(other));
         self.leaders[a.max(b)] = a.min(b);
     }

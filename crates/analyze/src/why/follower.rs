@@ -70,6 +70,8 @@ pub struct Follower {
     pub(super) stalls: [Ranking; 3],
     /// The kernel lock that each step has turned out to wait for.
     pub(super) kernel_locks: FxHashMap<ItemId, usize>,
+    /// How often and how long threads have waited for another thread at each site.
+    pub(super) signal_waits: FxHashMap<Site, (u64, u64)>,
     pub(super) owners: Vec<(Time, Ownership)>,
     /// The absences that the recording's end has cut short.
     pub(super) open: Vec<Absence>,
@@ -221,6 +223,11 @@ impl Observer for Follower {
                     _ => End::Unknown,
                 }
             }
+            (Waker::Thread(_, place), None)
+                if self.causes.ends_process(place.kernel_stack, tables) =>
+            {
+                End::Open
+            }
             (Waker::Thread(waker, place), None) => {
                 self.follow_waker(&pending, waker, place, now, &mut parts)
             }
@@ -326,7 +333,7 @@ impl Follower {
                 self.nodes.leaf(
                     Doing {
                         state: State::Runnable,
-                        cause: Cause::Preempted,
+                        cause: slept.map_or(Cause::Preempted, |it| it.doing.cause),
                         instance: None,
                         site: (None, stack),
                         niceness,
@@ -383,10 +390,24 @@ impl Follower {
             if parts.len() > MAX_ORDERED {
                 track::merge(&mut parts);
             }
+            if pending.lock().is_none() && !parts.is_empty() {
+                let (waits, ns) = self.signal_waits.entry(pending.doing.site).or_default();
+                *waits += 1;
+                add(ns, now.since(pending.start));
+            }
             let mut left = now.since(pending.start);
             for part in &mut parts {
                 part.ns = part.ns.min(left);
                 left -= part.ns;
+            }
+            // Each part has been rounded down.
+            let rounding = parts.len() as u64;
+            if let Some(part) = parts
+                .iter_mut()
+                .find(|it| it.ns > 0 && it.ns < it.end.since(it.start))
+                .filter(|_| left <= rounding)
+            {
+                part.ns += std::mem::take(&mut left);
             }
             if left > 0 {
                 let node = if rest == End::Handover {
@@ -492,6 +513,7 @@ impl Follower {
             {
                 Some(true)
             }
+            (State::Blocked, Cause::Condition) if doing.site == pending.doing.site => Some(true),
             (State::Blocked, Cause::Disk | Cause::PageFault | Cause::Lock | Cause::Other) => None,
             (State::Blocked, _) if in_kernel_lock => Some(false),
             _ => None,

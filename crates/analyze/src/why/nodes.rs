@@ -29,6 +29,7 @@ pub(super) enum Item {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Doing {
     pub state: State,
+    /// Of a runnable thread: what it has been woken from.
     pub cause: Cause,
     /// The tracker's number for the futex that it sleeps on.
     pub instance: Option<usize>,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use holdup_trace::{StackId, Tables, ThreadId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::follower::{Cost, Follower};
 use super::nodes::{Doing, End, Item, ItemId, NodeId, Nodes};
@@ -17,6 +17,10 @@ use crate::{Cause, Quality, Task, sites};
 const MAX_STALLS: usize = 10;
 /// Harmful waiting of this much, and of one part in so many of the duration, hides the rest.
 const SIGNIFICANT: (u64, u64) = (10_000_000, 50);
+
+/// Waits for a signal that average this long, and one part in so many of the duration, are for
+/// the end of a whole job.
+const LONG: (u64, u64) = (100_000_000, 4);
 
 /// A step before it has names.
 #[derive(Clone, Copy)]
@@ -55,10 +59,17 @@ impl Follower {
         costs.iter().for_each(|(node, cost)| self.tell_tracker(*node, cost));
         let locks = self.tracker.finish_as(apart, quality.clone(), tables);
 
+        let long_ns = LONG.0.max(quality.duration_ns / LONG.1);
         let mut namer = Namer {
             nodes: &self.nodes,
             kernel_locks: &self.kernel_locks,
             locks: &locks,
+            long_waits: self
+                .signal_waits
+                .iter()
+                .filter(|(_, (waits, ns))| ns / waits > long_ns)
+                .map(|(site, _)| *site)
+                .collect(),
             tables,
             spots: FxHashMap::default(),
         };
@@ -160,6 +171,7 @@ struct Namer<'n, 'a> {
     nodes: &'n Nodes,
     kernel_locks: &'n FxHashMap<ItemId, usize>,
     locks: &'n Locks<'a>,
+    long_waits: FxHashSet<Site>,
     tables: &'a Tables,
     spots: FxHashMap<Site, Option<Spot<'a>>>,
 }
@@ -175,7 +187,11 @@ impl<'n, 'a> Namer<'n, 'a> {
                     self.named(link).filter(|it| it.contention).map(|it| (&*it.class, it.kind));
                 (
                     state,
-                    cause,
+                    if state == State::Runnable && links.len() == 1 {
+                        Cause::Preempted
+                    } else {
+                        cause
+                    },
                     lock,
                     self.spot(site).filter(|_| state == State::Blocked),
                     self.spot(link.via),
@@ -228,7 +244,10 @@ impl<'n, 'a> Namer<'n, 'a> {
         };
         // Waiting for a thread or a child to end includes all that it does, which is listed anyway.
         let harmful = steps.first().is_some_and(|victim| {
-            let is_join = victim.kind == Some(LockKind::Join) || victim.cause == Some(Cause::Child);
+            let is_join = victim.kind == Some(LockKind::Join)
+                || victim.cause == Some(Cause::Child)
+                || victim.cause != Some(Cause::Lock)
+                    && self.long_waits.contains(&links[0].doing.site);
             victim.state == State::Runnable
                 || !is_join && (steps.iter().any(is_harm) || root == Root::Quota)
         });
@@ -265,6 +284,8 @@ impl<'n, 'a> Namer<'n, 'a> {
             release: self.spot(link.via),
             behind: None,
             kind: named.map(|it| it.kind),
+            woken_from: Some(cause)
+                .filter(|&it| state == State::Runnable && it != Cause::Preempted),
             niceness,
         }
     }
@@ -338,6 +359,7 @@ fn spinning<'a>(lock: &locks::Lock<'a>) -> Option<Chain<'a>> {
         release: None,
         behind: None,
         kind,
+        woken_from: None,
         niceness: 0,
     }];
     Some(Chain {

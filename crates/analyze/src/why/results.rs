@@ -73,6 +73,9 @@ pub struct Step<'a> {
     pub behind: Option<Task<'a>>,
     #[serde(skip)]
     pub kind: Option<LockKind>,
+    /// It is runnable because it has been woken from this.
+    #[serde(skip)]
+    pub woken_from: Option<Cause>,
     #[serde(skip)]
     pub niceness: i8,
 }

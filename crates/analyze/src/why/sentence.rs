@@ -35,6 +35,9 @@ pub(super) fn sentence(steps: &[Step], root: Root) -> String {
             (None, _) => format!("because {}", thread(step, before)),
         };
         text += &format!(", {who} {}", deed(step, root, function.as_deref().unwrap_or_default()));
+        if let Some(spot) = step.spot.filter(|it| it.call.is_some() && step.woken_from.is_some()) {
+            text += &format!(" after {}", spot.name());
+        }
     }
     text
 }

@@ -269,7 +269,7 @@ proptest! {
         prop_assert_eq!(why.chains.iter().map(|it| it.lost_ns).sum::<u64>() + why.idle_ns, absent);
         let waits_for = |lock: usize| machine.owners[lock].is_some_and(|it| machine.queues[1 - lock].contains(&it));
         prop_assert_eq!(why.deadlocks.len(), usize::from(waits_for(0) && waits_for(1)));
-        prop_assert!(why.chains.iter().all(|it| it.root != Root::Unknown));
+        prop_assert!(why.chains.iter().all(|it| it.root != Root::Unknown), "{:?}", chains(&why));
     }
 
     #[test]

@@ -67,7 +67,7 @@ fn db_bench_with_synchronous_writes_and_without() {
     };
     write(1);
     assert_eq!(bench.json(&["summary"])["findings"][0]["kind"], "disk");
-    let chain = &bench.json(&["why"])["chains"][0];
+    let chain = &bench.json(&["summary"])["findings"][0]["chain"];
     assert!(chain["root"] == "disk" && chain.to_string().contains("fdatasync"), "{chain}");
     write(0);
     fixed(&bench, "the disk");

@@ -49,21 +49,24 @@ fn findings(bench: &Bench, command: &[&str]) -> Vec<Value> {
     bench.json(&["summary"]).list("findings").to_vec()
 }
 
-fn is_right(bench: &Bench, program: &str, (name, pattern, chain): Fault) -> bool {
+/// On a busy machine, the culprit can well wait longer for a CPU than for what it does.
+fn is_right(bench: &Bench, program: &str, (name, pattern, chain): Fault, is_busy: bool) -> bool {
     let Some(first) = findings(bench, &[program, name, "faulty"]).into_iter().next() else {
         return false;
     };
-    let leads_there = |(root, length): (&str, usize), chain: &Value| {
+    let leads_there = |chain: &Value, roots: &[&str], length: usize| {
         let steps = chain.list("steps");
         let last = steps[steps.len() - 1]["stack"].functions();
-        chain["root"] == root
+        roots.iter().any(|it| chain["root"] == *it)
             && steps.len() == length
             && last.iter().any(|it| it.contains("culprit"))
     };
     first["pattern"] == pattern
         && first["advice"].is_string()
-        && chain.is_none_or(|it| {
-            leads_there(it, &first["chain"]) && leads_there(it, &bench.json(&["why"])["chains"][0])
+        && chain.is_none_or(|(root, length)| {
+            let roots = [root, if is_busy { "run_queue" } else { root }];
+            leads_there(&first["chain"], &[root], length)
+                && leads_there(&bench.json(&["why"])["chains"][0], &roots, length)
         })
 }
 
@@ -79,20 +82,22 @@ fn check(file: &str, faults: &[Fault]) {
     let runs = std::env::var("HOLDUP_RUNS").map_or(1, |it| it.parse().unwrap());
     let mut wrong = String::new();
     let mut note = |what: String| {
-        let says = |command| bench.holdup(&[command]).ok().stdout;
+        let says = |command| bench.shell(&format!("$HOLDUP {command} | head -12")).stdout;
         wrong += &format!("\n*** {file} {what}\n{}{}", says("summary"), says("why"));
     };
     for &fault in faults.iter().cycle().take(runs * faults.len()) {
         let (name, pattern, _) = fault;
-        if findings(&bench, &[&program, name, "healthy"]).iter().any(|it| it["pattern"] == pattern)
+        if findings(&bench, &[&program, name, "healthy"])
+            .iter()
+            .any(|it| it["pattern"] == pattern || it["pattern"] == "polling")
         {
             note(format!("{name} healthy"));
         }
-        if !is_right(&bench, &program, fault) {
+        if !is_right(&bench, &program, fault, false) {
             note(format!("{name} faulty"));
         }
         let _others = busy(&bench);
-        if !is_right(&bench, &program, fault) {
+        if !is_right(&bench, &program, fault, true) {
             note(format!("{name} faulty, on a busy machine"));
         }
     }
