@@ -11,6 +11,7 @@ BENCH := $(SUDO) target/release/holdup-bench $(HOLDUP) $(BUILT)
 TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 C_SOURCES := $(wildcard workloads/*.c)
 BPF_SOURCES := $(wildcard crates/record/bpf/*.c)
+TIDY_FLAGS := -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
 BPF_FLAGS := -target bpf -mcpu=v3 -Wall -idirafter target/libbpf
 
 .PHONY: build demo deps test-deps lint test bench verify bench-tools
@@ -38,7 +39,8 @@ lint: test-deps
 	clang-format --dry-run -Werror crates/record/bpf/* crates/record/preload/* workloads/*.[ch] workloads/*.cpp
 	ln -sfn ../$$(ls -dt target/debug/build/libbpf-sys-*/out/include | head -1) target/libbpf
 	clang-tidy --quiet $(BPF_SOURCES) -- $(BPF_FLAGS)
-	clang-tidy --quiet $(C_SOURCES) crates/record/preload/*.c workloads/*.cpp -- -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
+	clang-tidy --quiet $(C_SOURCES) crates/record/preload/*.c -- $(TIDY_FLAGS)
+	clang-tidy --quiet workloads/*.cpp -- -std=c++17 $(TIDY_FLAGS)
 
 test: lint
 	$(TEST)

@@ -35,6 +35,8 @@ pub(crate) struct Waste {
     pub wakeups: u64,
     /// Runs of futile wakeups that ended in some work.
     pub rewards: u64,
+    /// Those in which the work was more than time, which a hypervisor can steal.
+    pub sure_rewards: u64,
     pub running_ns: u64,
     /// From a wakeup on, waiting for a CPU or a lock.
     pub waiting_ns: u64,
@@ -119,6 +121,7 @@ impl Observer for Habits {
         if let Some(habit) = cycle.habit.filter(|_| absence.selected) {
             let waste = self.waste.entry(habit).or_default();
             waste.rewards += u64::from(is_reward);
+            waste.sure_rewards += u64::from(is_reward && !is_back);
             if is_futile {
                 (waste.wakeups, waste.waker) = (waste.wakeups + 1, cycle.waker);
                 *waste.threads.entry(absence.thread).or_default() += 1;

@@ -17,7 +17,8 @@ const FRANTIC_RATE: u64 = 4000;
 /// Slower, it is polling if it keeps finding work after some rounds of none. One that only paces
 /// itself has rounds that are all alike.
 const MIN_REWARDS: u64 = 5;
-const MAX_ROUNDS: u64 = 200;
+const MAX_ROUNDS: u64 = 15;
+const MAX_ROUNDS_IF_SURE: u64 = 200;
 const MIN_YIELDS: u64 = 20;
 /// Yielding matters from this much time, and one part in so many of the duration.
 const YIELDING: (u64, u64) = (50_000_000, 10);
@@ -34,6 +35,7 @@ pub(super) fn find<'a>(
         for (total, more) in [
             (&mut total.wakeups, waste.wakeups),
             (&mut total.rewards, waste.rewards),
+            (&mut total.sure_rewards, waste.sure_rewards),
             (&mut total.running_ns, waste.running_ns),
             (&mut total.waiting_ns, waste.waiting_ns),
             (&mut total.queued_ns, waste.queued_ns),
@@ -78,7 +80,8 @@ pub(super) fn find<'a>(
             }
             Habit::Sleeping if is_often => {
                 let is_frantic = waste.threads.values().any(|&it| rate(it) >= FRANTIC_RATE);
-                let is_rewarded = waste.rewards >= MIN_REWARDS.max(waste.wakeups / MAX_ROUNDS)
+                let is_rewarded = (waste.rewards >= MIN_REWARDS.max(waste.wakeups / MAX_ROUNDS)
+                    || waste.sure_rewards >= MIN_REWARDS.max(waste.wakeups / MAX_ROUNDS_IF_SURE))
                     && waste.wakeups >= 3 * waste.rewards;
                 let title = format!(
                     "Waking {} times a second for nothing in {function} cost {} in {threads}",

@@ -15,6 +15,8 @@ use crate::{Absence, Cause, Causes, Ending, Observer, Run, Scope, Wake};
 
 /// A wait with more parts than this loses their order.
 const MAX_ORDERED: usize = 8;
+/// What the parts of a merged stretch can lose between them, as each is rounded down.
+const ROUNDING_NS: u64 = 32;
 /// One call wakes all waiters for a signal, each within this time of the last.
 const BROADCAST_NS: u64 = 100_000;
 
@@ -400,12 +402,10 @@ impl Follower {
                 part.ns = part.ns.min(left);
                 left -= part.ns;
             }
-            // Each part has been rounded down.
-            let rounding = parts.len() as u64;
             if let Some(part) = parts
                 .iter_mut()
                 .find(|it| it.ns > 0 && it.ns < it.end.since(it.start))
-                .filter(|_| left <= rounding)
+                .filter(|_| left <= ROUNDING_NS)
             {
                 part.ns += std::mem::take(&mut left);
             }

@@ -132,3 +132,8 @@ fn a_timer_is_not_blamed_on_the_thread_that_it_interrupts() {
     assert!(naps.iter().all(|nap| nap["stack"].functions()[..2] == ["__schedule", "schedule"]));
     assert!(naps.iter().filter(|nap| nap["waker"]["stack"].has("hrtimer_wakeup")).count() > 300);
 }
+
+#[test]
+fn a_thread_that_is_interrupted_at_birth_has_the_stack_of_one_that_is_not() {
+    Bench::new().record(&[&workload("newborns.c")]).says(" 0 disagreements");
+}

@@ -131,7 +131,7 @@ impl Unwinder {
             }
             out.frames.push(frame);
             // glibc ends the table before `clone`'s system call, since it cannot fit both sides.
-            if out.frames.len() == 1 && rule.guessed && is_new_thread(sample) {
+            if out.frames.len() == 1 && rule.guessed && is_new_thread(sample, mapping) {
                 machine.pin(RAX as u32);
                 return Stop::Entry;
             }
@@ -200,7 +200,10 @@ fn could_return_to(mapping: &Mapping, pc: u64) -> bool {
     module.is_none_or(|module| guess::follows_call(module, pc.wrapping_sub(mapping.bias)))
 }
 
-fn is_new_thread(sample: &UserSample) -> bool {
+/// An interrupt at a new thread's first instruction hides which system call it has come from.
+fn is_new_thread(sample: &UserSample, mapping: &Mapping) -> bool {
+    let pc = sample.registers[RIP].wrapping_sub(mapping.bias);
+    let in_code = || mapping.module.as_ref().is_some_and(|it| guess::follows_clone(it, pc));
     sample.registers[RAX] == 0
-        && sample.syscall.is_some_and(|call| x86::THREAD_STARTING_CALLS.contains(&call))
+        && sample.syscall.map_or_else(in_code, |call| x86::THREAD_STARTING_CALLS.contains(&call))
 }

@@ -187,3 +187,17 @@ pub fn is_thread_start(module: &Module, pc: u64) -> bool {
     rest.windows(2).any(|pair| pair == [Mnemonic::Syscall, Mnemonic::Hlt])
         && follows_call(module, pc)
 }
+
+/// Whether the instruction before `pc` is a system call whose number, loaded shortly before, is
+/// that of one which starts a thread.
+pub fn follows_clone(module: &Module, pc: u64) -> bool {
+    const REACH: u64 = 48;
+    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+    const MOV_EAX: u8 = 0xb8;
+    let before = module.code(pc.wrapping_sub(REACH)).and_then(|it| it.get(..REACH as usize));
+    let loads_number = |bytes: &[u8]| {
+        let is_number = |&call| bytes[1..] == (call as u32).to_le_bytes();
+        bytes[0] == MOV_EAX && super::THREAD_STARTING_CALLS.iter().any(is_number)
+    };
+    before.is_some_and(|code| code.ends_with(&SYSCALL) && code.windows(5).any(loads_number))
+}
