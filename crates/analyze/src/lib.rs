@@ -5,6 +5,7 @@
 //! [`Observer`] of those, and ends in plain values that text and JSON both show.
 
 mod absence;
+pub mod calls;
 mod causes;
 pub mod diff;
 mod distribution;

@@ -1,6 +1,7 @@
 //! The `holdup` command.
 
 mod args;
+mod ftrace;
 mod input;
 mod read;
 mod record;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::args::{Action, Cli, LockAction, LockArgs, ReadArgs, SchedAction, Usage};
+use crate::args::{Action, Cli, FtraceAction, LockAction, LockArgs, ReadArgs, SchedAction, Usage};
 use crate::input::Input;
 
 fn main() -> ExitCode {
@@ -49,6 +50,9 @@ fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
         Action::Lock { action: Some(LockAction::Report(args)), .. }
         | Action::Lock { action: None, args } => {
             return lock(out, &args);
+        }
+        Action::Ftrace { action, args } => {
+            return ftrace::run(out, action.map_or(FtraceAction::Trace(*args), |it| *it));
         }
         Action::Doctor { json } => return doctor(out, json),
         Action::Summary(args) => read::summary(out, &Input::open(&args)?, &args)?,
@@ -94,8 +98,10 @@ fn lock(out: &mut dyn Write, args: &LockArgs) -> Result<u8> {
 }
 
 fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {
-    let checks = holdup_record::doctor::examine();
+    let mut checks = holdup_record::doctor::examine();
     let ready = checks.iter().all(|check| check.ok == Some(true));
+    // Recording does not need it.
+    checks.push(holdup_ftrace::examine());
     if json {
         read::json(out, &serde_json::json!({ "ready": ready, "checks": checks }))?;
     } else {

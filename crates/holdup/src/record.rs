@@ -5,7 +5,9 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, ensure};
 use holdup_analyze::units::{count, counted};
-use holdup_record::{Finished, Notice, Options, StackStats, StartError, Target, Totals};
+use holdup_record::{
+    Command, Finished, Notice, Options, Signals, StackStats, StartError, Target, Totals,
+};
 
 use crate::args::RecordOptions;
 use crate::input::Input;
@@ -34,10 +36,7 @@ pub fn run(
         match holdup_record::record(&options, |notice| notify(notice, args, &options)) {
             Ok(finished) => finished,
             Err(error) if command.is_empty() => return Err(error),
-            Err(error) => {
-                say(format_args!("{error:#}"));
-                return Ok(error.downcast_ref().map_or(OWN_FAILURE, StartError::exit_status));
-            }
+            Err(error) => return Ok(failure_status(&error)),
         };
     let conclude = |out: &mut dyn Write| {
         let (file, Totals { switches, lost_events, stacks }) = (trace?, totals);
@@ -61,6 +60,17 @@ pub fn run(
     };
     let failure =
         conclude(&mut BufWriter::new(io::stderr())).err().filter(|error| !is_closed_pipe(error));
+    Ok(wait_for(command, &signals, failure))
+}
+
+/// Says why the command did not run, and returns the exit status.
+pub fn failure_status(error: &anyhow::Error) -> u8 {
+    say(format_args!("{error:#}"));
+    error.downcast_ref().map_or(OWN_FAILURE, StartError::exit_status)
+}
+
+/// Returns the exit status, once the command has ended.
+pub fn wait_for(command: Command, signals: &Signals, failure: Option<anyhow::Error>) -> u8 {
     if let Some(error) = &failure {
         say(format_args!("{error:#}"));
     }
@@ -70,8 +80,8 @@ pub fn run(
             command.pid()
         ));
     }
-    let status = command.wait(&signals);
-    Ok(failure.map_or(status, |_| OWN_FAILURE))
+    let status = command.wait(signals);
+    failure.map_or(status, |_| OWN_FAILURE)
 }
 
 fn notify(notice: Notice, args: &RecordOptions, options: &Options) {

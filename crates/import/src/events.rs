@@ -1,8 +1,13 @@
-//! The events that a file recorded, and where their fields are.
+//! The events that a file recorded.
 
 use linux_perf_data::AttributeDescription;
 use linux_perf_data::linux_perf_event_reader::{PerfEventType, SoftwareCounterType};
 use tracepoint_decode::PerfEventFormat;
+
+pub type Layout = crate::fields::Layout<Kind>;
+
+/// In the order of [`TRACEPOINTS`].
+pub type Fields<'a> = crate::fields::Fields<'a, Kind>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -50,61 +55,12 @@ const SUPERSEDED: [(Kind, Kind); 4] = [
     (Kind::ContentionEnd, Kind::LockContended),
 ];
 
-#[derive(Clone, Copy, Default)]
-struct Field {
-    offset: usize,
-    size: usize,
-    /// It holds the offset and length of its value.
-    is_indirect: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Layout {
-    pub kind: Kind,
-    fields: [Field; 5],
-}
-
-/// One sample's fields, in the order of [`TRACEPOINTS`].
-#[derive(Clone, Copy)]
-pub struct Fields<'a> {
-    pub layout: &'a Layout,
-    pub raw: &'a [u8],
-}
-
-impl<'a> Fields<'a> {
-    fn bytes(self, index: usize) -> &'a [u8] {
-        let Field { offset, size, .. } = self.layout.fields[index];
-        self.raw.get(offset..offset + size).unwrap_or_default()
-    }
-
-    pub fn number(self, index: usize) -> u64 {
-        let Field { offset, size, .. } = self.layout.fields[index];
-        match self.raw.get(offset..).and_then(<[u8]>::first_chunk) {
-            Some(word) if (1..=8).contains(&size) => {
-                u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * size)
-            }
-            _ => self
-                .bytes(index)
-                .iter()
-                .rev()
-                .fold(0, |number, &byte| number << 8 | u64::from(byte)),
-        }
-    }
-
-    pub fn text(self, index: usize) -> &'a [u8] {
-        let indirect = || self.raw.get(self.number(index) as usize & 0xffff..).unwrap_or_default();
-        let bytes =
-            if self.layout.fields[index].is_indirect { indirect() } else { self.bytes(index) };
-        bytes.split(|&byte| byte == 0).next().unwrap_or_default()
-    }
-}
-
 /// For each of the file's events; `None` for one that is of no use here.
 pub fn layouts(attributes: &[AttributeDescription], tracing_data: &[u8]) -> Vec<Option<Layout>> {
     let formats = formats(tracing_data);
     let layout = |attribute: &AttributeDescription| match attribute.attr.type_ {
         PerfEventType::Software(SoftwareCounterType::ContextSwitches) => {
-            Some(Layout { kind: Kind::ContextSwitch, fields: Default::default() })
+            Some(Layout::bare(Kind::ContextSwitch))
         }
         PerfEventType::Tracepoint(id) => {
             tracepoint(formats.iter().find(|format| u64::from(format.id()) == id)?)
@@ -121,13 +77,7 @@ pub fn layouts(attributes: &[AttributeDescription], tracing_data: &[u8]) -> Vec<
 
 fn tracepoint(format: &PerfEventFormat) -> Option<Layout> {
     let &(_, kind, names) = TRACEPOINTS.iter().find(|(name, ..)| *name == format.name())?;
-    let mut fields = [Field::default(); 5];
-    for (field, name) in fields.iter_mut().zip(names) {
-        let found = format.fields().iter().find(|it| it.name() == *name)?;
-        let is_indirect = found.field().starts_with("__data_loc");
-        *field = Field { offset: found.offset().into(), size: found.size().into(), is_indirect };
-    }
-    Some(Layout { kind, fields })
+    Layout::new(kind, format, names)
 }
 
 /// The text of each format comes after its length, and starts with its name.

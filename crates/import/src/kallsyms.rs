@@ -67,6 +67,16 @@ impl Kernel {
 }
 
 impl Kallsyms {
+    pub fn running() -> Self {
+        Self::parse(fs::read_to_string("/proc/kallsyms").unwrap_or_default(), None)
+    }
+
+    /// The function that an address is in, with any suffix that the compiler gave it.
+    pub fn function(&self, address: u64) -> Option<&str> {
+        let found = self.nearest(address);
+        found.filter(|it| it.0.is_code && it.1 < MAX_FUNCTION_BYTES).map(|it| it.2)
+    }
+
     /// Without privilege every address is 0, and the list comes out empty.
     fn parse(text: String, anchor: Option<&(String, u64)>) -> Self {
         let symbol = |line: &str| {

@@ -4,6 +4,7 @@ mod container;
 mod convert;
 mod describe;
 mod events;
+mod fields;
 mod kallsyms;
 mod locks;
 mod records;
@@ -19,6 +20,8 @@ use holdup_trace::{Damage, Event, Tables};
 
 use crate::container::Container;
 use crate::convert::Converter;
+pub use crate::fields::{Fields, Layout};
+pub use crate::kallsyms::Kallsyms;
 use crate::records::Records;
 
 /// The first bytes of a `perf.data` file.

@@ -65,7 +65,7 @@ pub struct Signals {
 
 impl Signals {
     /// Must come before any thread is started, since each inherits the mask.
-    pub(crate) fn block() -> nix::Result<Self> {
+    pub fn block() -> nix::Result<Self> {
         let status = procfs::process::Process::myself().and_then(|process| process.status());
         let under_nohup = status.is_ok_and(|it| it.sigign & 1 << (Signal::SIGHUP as u32 - 1) != 0);
         let ending = ENDING.into_iter().filter(|&it| !(it == Signal::SIGHUP && under_nohup));
@@ -81,11 +81,7 @@ impl Signals {
 
     /// Sleeps until `timeout` or a signal, and passes on those that are meant for the command.
     /// Returns a signal that asks holdup to end.
-    pub(crate) fn pause(
-        &self,
-        timeout: Duration,
-        mut command: Option<&mut Command>,
-    ) -> Option<Signal> {
+    pub fn pause(&self, timeout: Duration, mut command: Option<&mut Command>) -> Option<Signal> {
         let mut watched = [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)];
         if ppoll(&mut watched, Some(timeout.into()), None).unwrap_or(0) == 0 {
             return None;
@@ -102,6 +98,28 @@ impl Signals {
     }
 }
 
+/// A command that will have the signals that holdup was given.
+pub(crate) fn prepare(
+    program: &OsString,
+    arguments: &[OsString],
+    signals: &Signals,
+) -> std::process::Command {
+    let (mask, child_handler) = (signals.inherited_mask, signals.inherited_child_handler);
+    let mut command = std::process::Command::new(program);
+    // SAFETY: between fork and exec this makes only system calls that are async-signal-safe,
+    // and the handlers that it restores are "default" or "ignore".
+    unsafe {
+        command.args(arguments).pre_exec(move || {
+            signal(Signal::SIGCHLD, child_handler)?;
+            if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
+                signal(Signal::SIGPIPE, SigHandler::SigIgn)?;
+            }
+            Ok(mask.thread_set_mask()?)
+        })
+    };
+    command
+}
+
 pub struct Command {
     child: Child,
     status: Option<u8>,
@@ -116,22 +134,17 @@ impl Command {
         signals: &Signals,
         preload: Option<Preload>,
     ) -> Result<Self, StartError> {
-        let (mask, child_handler) = (signals.inherited_mask, signals.inherited_child_handler);
-        let mut command = std::process::Command::new(program);
+        Self::start(prepare(program, arguments, signals), preload)
+    }
+
+    pub(crate) fn start(
+        mut command: std::process::Command,
+        preload: Option<Preload>,
+    ) -> Result<Self, StartError> {
         command.envs(preload.iter().flat_map(Preload::environment));
-        // SAFETY: between fork and exec this makes only system calls that are async-signal-safe,
-        // and the handlers that it restores are "default" or "ignore".
-        unsafe {
-            command.args(arguments).pre_exec(move || {
-                signal(Signal::SIGCHLD, child_handler)?;
-                if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
-                    signal(Signal::SIGPIPE, SigHandler::SigIgn)?;
-                }
-                Ok(mask.thread_set_mask()?)
-            })
-        };
-        let child =
-            command.spawn().map_err(|cause| StartError { program: program.clone(), cause })?;
+        let child = command
+            .spawn()
+            .map_err(|cause| StartError { program: command.get_program().into(), cause })?;
         Ok(Self { child, status: None, _preload: preload })
     }
 

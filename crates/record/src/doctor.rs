@@ -63,7 +63,13 @@ pub(crate) fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
     anyhow!("the kernel refused the recorder: {error:#}. {fix}")
 }
 
-pub(crate) fn online_cpus() -> Result<Vec<u32>> {
+pub fn require_online(cpus: &[u32]) -> Result<()> {
+    let online = online_cpus()?;
+    let missing = cpus.iter().find(|cpu| !online.contains(cpu));
+    missing.map_or(Ok(()), |cpu| bail!("there is no CPU {cpu} online"))
+}
+
+pub fn online_cpus() -> Result<Vec<u32>> {
     const LIST: &str = "/sys/devices/system/cpu/online";
     let list = std::fs::read_to_string(LIST).with_context(|| format!("cannot read {LIST}"))?;
     parse_cpus(&list)

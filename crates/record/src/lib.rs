@@ -9,6 +9,7 @@ mod command;
 pub mod doctor;
 mod files;
 mod futexes;
+mod gate;
 mod hold;
 mod kernel_locks;
 mod output;
@@ -24,7 +25,8 @@ mod tasks;
 mod ticker;
 
 pub use command::{Command, Signals, StartError};
+pub use gate::Gate;
 pub use pump::Totals;
-pub use session::{Finished, Notice, Options, record};
+pub use session::{Finished, Notice, Options, default_ring_bytes, record};
 pub use stacks::{StackCounts, StackStats};
-pub use target::{Target, parse_cpus};
+pub use target::{Resolved, Target, parse_cpus, status_field};

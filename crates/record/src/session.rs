@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use holdup_trace::{Recording, Time};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -85,13 +85,10 @@ pub struct Finished {
 pub fn record(options: &Options, mut notify: impl FnMut(Notice)) -> Result<Finished> {
     doctor::require_ready()?;
     let (resolved, cpus) = (options.target.resolve()?, doctor::online_cpus()?);
-    if let Some(cpu) = options.cpus.iter().find(|cpu| !cpus.contains(cpu)) {
-        bail!("there is no CPU {cpu} online");
-    }
+    doctor::require_online(&options.cpus)?;
     let signals = Signals::block()?;
     let (output, file) = Output::create(&options.output)?;
-    let share = (RING_BUDGET / cpus.len().next_power_of_two() as u32).clamp(MIN_RING, MAX_RING);
-    let ring_bytes = options.ring_bytes.unwrap_or(share);
+    let ring_bytes = options.ring_bytes.unwrap_or(default_ring_bytes(cpus.len()));
     let Options { target, inherit, verify, .. } = options;
     let settings = Settings {
         target,
@@ -147,6 +144,10 @@ pub fn record(options: &Options, mut notify: impl FnMut(Notice)) -> Result<Finis
     }
     let (trace, totals) = pump.close();
     Ok(Finished { trace: named.and(trace.with_context(cannot_write)), totals, command, signals })
+}
+
+pub fn default_ring_bytes(cpus: usize) -> u32 {
+    (RING_BUDGET / cpus.next_power_of_two() as u32).clamp(MIN_RING, MAX_RING)
 }
 
 fn follow(

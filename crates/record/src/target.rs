@@ -18,7 +18,7 @@ pub enum Target {
     Machine,
 }
 
-pub(crate) struct Resolved {
+pub struct Resolved {
     /// Of processes, threads or cgroups.
     pub ids: Vec<u64>,
     /// `None` for the command.
@@ -28,7 +28,7 @@ pub(crate) struct Resolved {
 const MAX_NAMED: usize = 3;
 
 impl Target {
-    pub(crate) fn resolve(&self) -> Result<Resolved> {
+    pub fn resolve(&self) -> Result<Resolved> {
         let found: Vec<(u64, String)> = match self {
             Self::Command => return Ok(Resolved { ids: Vec::new(), description: None }),
             Self::Machine => {
@@ -78,7 +78,7 @@ fn task(id: u32, noun: &str) -> Result<(u32, String)> {
 }
 
 /// A line of `/proc/PID/status`, which is not always UTF-8, as the `procfs` crate needs it to be.
-pub(crate) fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+pub fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))
 }
 

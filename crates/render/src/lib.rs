@@ -1,5 +1,6 @@
 //! Results as text for a terminal. It computes nothing that JSON would lack.
 
+pub mod calls;
 mod diff;
 mod histogram;
 mod locks;

@@ -17,7 +17,7 @@ const MAIN_PERCENT: u64 = 35;
 /// Long work is bound to be preempted. That is the fault only if it adds this many times as much.
 const MAX_STRETCH: u64 = 3;
 /// A convoy is many threads taking many turns.
-const CONVOY: (usize, u64) = (3, 100);
+const CONVOY: (usize, u64) = (3, 40);
 /// Nice values this far apart give one thread three times the other's CPU time.
 const INVERSION: i16 = 5;
 const STARVED_NS: u64 = 50_000_000;

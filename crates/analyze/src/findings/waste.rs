@@ -79,7 +79,12 @@ pub(super) fn find<'a>(
                 )
             }
             Habit::Sleeping if is_often => {
-                let is_frantic = waste.threads.values().any(|&it| rate(it) >= FRANTIC_RATE);
+                // A busy machine slows the rounds down, so its share of their time is left out.
+                let own_ns = duration_ns
+                    .saturating_mul(waste.threads.len() as u64)
+                    .saturating_sub(waste.waiting_ns);
+                let is_frantic = waste.threads.values().any(|&it| rate(it) >= FRANTIC_RATE)
+                    || own_ns / waste.wakeups <= 1_000_000_000 / FRANTIC_RATE;
                 let is_rewarded = (waste.rewards >= MIN_REWARDS.max(waste.wakeups / MAX_ROUNDS)
                     || waste.sure_rewards >= MIN_REWARDS.max(waste.wakeups / MAX_ROUNDS_IF_SURE))
                     && waste.wakeups >= 3 * waste.rewards;

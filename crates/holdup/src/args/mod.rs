@@ -1,5 +1,6 @@
 //! The command line.
 
+mod ftrace;
 mod lock;
 mod read;
 mod record;
@@ -12,6 +13,7 @@ use std::ffi::OsString;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use self::ftrace::{FtraceAction, FtraceArgs, TraceArgs};
 pub use self::lock::{LockAction, LockArgs};
 pub use self::read::ReadArgs;
 pub use self::record::{DEFAULT_TRACE, RecordOptions};
@@ -68,6 +70,14 @@ pub enum Action {
     /// The scheduler's view
     #[command(subcommand)]
     Sched(SchedAction),
+    /// The kernel functions that a thread or process runs
+    #[command(args_conflicts_with_subcommands = true)]
+    Ftrace {
+        #[command(subcommand)]
+        action: Option<Box<FtraceAction>>,
+        #[command(flatten)]
+        args: Box<TraceArgs>,
+    },
     /// What works on this machine, and the fix for what does not
     Doctor {
         /// Print JSON

@@ -109,7 +109,7 @@ fn period(text: &str) -> Result<(), &'static str> {
         .ok_or("holdup records every switch, so -c must be 1")
 }
 
-fn ring_bytes(text: &str) -> Result<u32, &'static str> {
+pub fn ring_bytes(text: &str) -> Result<u32, &'static str> {
     let text = text.trim().to_ascii_uppercase();
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));

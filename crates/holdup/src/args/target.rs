@@ -61,7 +61,7 @@ pub fn with_perf_names(command: clap::Command) -> clap::Command {
         .mut_arg("only_threads", |arg| arg.short('t').long("tid"))
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const UNITS: [(&[&str], f64); 5] = [
         (&["", "s", "sec"], 1.0),
         (&["ms"], 1e-3),

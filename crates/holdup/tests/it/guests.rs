@@ -11,6 +11,7 @@ use crate::workloads::{build, workload};
 const IN_GUESTS: &[&str] = &[
     "machine::",
     "attach::",
+    "ftrace::",
     "kernel_locks::",
     "traps::",
     "deadlocks::a_relock",
@@ -22,7 +23,8 @@ const IN_GUESTS: &[&str] = &[
     "command::stdio",
     "doctor::this_machine",
 ];
-const WORKLOADS: [&str; 11] = [
+const WORKLOADS: [&str; 12] = [
+    "naps.c",
     "crowds.c",
     "hangs.c",
     "stuck.c",

@@ -15,6 +15,7 @@ mod diff;
 mod doctor;
 mod files;
 mod findings;
+mod ftrace;
 mod guests;
 mod hold;
 mod kernel_locks;
