@@ -2,6 +2,7 @@
 
 mod bystanders;
 mod fixes;
+mod ftrace;
 mod overhead;
 mod process;
 mod readers;
@@ -24,7 +25,7 @@ struct Args {
     parts: Vec<Part>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Overhead,
     Uncontended,
@@ -32,6 +33,7 @@ enum Part {
     Readers,
     Why,
     Fixes,
+    Ftrace,
     Verify,
 }
 
@@ -65,7 +67,9 @@ fn main() -> Result<()> {
         Setup { holdup: absolute(&args.holdup)?, workloads: absolute(&args.workloads)?, missed: 0 };
     let scratch = tempfile::tempdir()?;
     std::env::set_current_dir(&scratch)?;
-    process::run(&process::words(DB_FILL))?;
+    if args.parts != [Part::Ftrace] {
+        process::run(&process::words(DB_FILL))?;
+    }
     for part in args.parts {
         match part {
             Part::Overhead => overhead::measure(&mut setup)?,
@@ -74,6 +78,7 @@ fn main() -> Result<()> {
             Part::Readers => readers::measure(&mut setup)?,
             Part::Why => why::measure(&mut setup)?,
             Part::Fixes => fixes::measure(&mut setup)?,
+            Part::Ftrace => ftrace::measure(&mut setup)?,
             Part::Verify => verify::check(&mut setup)?,
         }
     }

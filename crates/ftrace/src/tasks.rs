@@ -76,6 +76,8 @@ impl Tasks {
                 let named = Some(fields.number(1) as u32).filter(|&it| it != 0).unwrap_or(tid);
                 if let Some(thread) = self.threads.get_mut(&named) {
                     thread.name = String::from_utf8_lossy(fields.text(0)).into();
+                } else if self.is_machine {
+                    self.add(named, fields.text(0));
                 }
             }
             // A thread that calls exec takes over its leader's id.
