@@ -153,6 +153,11 @@ const SYSCALLS: [(Cause, &[u32]); 8] = [
 ];
 
 impl Cause {
+    /// The thread has work, and is kept from it.
+    pub fn is_harmful(self) -> bool {
+        matches!(self, Preempted | Yielded | Lock | Disk | PageFault)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Preempted => "preempted",

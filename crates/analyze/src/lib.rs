@@ -5,6 +5,8 @@
 //! [`Observer`] of those, and ends in plain values that text and JSON both show.
 
 mod absence;
+pub mod alarm;
+pub mod breakdown;
 pub mod calls;
 mod causes;
 pub mod diff;
@@ -19,6 +21,7 @@ pub mod sched;
 mod scope;
 pub mod script;
 mod sites;
+pub mod sketch;
 #[cfg(test)]
 mod story;
 pub mod summary;
@@ -27,6 +30,7 @@ mod tasks;
 mod threads;
 mod timeline;
 pub mod units;
+pub mod waits;
 pub mod why;
 
 pub use absence::{Absence, Ending, Exit, Run, Wake};

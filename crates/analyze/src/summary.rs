@@ -6,15 +6,15 @@ use serde::Serialize;
 pub use crate::findings::Evidence;
 use crate::findings::{self, Cost, Facts};
 use crate::habits::Habits;
-use crate::locks::{Lock, Unseen};
+use crate::locks::{Lock, Locks, Unseen};
 use crate::tally::Tally;
 use crate::threads::Threads;
-use crate::why::{Follower, Stuck};
+use crate::why::{Chain, Follower, Stuck};
 use crate::{Causes, Finding, Idle, Quality, ThreadTotals};
 
 pub type Summarizer = ((Threads, Tally), (Habits, Follower));
 
-#[derive(Debug, Serialize)]
+#[derive(Serialize)]
 pub struct Summary<'a> {
     pub target: Option<&'a str>,
     #[serde(flatten)]
@@ -27,7 +27,14 @@ pub struct Summary<'a> {
     pub stuck: Vec<Stuck<'a>>,
     /// All waiting, also what is too little for a finding.
     #[serde(skip)]
-    pub(crate) locks: Vec<Lock<'a>>,
+    pub locks: Vec<Lock<'a>>,
+    #[serde(skip)]
+    pub chains: Vec<Chain<'a>>,
+    /// What names the locks. Its list has moved to `locks`.
+    #[serde(skip)]
+    pub(crate) naming: Locks<'a>,
+    #[serde(skip)]
+    pub(crate) tally: Tally,
     #[serde(skip)]
     pub(crate) costs: Vec<Cost>,
 }
@@ -38,11 +45,11 @@ impl<'a> Summary<'a> {
         quality: Quality,
         tables: &'a Tables,
     ) -> Self {
-        let (locks, why) = follower.finish(false, quality, tables);
-        let mut causes = Causes::new(&locks);
+        let (mut naming, why) = follower.finish(false, quality, tables);
+        let mut causes = Causes::new(&naming);
         let stalls = tally.stalls(&mut causes, tables);
-        let (totals, idle) = threads.totals(&locks, &stalls, tables);
-        let locks: Vec<_> = locks.locks.into_iter().filter(|lock| lock.contention).collect();
+        let (totals, idle) = threads.totals(&naming, &stalls, tables);
+        let locks: Vec<_> = naming.locks.drain(..).filter(|lock| lock.contention).collect();
         let facts = Facts {
             threads: &threads,
             tally: &tally,
@@ -63,6 +70,9 @@ impl<'a> Summary<'a> {
             unseen: why.unseen,
             stuck: why.stuck,
             locks,
+            chains: why.chains,
+            naming,
+            tally,
             costs,
         }
     }

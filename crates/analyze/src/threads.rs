@@ -14,8 +14,10 @@ use crate::{Absence, Ending, Exit, Observer, Run};
 /// An idle thread spends less than one part in this many on anything but waiting for an event.
 const IDLE_RATIO: u64 = 50;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct ThreadTotals<'a> {
+    #[serde(skip)]
+    pub id: ThreadId,
     pub pid: u32,
     pub tid: u32,
     pub comm: &'a str,
@@ -152,7 +154,7 @@ impl Threads {
             }
             let (pid, tid, comm) =
                 tables.thread(id).map_or((0, 0, ""), |it| (it.pid, it.tid, &it.comm));
-            totals.push((Reverse(active), id, ThreadTotals { pid, tid, comm, times, idle }));
+            totals.push((Reverse(active), id, ThreadTotals { id, pid, tid, comm, times, idle }));
         }
         totals.sort_by_key(|(active, id, _)| (*active, *id));
         let mut idle: Vec<_> =

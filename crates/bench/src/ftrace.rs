@@ -15,19 +15,27 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
     let holdup = setup.holdup.clone();
     for tracer in ["function_graph", "function"] {
         let traced = |tool: &str| format!("{tool} ftrace -t {tracer} {FUNCTIONS} -- {copy}");
-        let (commands, mut rows) = ([copy.clone(), traced("perf"), traced(&holdup)], <[(Vec<_>, Vec<_>); 3]>::default());
+        let (commands, mut rows) =
+            ([copy.clone(), traced("perf"), traced(&holdup)], <[(Vec<_>, Vec<_>); 3]>::default());
         for _ in 0..ROUNDS {
             for (command, (seconds, missing)) in commands.iter().zip(&mut rows) {
                 let measured = run(&words(command))?;
-                seconds.push(numbers_before(&measured.stderr, " s,").pop().context("dd gave no time")?);
-                let seen = ["vfs_read()", "vfs_read <-"].map(|it| measured.stdout.matches(it).count());
+                seconds.push(
+                    numbers_before(&measured.stderr, " s,").pop().context("dd gave no time")?,
+                );
+                let seen =
+                    ["vfs_read()", "vfs_read <-"].map(|it| measured.stdout.matches(it).count());
                 missing.push((READS - (seen[0] + seen[1]) as f64).max(0.0));
             }
         }
-        let [(alone, _), perf, own] = rows.map(|(seconds, missing)| (median(seconds), median(missing)));
+        let [(alone, _), perf, own] =
+            rows.map(|(seconds, missing)| (median(seconds), median(missing)));
         let what = format_args!(
             "{tracer}: the thread takes {:.1}× its time and {} of {READS} reads are missing (perf: {:.1}× and {})",
-            own.0 / alone, own.1, perf.0 / alone, perf.1
+            own.0 / alone,
+            own.1,
+            perf.0 / alone,
+            perf.1
         );
         setup.target(own.0 <= perf.0 && own.1 <= perf.1, what);
     }

@@ -1,19 +1,24 @@
 //! A trace or a perf.data to read, as often as a command needs to.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Seek};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use holdup_analyze::units::seconds;
+use holdup_analyze::units::{counted, percent, seconds};
 use holdup_analyze::{Observer, Quality, Scope, Timeline};
 use holdup_import::{Importer, SymbolSources};
 use holdup_trace::{Damage, Event, Reader, Tables};
 
 use crate::args::{DEFAULT_TRACE, ReadArgs, ScriptArgs};
+use crate::terminal::StatusLine;
 
 const MAX_CPUS: u32 = 8192;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+const EVENTS_A_LOOK: u64 = 1 << 14;
 
 pub struct Input {
     file: File,
@@ -88,11 +93,30 @@ impl Input {
         Ok(scope)
     }
 
+    pub fn is_file(&self, path: &Path) -> bool {
+        let id = |it: Metadata| (it.dev(), it.ino());
+        self.file
+            .metadata()
+            .is_ok_and(|own| path.metadata().is_ok_and(|other| id(own) == id(other)))
+    }
+
     /// How many CPUs the recorded machine has.
     pub fn cpus(&self) -> Result<u32> {
         let mut source = self.source()?;
         source.next_event().with_context(|| cannot_read(&self.path))?;
         Ok(source.tables().recording().map_or(1, |it| it.cpus.clamp(1, MAX_CPUS)))
+    }
+
+    fn progress(&self, source: &Source, events: u64) -> io::Result<String> {
+        // A copy of a descriptor shares its position. A perf.data is mapped, and has none.
+        let share = match source {
+            Source::Trace(_) => format!(
+                "{}, ",
+                percent((&self.file).stream_position()?, self.file.metadata()?.len())
+            ),
+            Source::Perf(_) => String::new(),
+        };
+        Ok(format!("reading, {share}{}", counted(events, "event")))
     }
 
     fn source(&self) -> Result<Source> {
@@ -110,7 +134,7 @@ impl Input {
     }
 
     pub fn read<O: Observer>(&self, scope: Scope, observer: O) -> Result<Pass<O>> {
-        self.stream(scope, observer, |_| Ok(()))
+        self.pass(scope, observer, true, |_| Ok(()))
     }
 
     /// Calls `step` after each event, and once more at the end.
@@ -118,8 +142,20 @@ impl Input {
         &self,
         scope: Scope,
         observer: O,
+        step: impl FnMut(&mut O) -> Result<()>,
+    ) -> Result<Pass<O>> {
+        self.pass(scope, observer, false, step)
+    }
+
+    /// `shows_progress` is for a pass that prints nothing else meanwhile.
+    pub fn pass<O: Observer>(
+        &self,
+        scope: Scope,
+        observer: O,
+        shows_progress: bool,
         mut step: impl FnMut(&mut O) -> Result<()>,
     ) -> Result<Pass<O>> {
+        let (mut status, mut shown, mut events) = (StatusLine::new(false), Instant::now(), 0u64);
         let context = || cannot_read(&self.path);
         let mut reader = self.source()?;
         if let (Source::Perf(importer), false) = (&mut reader, O::USES_RUNTIME) {
@@ -129,6 +165,14 @@ impl Input {
         while let Some(event) = reader.next_event().with_context(context)? {
             timeline.feed(&event, reader.tables());
             step(&mut timeline.observer)?;
+            events += 1;
+            if shows_progress
+                && events.is_multiple_of(EVENTS_A_LOOK)
+                && shown.elapsed() >= PROGRESS_INTERVAL
+            {
+                shown = Instant::now();
+                status.show(&self.progress(&reader, events)?);
+            }
         }
         let (mut observer, quality) = timeline.finish(reader.tables());
         step(&mut observer)?;

@@ -1,25 +1,33 @@
 //! The `holdup` command.
 
 mod args;
+mod export;
+mod flight;
 mod ftrace;
+mod help;
 mod input;
+mod live;
 mod read;
 mod record;
 mod sched;
+mod terminal;
+mod top;
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use crate::args::{Action, Cli, FtraceAction, LockAction, LockArgs, ReadArgs, SchedAction, Usage};
 use crate::input::Input;
+use crate::terminal::Manner;
 
 fn main() -> ExitCode {
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let status =
-        run(&mut out, args::parse()).and_then(|status| Ok(out.flush().map(|()| status)?));
+    let (cli, manner) = args::parse();
+    let status = terminal::open(io::stdout(), manner).map_err(Into::into).and_then(|mut out| {
+        run(&mut out, cli, manner).and_then(|status| Ok(out.flush().map(|()| status)?))
+    });
     ExitCode::from(status.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return 0;
@@ -30,11 +38,11 @@ fn main() -> ExitCode {
 }
 
 /// Returns the exit status.
-fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
+fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
     let Some(action) = cli.action else {
         let args = ReadArgs::all(cli.json);
         return record::run(
-            out,
+            (out, manner),
             &cli.options,
             &cli.command,
             Some(&|out, input| read::summary(out, input, &args)),
@@ -42,19 +50,23 @@ fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
     };
     match action {
         Action::Record(args) | Action::Sched(SchedAction::Record(args)) => {
-            return record::run(out, &args.options, &args.command, None);
+            return record::run((out, manner), &args.options, &args.command, None);
         }
         Action::Lock { action: Some(LockAction::Record(args)), .. } => {
-            return record::run(out, &args.options, &args.command, None);
+            return record::run((out, manner), &args.options, &args.command, None);
         }
         Action::Lock { action: Some(LockAction::Report(args)), .. }
         | Action::Lock { action: None, args } => {
-            return lock(out, &args);
+            return lock(out, &args, manner);
         }
         Action::Ftrace { action, args } => {
             return ftrace::run(out, action.map_or(FtraceAction::Trace(*args), |it| *it));
         }
         Action::Doctor { json } => return doctor(out, json),
+        Action::Top(args) => return top::run(&args),
+        Action::Export(args) => export::run(&args)?,
+        Action::Completions { shell } => help::completions(out, shell)?,
+        Action::Man => help::man(out)?,
         Action::Summary(args) => read::summary(out, &Input::open(&args)?, &args)?,
         Action::Why(args) => read::why(out, &Input::open(&args.read)?, &args)?,
         Action::Diff(args) => read::diff(out, &args)?,
@@ -75,7 +87,7 @@ fn run(out: &mut dyn Write, cli: Cli) -> Result<u8> {
     Ok(0)
 }
 
-fn lock(out: &mut dyn Write, args: &LockArgs) -> Result<u8> {
+fn lock(out: &mut dyn Write, args: &LockArgs, manner: Manner) -> Result<u8> {
     if args.command == ["info"] {
         return Err(Usage(
             "perf's `lock info` is not supported; `holdup lock -t` lists the threads".into(),
@@ -94,7 +106,12 @@ fn lock(out: &mut dyn Write, args: &LockArgs) -> Result<u8> {
         )
         .into());
     }
-    record::run(out, &args.record, &args.command, Some(&|out, input| read::lock(out, input, args)))
+    record::run(
+        (out, manner),
+        &args.record,
+        &args.command,
+        Some(&|out, input| read::lock(out, input, args)),
+    )
 }
 
 fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {

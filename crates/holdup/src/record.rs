@@ -1,7 +1,8 @@
 //! Records, reports on the recording, and ends as the command did.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use holdup_analyze::units::{count, counted};
@@ -10,7 +11,9 @@ use holdup_record::{
 };
 
 use crate::args::RecordOptions;
+use crate::flight::Flight;
 use crate::input::Input;
+use crate::terminal::{self, Manner, StatusLine};
 use crate::{is_closed_pipe, say};
 
 /// holdup itself failed, as in `env` and `timeout`.
@@ -22,7 +25,7 @@ pub type Report<'a> = &'a dyn Fn(&mut dyn Write, &Input) -> Result<()>;
 
 /// Returns the exit status. A command keeps `stdout` for itself.
 pub fn run(
-    stdout: &mut dyn Write,
+    (stdout, manner): (&mut dyn Write, Manner),
     args: &RecordOptions,
     command: &[OsString],
     report: Option<Report>,
@@ -30,27 +33,28 @@ pub fn run(
     let mut options = args.with_command(command)?;
     options.ends_at_deadlock = report.is_some()
         && options.duration.is_none()
+        && args.last.is_none()
         && command.is_empty()
         && matches!(options.target, Target::Processes(_) | Target::Threads(_));
-    let Finished { trace, totals, command, signals } =
-        match holdup_record::record(&options, |notice| notify(notice, args, &options)) {
-            Ok(finished) => finished,
-            Err(error) if command.is_empty() => return Err(error),
-            Err(error) => return Ok(failure_status(&error)),
-        };
+    let mut signals = Signals::block()?;
+    let Finished { trace, totals, command } = match start(args, &options, &mut signals) {
+        Ok(finished) => finished,
+        Err(error) if command.is_empty() => return Err(error),
+        Err(error) => return Ok(failure_status(&error)),
+    };
     let conclude = |out: &mut dyn Write| {
         let (file, Totals { switches, lost_events, stacks }) = (trace?, totals);
         if let Some(report) = report {
             report(out, &Input::new(file, args.output.clone()))?;
             out.flush()?;
         } else if !args.quiet || lost_events > 0 {
-            let lost =
-                if lost_events == 0 { "nothing".into() } else { counted(lost_events, "event") };
             let (path, size) =
                 (args.output.display(), count(file.metadata()?.len().div_ceil(1000)));
             say(format_args!(
-                "wrote {path} ({size} kB): {}, {lost} lost",
-                counted(switches, "switch")
+                "wrote {path} ({size} kB): {}{}, {} lost",
+                if args.last.is_some() { "the latest of " } else { "" },
+                counted(switches, "switch"),
+                lost(lost_events)
             ));
         }
         if args.verify_stacks { check(stacks) } else { Ok(()) }
@@ -58,9 +62,21 @@ pub fn run(
     let Some(command) = command else {
         return conclude(stdout).map(|()| 0);
     };
-    let failure =
-        conclude(&mut BufWriter::new(io::stderr())).err().filter(|error| !is_closed_pipe(error));
-    Ok(wait_for(command, &signals, failure))
+    let stderr =
+        terminal::open(io::stderr(), if manner == Manner::Raw { manner } else { Manner::Fitted });
+    let failure = stderr.map_err(Into::into).and_then(|mut out| conclude(&mut out)).err();
+    Ok(wait_for(command, &signals, failure.filter(|error| !is_closed_pipe(error))))
+}
+
+fn start(args: &RecordOptions, options: &Options, signals: &mut Signals) -> Result<Finished<File>> {
+    // The flight recorder's own messages come at any time too.
+    let mut status = StatusLine::new(!options.command.is_empty() || args.last.is_some());
+    let notify = |notice| notify(notice, args, options, &mut status);
+    match args.last {
+        Some(last) => Flight { path: &args.output, last, trigger: args.trigger }
+            .record(options, signals, notify),
+        None => holdup_record::record(options, &args.output, signals, notify),
+    }
 }
 
 /// Says why the command did not run, and returns the exit status.
@@ -84,9 +100,19 @@ pub fn wait_for(command: Command, signals: &Signals, failure: Option<anyhow::Err
     failure.map_or(status, |_| OWN_FAILURE)
 }
 
-fn notify(notice: Notice, args: &RecordOptions, options: &Options) {
+fn notify(notice: Notice, args: &RecordOptions, options: &Options, status: &mut StatusLine) {
+    if !matches!(notice, Notice::Progress(..)) {
+        status.clear();
+    }
     match notice {
-        Notice::Attached(_) if args.quiet => {}
+        Notice::Attached(_) | Notice::Progress(..) if args.quiet => {}
+        Notice::Progress(time, Totals { switches, lost_events, .. }) => {
+            let (seconds, switches) = (time.as_secs_f64(), counted(switches, "switch"));
+            status.show(&format!(
+                "recording, {seconds:.1} s, {switches}, {} lost",
+                lost(lost_events)
+            ));
+        }
         Notice::Attached(threads) => {
             let is_open_ended = options.duration.is_none() && options.command.is_empty();
             say(format_args!(
@@ -111,6 +137,10 @@ fn notify(notice: Notice, args: &RecordOptions, options: &Options) {
             ));
         }
     }
+}
+
+fn lost(events: u64) -> String {
+    if events == 0 { "nothing".into() } else { counted(events, "event") }
 }
 
 fn check(stats: StackStats) -> Result<()> {

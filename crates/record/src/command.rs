@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Child;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -61,6 +62,8 @@ pub struct Signals {
     descriptor: SignalFd,
     inherited_mask: SigSet,
     inherited_child_handler: SigHandler,
+    /// Set by SIGUSR1, if that is for holdup and not for the command.
+    usr1: Option<Arc<AtomicBool>>,
 }
 
 impl Signals {
@@ -76,7 +79,11 @@ impl Signals {
         let inherited_child_handler = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let descriptor =
             SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { descriptor, inherited_mask, inherited_child_handler })
+        Ok(Self { descriptor, inherited_mask, inherited_child_handler, usr1: None })
+    }
+
+    pub fn claim_usr1(&mut self) -> Arc<AtomicBool> {
+        self.usr1.get_or_insert_default().clone()
     }
 
     /// Sleeps until `timeout` or a signal, and passes on those that are meant for the command.
@@ -89,7 +96,9 @@ impl Signals {
         let mut ending = None;
         while let Ok(Some(info)) = self.descriptor.read_signal() {
             let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
-            if let Some(command) = &mut command {
+            if let (Signal::SIGUSR1, Some(flag)) = (signal, &self.usr1) {
+                flag.store(true, Ordering::Relaxed);
+            } else if let Some(command) = &mut command {
                 command.hear(signal, &info);
             }
             ending = ending.or(ENDING.contains(&signal).then_some(signal));
@@ -128,15 +137,6 @@ pub struct Command {
 }
 
 impl Command {
-    pub(crate) fn spawn(
-        program: &OsString,
-        arguments: &[OsString],
-        signals: &Signals,
-        preload: Option<Preload>,
-    ) -> Result<Self, StartError> {
-        Self::start(prepare(program, arguments, signals), preload)
-    }
-
     pub(crate) fn start(
         mut command: std::process::Command,
         preload: Option<Preload>,

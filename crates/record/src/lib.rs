@@ -4,6 +4,7 @@
 //! the `sideband` and merges them by time, the `collector` makes events of them, and the `scribe`
 //! names frames and writes.
 
+mod caller;
 mod collector;
 mod command;
 pub mod doctor;
@@ -24,9 +25,11 @@ mod target;
 mod tasks;
 mod ticker;
 
+pub use caller::give_to_caller;
 pub use command::{Command, Signals, StartError};
 pub use gate::Gate;
+pub use output::Output;
 pub use pump::Totals;
-pub use session::{Finished, Notice, Options, default_ring_bytes, record};
+pub use session::{Finished, Notice, Options, default_ring_bytes, record, stream};
 pub use stacks::{StackCounts, StackStats};
 pub use target::{Resolved, Target, parse_cpus, status_field};

@@ -34,9 +34,7 @@ impl Output {
         // Without the temporary name, which would only puzzle.
         let (file, temporary) =
             created.map_err(|error| std::io::Error::from(error.kind()))?.into_parts();
-        let id = |name| std::env::var(name).ok()?.parse().ok();
-        // Some file systems have no owners. The trace is still worth having.
-        let _ = std::os::unix::fs::fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
+        crate::give_to_caller(&file);
         Ok((Self { names: Some((temporary, path)) }, file))
     }
 

@@ -57,6 +57,8 @@ pub struct Pump<'obj> {
     cgroup_moves: u64,
     flushed: Instant,
     write_failed: bool,
+    /// Someone reads the events as they come.
+    pub is_live: bool,
     totals: Totals,
 }
 
@@ -85,12 +87,17 @@ impl<'obj> Pump<'obj> {
             cgroup_moves,
             flushed,
             write_failed,
+            is_live: false,
             totals,
         }
     }
 
     pub fn probe(&self) -> &Probe<'obj> {
         &self.probe
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
     }
 
     pub fn has_failed(&self) -> bool {
@@ -194,7 +201,11 @@ impl<'obj> Pump<'obj> {
             for totals in self.collector.hold_totals(&self.probe, last) {
                 self.emit(Event { time: until, what: What::HoldTotals(totals.into()) });
             }
+            if self.is_live && !last {
+                self.emit(Event { time: until, what: What::Pulse });
+            }
             self.flush();
+            self.flushed = Instant::now();
         }
         unwound(self.collector.stats()) != before
     }
@@ -232,6 +243,5 @@ impl<'obj> Pump<'obj> {
     fn flush(&mut self) {
         let batch = std::mem::take(&mut self.batch);
         self.write_failed |= !self.scribe.submit(&mut self.collector.orders, batch);
-        self.flushed = Instant::now();
     }
 }

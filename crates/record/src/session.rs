@@ -4,13 +4,15 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use holdup_trace::{Recording, Time};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::command::{Command, Signals};
+use crate::caller::Caller;
+use crate::command::{self, Command, Signals};
 use crate::hold::{self, Preload};
 use crate::output::Output;
 use crate::probe::{Probe, Settings};
@@ -28,6 +30,8 @@ const LONG_PAUSE: Duration = Duration::from_millis(8);
 /// How long the recording goes on after an interrupt, to take in the command's last moments.
 const GRACE: Duration = Duration::from_millis(500);
 
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+
 /// How long a process must outlive the command to be worth a notice.
 const DAEMON_DELAY: Duration = Duration::from_millis(100);
 
@@ -38,6 +42,7 @@ const RING_BUDGET: u32 = 32 << 20;
 const MIN_RING: u32 = 1 << 20;
 const MAX_RING: u32 = 16 << 20;
 
+#[derive(Default)]
 pub struct Options {
     pub target: Target,
     /// The program and its arguments. It may be empty unless it is the target.
@@ -47,7 +52,10 @@ pub struct Options {
     /// Empty for all.
     pub cpus: Vec<u32>,
     pub duration: Option<Duration>,
-    pub output: PathBuf,
+    /// Run the command as the user who ran sudo.
+    pub as_user: bool,
+    /// Give the command no input and drop its output.
+    pub silences_command: bool,
     pub debug_dirs: Vec<PathBuf>,
     /// For each CPU: a power of two of at least a page.
     pub ring_bytes: Option<u32>,
@@ -69,25 +77,58 @@ pub enum Notice {
     TargetEnded,
     /// Some of the threads that were attached to are deadlocked.
     Deadlocked,
+    /// It has gone on for this long. This comes a few times a second.
+    Progress(Duration, Totals),
 }
 
-pub struct Finished {
+pub struct Finished<Trace> {
     /// The trace, or why it could not be written to the end.
-    pub trace: Result<File>,
+    pub trace: Result<Trace>,
     pub totals: Totals,
     /// It can still be running, if something else ended the recording.
     pub command: Option<Command>,
-    pub signals: Signals,
 }
 
 /// Records until the target, the command or the duration ends, or a signal interrupts.
 /// After an error the command has not run, and the previous trace is untouched.
-pub fn record(options: &Options, mut notify: impl FnMut(Notice)) -> Result<Finished> {
+pub fn record(
+    options: &Options,
+    path: &Path,
+    signals: &Signals,
+    notify: impl FnMut(Notice),
+) -> Result<Finished<File>> {
     doctor::require_ready()?;
+    let (output, file) = Output::create(path)?;
+    let Finished { trace, totals, command } = run(options, file, Some(output), signals, notify)?;
+    Ok(Finished {
+        trace: trace.with_context(|| format!("cannot write the trace to {}", path.display())),
+        totals,
+        command,
+    })
+}
+
+/// The same into a pipe, which is closed at the end. It also ends if the reader closes it.
+pub fn stream(
+    options: &Options,
+    pipe: File,
+    signals: &Signals,
+    notify: impl FnMut(Notice),
+) -> Result<Finished<()>> {
+    doctor::require_ready()?;
+    let Finished { trace, totals, command } = run(options, pipe, None, signals, notify)?;
+    Ok(Finished { trace: trace.map(drop), totals, command })
+}
+
+fn run(
+    options: &Options,
+    file: File,
+    output: Option<Output>,
+    signals: &Signals,
+    mut notify: impl FnMut(Notice),
+) -> Result<Finished<File>> {
     let (resolved, cpus) = (options.target.resolve()?, doctor::online_cpus()?);
     doctor::require_online(&options.cpus)?;
-    let signals = Signals::block()?;
-    let (output, file) = Output::create(&options.output)?;
+    let caller = options.as_user.then(Caller::find).transpose()?.flatten();
     let ring_bytes = options.ring_bytes.unwrap_or(default_ring_bytes(cpus.len()));
     let Options { target, inherit, verify, .. } = options;
     let settings = Settings {
@@ -114,19 +155,23 @@ pub fn record(options: &Options, mut notify: impl FnMut(Notice)) -> Result<Finis
     let (preload, tables) =
         (options.hold && *target == Target::Command).then(Preload::prepare).transpose()?.unzip();
     limits.extend((options.hold && preload.is_none()).then(|| hold::NOT_LAUNCHED.into()));
-    let cannot_write = || format!("cannot write the trace to {}", options.output.display());
-    let scribe = Scribe::start(file, options.debug_dirs.clone()).with_context(cannot_write)?;
+    let scribe =
+        Scribe::start(file, options.debug_dirs.clone()).context("cannot write the trace")?;
 
     let (recording, started) =
         (describe(options, resolved.description, probe.now(), cpus.len())?, Instant::now());
     let sources = Sources { sideband, ticker, tables };
     let mut pump =
         Pump::new(probe, sources, scribe, Recording { limits, ..recording }, options.hold);
+    pump.is_live = output.is_none();
     let spawn = || {
-        options
-            .command
-            .split_first()
-            .map(|(program, arguments)| Command::spawn(program, arguments, &signals, preload))
+        let (program, arguments) = options.command.split_first()?;
+        let mut command = command::prepare(program, arguments, signals);
+        if options.silences_command {
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        }
+        caller.into_iter().for_each(|caller| caller.lend_to(&mut command));
+        Some(Command::start(command, preload))
     };
     let (mut command, adopted) = if *target == Target::Command {
         (pump.probe().launch(spawn).transpose()?, None)
@@ -135,15 +180,15 @@ pub fn record(options: &Options, mut notify: impl FnMut(Notice)) -> Result<Finis
         ensure!(adopted > 0 || !target.can_end(), "the target has already exited");
         (spawn().transpose()?, Some(adopted))
     };
-    let named = output.commit();
+    let named = output.map_or(Ok(()), Output::commit);
     claim_resources();
     pump.catch_up();
     if named.is_ok() {
         adopted.into_iter().for_each(|threads| notify(Notice::Attached(threads)));
-        follow(&mut pump, options, started, &signals, command.as_mut(), notify);
+        follow(&mut pump, options, started, signals, command.as_mut(), notify);
     }
     let (trace, totals) = pump.close();
-    Ok(Finished { trace: named.and(trace.with_context(cannot_write)), totals, command, signals })
+    Ok(Finished { trace: named.and(trace.map_err(Into::into)), totals, command })
 }
 
 pub fn default_ring_bytes(cpus: usize) -> u32 {
@@ -161,6 +206,7 @@ fn follow(
     let is_launched = options.target == Target::Command;
     let (mut pause, mut looks) = (SHORT_PAUSE, Vec::<Vec<_>>::new());
     let (mut interrupted, mut exited, mut told) = (None, None, false);
+    let mut reported = Instant::now();
     let waited = |since: Option<Instant>, time| since.is_some_and(|it| it.elapsed() >= time);
     let grace = if is_launched { GRACE } else { Duration::ZERO };
     while !pump.has_failed() && !waited(interrupted, grace) {
@@ -200,6 +246,10 @@ fn follow(
                     return;
                 }
             }
+        }
+        if reported.elapsed() >= PROGRESS_INTERVAL {
+            reported = Instant::now();
+            notify(Notice::Progress(started.elapsed(), pump.totals()));
         }
         pause = if pump.step() { SHORT_PAUSE } else { LONG_PAUSE.min(pause * 2) };
         if !told && interrupted.is_none() && waited(exited, DAEMON_DELAY) {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use procfs::process::Process;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Target {
     /// The command. With any other target, a command only sets how long to record.
+    #[default]
     Command,
     /// With all their threads and descendants.
     Processes(Vec<u32>),

@@ -144,7 +144,7 @@ fn outcome(result: Option<i64>) -> String {
 
 pub fn profile(out: &mut dyn Write, functions: &[FunctionTotals]) -> io::Result<()> {
     let mut table = Table::new("rrrrrl");
-    table.row(["total", "self", "average", "longest", "calls", "function"]);
+    table.heading(["total", "self", "average", "longest", "calls", "function"]);
     for it in functions {
         let times = [it.total_ns, it.self_ns, it.avg_ns, it.max_ns].map(duration);
         table.row(times.into_iter().chain([count(it.calls), it.function.to_string()]));

@@ -1,22 +1,28 @@
 //! Results as text for a terminal. It computes nothing that JSON would lack.
 
+mod board;
 pub mod calls;
 mod diff;
+mod fit;
 mod histogram;
 mod locks;
 mod report;
 pub mod sched;
 mod script;
+mod style;
 mod summary;
 mod table;
 mod timehist;
 mod why;
-mod words;
+pub mod words;
 
+pub use board::{Board, Row as BoardRow, Sheet};
 pub use diff::diff;
+pub use fit::{shorten, wrap};
 pub use locks::{LockDetail, locks};
 pub use report::{CallGraph, report};
 pub use script::script_line;
+pub use style::Style;
 pub use summary::summary;
 pub use timehist::{Columns, TimehistPrinter};
 pub use why::why;

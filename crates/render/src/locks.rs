@@ -7,12 +7,16 @@ use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_trace::Frame;
 
 use crate::histogram::histogram;
+use crate::style;
 use crate::table::Table;
-use crate::words::{self, caveats, plain};
+use crate::words::{self, plain};
 
 const TIMES: [&str; 6] = ["waits", "total", "average", "median", "p99", "longest"];
 
 const HOLDS: [&str; 4] = ["acquired", "contended", "average hold", "longest hold"];
+
+/// On a narrower terminal, the holds get a table of their own.
+const WIDTH_WITH_HOLDS: usize = 140;
 
 /// How much is said of each lock.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,10 +43,7 @@ pub fn locks(
     detail: LockDetail,
     complete: bool,
 ) -> io::Result<()> {
-    caveats(&report.quality)
-        .into_iter()
-        .chain(words::unseen(&report.unseen))
-        .try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    words::warn(out, &report.quality, &report.unseen)?;
     if report.locks.is_empty() && report.left_out > 0 {
         return writeln!(
             out,
@@ -89,7 +90,7 @@ pub fn locks(
             || lock.waits > 0 && (complete || Some(lock.wait_ns.saturating_mul(NEGLIGIBLE)) >= most)
     };
     for lock in report.locks.iter().filter(is_worth_it).take(shown) {
-        writeln!(out, "\n{}", plain(&lock.title()))?;
+        writeln!(out, "\n{}", style::strong(&plain(&lock.title())))?;
         facts(lock).iter().try_for_each(|fact| writeln!(out, "  {}", plain(fact)))?;
         match detail {
             _ if lock.waits == 0 => {}
@@ -118,22 +119,24 @@ fn table(out: &mut dyn Write, locks: &[&Lock], rows: usize) -> io::Result<()> {
         if first.space == Space::Kernel { "kernel " } else { "" },
         first.kind.name()
     );
-    let measured = if locks.iter().any(|lock| lock.hold_ns.is_some()) { &HOLDS[..] } else { &[] };
-    let mut table = Table::new("lrrrrrrrrrrr");
-    table.row(
-        [&*heading].into_iter().chain(TIMES).chain(["instances"]).chain(measured.iter().copied()),
-    );
+    let is_apart = style::Style::current().width.is_some_and(|width| width < WIDTH_WITH_HOLDS);
+    let is_measured = locks.iter().any(|lock| lock.hold_ns.is_some());
+    let (mut table, mut beneath) = (Table::new("lrrrrrrrrrrr"), Table::new("lrrrr"));
+    let beside = HOLDS.into_iter().filter(|_| is_measured && !is_apart);
+    table.heading([&*heading].into_iter().chain(TIMES).chain(["instances"]).chain(beside));
+    beneath.heading([&*heading].into_iter().chain(HOLDS));
     for lock in locks.iter().take(rows) {
         let instances = if lock.by_site { "by site".into() } else { count(lock.instances) };
-        table.row(
-            [lock.name.clone()]
-                .into_iter()
-                .chain(times(&lock.times, lock.contended.is_some()))
-                .chain([instances])
-                .chain(holds(lock).into_iter().flatten()),
-        );
+        let (name, holds) =
+            (|| [lock.name.clone()].into_iter(), || holds(lock).into_iter().flatten());
+        let waits = times(&lock.times, lock.contended.is_some());
+        table.row(name().chain(waits).chain([instances]).chain(holds().filter(|_| !is_apart)));
+        beneath.row(name().chain(holds()));
     }
     table.write(out, 0)?;
+    if is_measured && is_apart {
+        beneath.write(out, 0)?;
+    }
     match locks.len().saturating_sub(rows) {
         0 => Ok(()),
         more => {
@@ -190,11 +193,11 @@ fn facts(lock: &Lock) -> Vec<String> {
     init.into_iter().chain(hash).collect()
 }
 
-fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> {
+pub(crate) fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> {
     let (shown, callers) =
         if with_stacks { (usize::MAX, usize::MAX) } else { (MAX_SPOTS, MAX_CALLERS) };
     let mut table = Table::new("rrl");
-    table.row(["caused", "", if lock.contention { "held by" } else { "ended by" }]);
+    table.heading(["caused", "", if lock.contention { "held by" } else { "ended by" }]);
     for holder in lock.holding_spots.iter().take(shown) {
         let mut lines = site(Some(&holder.spot), holder.program, &holder.site, callers);
         lines[0] +=
@@ -219,7 +222,7 @@ fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::Result<()> 
     }
 
     let mut table = Table::new("rrrrrrl");
-    table.row(TIMES.into_iter().chain(["waiting in"]));
+    table.heading(TIMES.into_iter().chain(["waiting in"]));
     for waiter in lock.waiting_spots.iter().take(shown) {
         add_lines(
             &mut table,
@@ -271,7 +274,7 @@ fn rest(all: usize, shown: usize) -> Option<String> {
 
 fn threads(out: &mut dyn Write, heading: &str, threads: &[LockThread]) -> io::Result<()> {
     let mut table = Table::new("lrrrr");
-    table.row([heading, "tid", "waits", "total", "longest"]);
+    table.heading([heading, "tid", "waits", "total", "longest"]);
     for thread in threads {
         let (comm, tid) = (
             thread.comm.unwrap_or("?").into(),

@@ -55,7 +55,7 @@ pub fn report(
             figures.into_iter().chain(report.sort.iter().map(|&key| cell(entry, key, weight))),
         );
     }
-    for (line, entry) in table.lines().zip([None].into_iter().chain(entries.into_iter().map(Some)))
+    for (line, entry) in table.lines(0).zip([None].into_iter().chain(entries.into_iter().map(Some)))
     {
         writeln!(out, "{line}")?;
         let Some((entry, graph)) = entry.zip(graph) else { continue };

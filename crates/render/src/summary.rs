@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
-use holdup_analyze::Idle;
 use holdup_analyze::locks::{Lock, Spot, State};
 use holdup_analyze::report::Origin;
 use holdup_analyze::summary::{Evidence, Summary};
 use holdup_analyze::units::{counted, duration, percent};
 use holdup_analyze::why::{Chain, Root};
 
+use crate::style;
 use crate::table::Table;
-use crate::words::{self, caveats, plain};
+use crate::words::{self, plain};
 
 const MAX_FINDINGS: usize = 3;
 const MAX_SPOTS: usize = 2;
@@ -20,28 +20,12 @@ const NEGLIGIBLE: u64 = 20;
 
 /// `input` is what to add to a command to have it read the same trace, if it was kept.
 pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> io::Result<()> {
-    let quality = &summary.quality;
-    let state = match (quality.lost_events, quality.damaged) {
-        (0, false) => "nothing lost".into(),
-        (0, true) => "damaged".into(),
-        (lost, _) => format!("{} lost", counted(lost, "event")),
-    };
-    writeln!(
-        out,
-        "{}: {}, {}, {}, {state}",
-        plain(summary.target.unwrap_or("trace")),
-        duration(quality.duration_ns),
-        counted(summary.threads.len() as u64, "thread"),
-        counted(quality.switches, "switch"),
-    )?;
-    caveats(quality)
-        .into_iter()
-        .chain(words::unseen(&summary.unseen))
-        .try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    writeln!(out, "{}", words::headline(summary))?;
+    words::warn(out, &summary.quality, &summary.unseen)?;
     writeln!(out)?;
 
     for (number, finding) in (1..).zip(summary.findings.iter().take(MAX_FINDINGS)) {
-        writeln!(out, "{number}. {}", plain(&finding.title))?;
+        writeln!(out, "{number}. {}", style::strong(&plain(&finding.title)))?;
         let mut table = Table::new("llll");
         match &finding.evidence {
             Evidence::Lock(lock) => lock_rows(&mut table, lock),
@@ -64,27 +48,14 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
             .iter()
             .filter(adds)
             .try_for_each(|chain| writeln!(out, "   why      {}", plain(&chain.sentence)))?;
-        finding.advice.iter().try_for_each(|advice| writeln!(out, "   try      {advice}"))?;
+        finding
+            .advice
+            .iter()
+            .try_for_each(|advice| writeln!(out, "   try      {}", style::advice(advice)))?;
     }
-    match summary.findings.len() {
-        0 if quality.switches == 0 && summary.threads.is_empty() => {
-            writeln!(out, "No thread was recorded.")?
-        }
-        0 if !quality.limits.is_empty()
-            || !summary.unseen.is_empty()
-            || quality.damaged
-            || quality.lost_events > 0 =>
-        {
-            writeln!(out, "No problem shows in what this recording has.")?
-        }
-        0 => writeln!(
-            out,
-            "No problem found: no significant waiting for a lock, a CPU or the disk."
-        )?,
-        1..=MAX_FINDINGS => {}
-        all => {
-            writeln!(out, "{} not shown.", counted((all - MAX_FINDINGS) as u64, "smaller finding"))?
-        }
+    words::verdict(summary).into_iter().try_for_each(|verdict| writeln!(out, "{verdict}"))?;
+    if let more @ 1.. = summary.findings.len().saturating_sub(MAX_FINDINGS) {
+        writeln!(out, "{} not shown.", counted(more as u64, "smaller finding"))?;
     }
     writeln!(out)?;
     if let stuck @ 1.. = summary.stuck.iter().filter(|it| !it.kind.is_ambiguous()).count() {
@@ -94,11 +65,14 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
             counted(stuck as u64, "thread")
         )?;
     }
-    if let Some(line) = idle(&summary.idle) {
+    if let Some(line) = words::idle(&summary.idle) {
         writeln!(out, "{}", plain(&line))?;
     }
     let Some(input) = input.map(plain) else { return Ok(()) };
-    writeln!(out, "More: holdup why{input} · holdup lock{input} · holdup report{input}")
+    writeln!(
+        out,
+        "More: holdup why{input} · holdup lock{input} · holdup export{input} --format html"
+    )
 }
 
 /// Whether a lock's chain says more than the rows of its holders do.
@@ -193,22 +167,4 @@ fn origin_rows(table: &mut Table, origins: &[Origin], all: u64) {
             &format!("{}{call}", percent(*switches, all)),
         ]);
     }
-}
-
-fn idle(groups: &[Idle]) -> Option<String> {
-    let describe = |group: &Idle| match (group.call, &group.on) {
-        (Some(call), Some(variable)) => format!("in {call} on {variable}"),
-        (Some(call), None) => format!("in {call}"),
-        (None, Some(variable)) => format!("waiting on {variable}"),
-        (None, None) => "asleep".into(),
-    };
-    let (largest, all) = (groups.first()?, groups.iter().map(|group| group.threads).sum());
-    let part =
-        if largest.threads < all { format!("{} of them ", largest.threads) } else { String::new() };
-    let (were, are) = if all == 1 { ("was", "is") } else { ("were", "are") };
-    Some(format!(
-        "{} {were} idle ({part}{}) and {are} not counted.",
-        counted(all, "thread"),
-        describe(largest)
-    ))
 }

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use holdup_analyze::locks::State;
 use holdup_analyze::units::{counted, duration, percent, seconds};
-use holdup_analyze::why::{Chain, Deadlock, Step, Stuck, Why};
+use holdup_analyze::why::{Chain, Deadlock, Stuck, Why};
 
+use crate::style;
 use crate::table::Table;
-use crate::words::{self, caveats, plain};
+use crate::words::{self, plain};
 
 const MAX_STALLS: usize = 5;
 const MAX_STUCK: usize = 20;
@@ -17,10 +18,7 @@ const NEGLIGIBLE: u64 = 100;
 
 /// Shows at most `limit` chains.
 pub fn why(out: &mut dyn Write, why: &Why, limit: usize) -> io::Result<()> {
-    caveats(&why.quality)
-        .into_iter()
-        .chain(words::unseen(&why.unseen))
-        .try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    words::warn(out, &why.quality, &why.unseen)?;
     why.deadlocks.iter().try_for_each(|it| deadlock(out, it))?;
     let total = why.chains.iter().fold(0, |total: u64, chain| total.saturating_add(chain.lost_ns));
     if total == 0 {
@@ -64,9 +62,9 @@ pub fn why(out: &mut dyn Write, why: &Why, limit: usize) -> io::Result<()> {
 }
 
 fn deadlock(out: &mut dyn Write, deadlock: &Deadlock) -> io::Result<()> {
-    writeln!(out, "{}", plain(&deadlock.title()))?;
+    writeln!(out, "{}", style::strong(&plain(&deadlock.title())))?;
     for wait in &deadlock.waits {
-        writeln!(out, "  {} {}", plain(&thread(wait)), plain(&waits_for(wait)))?;
+        writeln!(out, "  {} {}", plain(&thread(wait)), plain(&words::waits_for(wait)))?;
         let mut table = Table::new("ll");
         let named = wait
             .stack
@@ -85,27 +83,13 @@ fn thread(wait: &Stuck) -> String {
     format!("{} ({})", wait.task.comm, wait.task.tid)
 }
 
-fn waits_for(wait: &Stuck) -> String {
-    match (&wait.lock, wait.owner, wait.owner_tid) {
-        (None, Some(owner), _) => format!("waits for {} ({}) to end", owner.comm, owner.tid),
-        (None, None, _) => format!("waits for a {}", wait.kind.name()),
-        (Some(lock), Some(owner), _) => {
-            format!("waits for {lock}, held by {} ({})", owner.comm, owner.tid)
-        }
-        (Some(lock), None, Some(tid)) => format!("waits for {lock}, last taken by thread {tid}"),
-        (Some(lock), None, None) => {
-            format!("waits for {} {lock}, which names no owner", wait.kind.name())
-        }
-    }
-}
-
 pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck]) {
     for wait in waits {
         let (function, source) = wait
             .spot
             .map(|it| (words::function(&it), words::source(&it.frame)))
             .unwrap_or_default();
-        table.row([thread(wait), function, source, waits_for(wait)]);
+        table.row([thread(wait), function, source, words::waits_for(wait)]);
     }
 }
 
@@ -115,7 +99,7 @@ fn chain(out: &mut dyn Write, number: u32, chain: &Chain, total: u64) -> io::Res
         "{number}. {} ({}): {}",
         duration(chain.lost_ns),
         percent(chain.lost_ns, total),
-        plain(&chain.sentence)
+        style::strong(&plain(&chain.sentence))
     )?;
     let mut table = Table::new("llll");
     for step in chain.steps.iter().filter(|step| {
@@ -127,28 +111,18 @@ fn chain(out: &mut dyn Write, number: u32, chain: &Chain, total: u64) -> io::Res
             format!("{} ({})", step.task.comm, step.task.tid),
             function,
             source,
-            doing(step),
+            words::step(step),
         ]);
     }
     table.write(out, 3)?;
     writeln!(out)
 }
 
-fn doing(step: &Step) -> String {
-    match (step.state, &step.lock, step.cause) {
-        (State::Running, Some(lock), _) => format!("spinning on {lock}"),
-        (State::Running, None, _) => "running".into(),
-        (State::Runnable, ..) => "runnable".into(),
-        (State::Blocked, Some(lock), _) => format!("blocked on {lock}"),
-        (State::Blocked, None, cause) => format!("blocked: {}", cause.map_or("", |it| it.name())),
-    }
-}
-
 fn stalls(out: &mut dyn Write, why: &Why) -> io::Result<()> {
     let Some(longest) = why.stalls.first() else { return Ok(()) };
     writeln!(out, "\nLongest stalls")?;
     let mut table = Table::new("rrrl");
-    table.row(["from", "for", "tid", "mostly because"]);
+    table.heading(["from", "for", "tid", "mostly because"]);
     for stall in why.stalls.iter().take(MAX_STALLS) {
         let tid = stall.chain.steps.first().map_or(0, |it| it.task.tid);
         table.row([

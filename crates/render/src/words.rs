@@ -1,16 +1,22 @@
 //! Phrases that several reports share.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
-use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, Unseen};
-use holdup_analyze::units::{count, counted, percent};
-use holdup_analyze::{Quality, bare};
+use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Unseen};
+use holdup_analyze::summary::Summary;
+use holdup_analyze::units::{count, counted, duration, percent};
+use holdup_analyze::why::{Step, Stuck};
+use holdup_analyze::{Idle, Quality, bare};
 use holdup_trace::Frame;
 
-/// Shows as escapes whatever in a user's text could steer a terminal, start a line or reverse it.
+/// Shows as escapes whatever in a user's text could steer a terminal, start a line, reverse it,
+/// or not be XML.
 pub fn plain(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
     if !text.contains(is_unsafe) {
         return text.into();
     }
@@ -108,6 +114,86 @@ pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 3] {
 
 pub fn unseen(runtimes: &[Unseen]) -> impl Iterator<Item = String> {
     runtimes.iter().map(|Unseen { runtime, tasks, tool }| format!("Waits between {runtime}'s {tasks} never reach the kernel, so they are not here. Use {tool}."))
+}
+
+/// Prints what is missing from a report.
+pub(crate) fn warn(out: &mut dyn Write, quality: &Quality, runtimes: &[Unseen]) -> io::Result<()> {
+    let mut lines = caveats(quality).into_iter().chain(unseen(runtimes));
+    lines.try_for_each(|line| writeln!(out, "{}", crate::style::warning(&line)))
+}
+
+pub fn headline(summary: &Summary) -> String {
+    let quality = &summary.quality;
+    let state = match (quality.lost_events, quality.damaged) {
+        (0, false) => "nothing lost".into(),
+        (0, true) => "damaged".into(),
+        (lost, _) => format!("{} lost", counted(lost, "event")),
+    };
+    format!(
+        "{}: {}, {}, {}, {state}",
+        plain(summary.target.unwrap_or("trace")),
+        duration(quality.duration_ns),
+        counted(summary.threads.len() as u64, "thread"),
+        counted(quality.switches, "switch"),
+    )
+}
+
+/// What stands in place of findings when there are none.
+pub fn verdict(summary: &Summary) -> Option<&'static str> {
+    let quality = &summary.quality;
+    let is_partial = !quality.limits.is_empty()
+        || !summary.unseen.is_empty()
+        || quality.damaged
+        || quality.lost_events > 0;
+    summary.findings.is_empty().then_some(if quality.switches == 0 && summary.threads.is_empty() {
+        "No thread was recorded."
+    } else if is_partial {
+        "No problem shows in what this recording has."
+    } else {
+        "No problem found: no significant waiting for a lock, a CPU or the disk."
+    })
+}
+
+pub fn idle(groups: &[Idle]) -> Option<String> {
+    let describe = |group: &Idle| match (group.call, &group.on) {
+        (Some(call), Some(variable)) => format!("in {call} on {variable}"),
+        (Some(call), None) => format!("in {call}"),
+        (None, Some(variable)) => format!("waiting on {variable}"),
+        (None, None) => "asleep".into(),
+    };
+    let (largest, all) = (groups.first()?, groups.iter().map(|group| group.threads).sum());
+    let part =
+        if largest.threads < all { format!("{} of them ", largest.threads) } else { String::new() };
+    let (were, are) = if all == 1 { ("was", "is") } else { ("were", "are") };
+    Some(format!(
+        "{} {were} idle ({part}{}) and {are} not counted.",
+        counted(all, "thread"),
+        describe(largest)
+    ))
+}
+
+pub fn waits_for(wait: &Stuck) -> String {
+    match (&wait.lock, wait.owner, wait.owner_tid) {
+        (None, Some(owner), _) => format!("waits for {} ({}) to end", owner.comm, owner.tid),
+        (None, None, _) => format!("waits for a {}", wait.kind.name()),
+        (Some(lock), Some(owner), _) => {
+            format!("waits for {lock}, held by {} ({})", owner.comm, owner.tid)
+        }
+        (Some(lock), None, Some(tid)) => format!("waits for {lock}, last taken by thread {tid}"),
+        (Some(lock), None, None) => {
+            format!("waits for {} {lock}, which names no owner", wait.kind.name())
+        }
+    }
+}
+
+pub fn step(step: &Step) -> String {
+    match (step.state, &step.lock, step.cause) {
+        (State::Running, Some(lock), _) => format!("spinning on {lock}"),
+        (State::Running, None, _) => "running".into(),
+        (State::Runnable, ..) => "runnable".into(),
+        (State::Blocked, Some(lock), _) => format!("blocked on {lock}"),
+        (State::Blocked, None, cause) => format!("blocked: {}", cause.map_or("", |it| it.name())),
+    }
 }
 
 #[cfg(test)]

@@ -44,6 +44,11 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// A time on the wall clock, if the recording has that.
+    pub fn unix_ns(&self, time: Time) -> Option<u64> {
+        (self.unix_start_ns > 0).then(|| self.unix_start_ns.saturating_add(time.since(self.start)))
+    }
+
     pub fn has_cpu(&self, cpu: u32) -> bool {
         self.only_cpus.is_empty() || self.only_cpus.contains(&cpu)
     }

@@ -34,6 +34,8 @@ pub enum What {
     HoldTotals(Box<HoldTotals>),
     KernelSpins(Box<KernelSpins>),
     Ownership(Ownership),
+    /// Time has passed. It tells a reader of a live recording that it has everything up to here.
+    Pulse,
 }
 
 /// In place of a CPU's number, in a recording that does not have it.

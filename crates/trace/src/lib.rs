@@ -10,6 +10,7 @@ mod ids;
 mod reader;
 mod record;
 mod tables;
+mod window;
 mod writer;
 
 pub use definition::*;
@@ -17,6 +18,7 @@ pub use event::*;
 pub use ids::*;
 pub use reader::{Damage, ReadError, Reader};
 pub use tables::{Frame, Tables};
+pub use window::Window;
 pub use writer::{EventBatch, Writer};
 
 /// The first bytes of every trace. The line ends catch a transfer in text mode.

@@ -111,6 +111,10 @@ impl<R: BufRead> Reader<R> {
         &self.tables
     }
 
+    pub fn forget(&mut self, thread: crate::ThreadId) {
+        self.tables.forget(thread);
+    }
+
     pub fn into_tables(self) -> Tables {
         self.tables
     }

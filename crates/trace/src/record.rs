@@ -34,6 +34,7 @@ const SAMPLE: u32 = 44;
 const HOLD_TOTALS: u32 = 45;
 const KERNEL_SPINS: u32 = 46;
 const OWNERSHIP: u32 = 47;
+const PULSE: u32 = 48;
 
 /// Builds a chunk's records.
 #[derive(Default)]
@@ -67,6 +68,7 @@ impl Encoder {
             }
             What::KernelSpins(spins) => self.put(KERNEL_SPINS, delta, spins),
             What::Ownership(ownership) => self.put(OWNERSHIP, delta, ownership),
+            What::Pulse => self.put(PULSE, delta, &()),
             What::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
             What::Birth(birth) => self.put(BIRTH, delta, birth),
             What::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
@@ -126,6 +128,7 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         }
         KERNEL_SPINS => event(What::KernelSpins(parse(body)?)),
         OWNERSHIP => event(What::Ownership(parse(body)?)),
+        PULSE => event(What::Pulse),
         WAKEUP => event(What::Wakeup(parse(body)?)),
         BIRTH => event(What::Birth(parse(body)?)),
         RENAME => parse(body).map(|(id, it)| event(What::Rename(id, it)))?,

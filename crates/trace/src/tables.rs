@@ -67,6 +67,28 @@ impl Tables {
         }
     }
 
+    /// All but the recording's own.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = Definition> {
+        fn all<Id: Copy, T: Clone>(
+            table: &FxHashMap<Id, T>,
+            define: fn(Id, T) -> Definition,
+        ) -> impl Iterator<Item = Definition> {
+            table.iter().map(move |(id, it)| define(*id, it.clone()))
+        }
+        all(&self.threads, |id, it| Definition::Thread(id, (*it).clone()))
+            .chain(all(&self.modules, Definition::Module))
+            .chain(all(&self.locations, Definition::Location))
+            .chain(all(&self.stacks, Definition::Stack))
+            .chain(all(&self.futexes, Definition::Futex))
+            .chain(all(&self.kernel_locks, Definition::KernelLock))
+            .chain(all(&self.fields, Definition::Field))
+            .chain(all(&self.origins, Definition::Origin))
+    }
+
+    pub(crate) fn forget(&mut self, thread: ThreadId) {
+        self.threads.remove(&thread);
+    }
+
     pub fn rename(&mut self, id: ThreadId, thread: &Thread) {
         self.threads.insert(id, thread.clone().into());
     }

@@ -13,8 +13,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// while another looks up symbols and waits for the disk.
 #[derive(Default)]
 pub struct EventBatch {
-    records: Encoder,
-    span: Option<(Time, Time)>,
+    pub(crate) records: Encoder,
+    pub(crate) span: Option<(Time, Time)>,
 }
 
 impl EventBatch {

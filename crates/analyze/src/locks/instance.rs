@@ -55,6 +55,12 @@ pub(super) struct Uses {
 }
 
 impl Instance {
+    /// As far as this one instance and the events so far can tell.
+    pub fn seems_a_lock(&self) -> bool {
+        let kind = self.primitive.kind;
+        !kind.is_event() && (!kind.is_ambiguous() || self.uses.releases_by_waiters > 0)
+    }
+
     pub fn add_wait(&mut self, thread: ThreadId, site: Site, ns: u64) {
         self.waiters.entry(site).or_default().measured.add(ns);
         self.threads.entry(thread).or_default().add_wait(ns);

@@ -113,6 +113,7 @@ impl LockTracker {
             involvement,
             contended,
             names,
+            kernel_sites: FxHashMap::default(),
             wrappers,
         }
     }
@@ -170,11 +171,7 @@ fn members<'i>(
     tables: &Tables,
 ) -> (Vec<Member<'i>>, FxHashMap<FutexId, (u64, u64)>) {
     let is_used = |it: &&Instance| !it.waiters.is_empty() || it.holds.is_some();
-    let is_lock = |it: &&Instance| {
-        !it.waiters.is_empty()
-            && (!it.primitive.kind.is_event()
-                && (!it.primitive.kind.is_ambiguous() || it.uses.releases_by_waiters > 0))
-    };
+    let is_lock = |it: &&Instance| !it.waiters.is_empty() && it.seems_a_lock();
     let user_locks: FxHashSet<_> =
         instances.iter().filter(is_lock).filter_map(Instance::futex).collect();
     let (mut members, mut buckets) = (Vec::new(), FxHashMap::default());

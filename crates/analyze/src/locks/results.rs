@@ -30,6 +30,9 @@ pub struct Locks<'a> {
     /// By the tracker's number for an instance.
     #[serde(skip)]
     pub(crate) names: FxHashMap<usize, Named>,
+    /// The kernel lock that each site has slept on, by that number.
+    #[serde(skip)]
+    pub(crate) kernel_sites: FxHashMap<super::Site, usize>,
     #[serde(skip)]
     pub(crate) wrappers: Wrappers,
 }

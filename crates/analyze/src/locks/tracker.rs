@@ -315,6 +315,10 @@ impl LockTracker {
         })
     }
 
+    pub(crate) fn is_contention(&self, instance: usize) -> bool {
+        self.instances.all[instance].seems_a_lock()
+    }
+
     pub(crate) fn kernel_instance(&mut self, wait: &KernelWait, tables: &Tables) -> usize {
         self.instances.get(Object::Kernel(wait.lock), plain(wait.kind.into()), tables)
     }

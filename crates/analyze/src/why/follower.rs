@@ -47,9 +47,9 @@ pub(super) struct Life {
     pub running_since: Option<Time>,
     pub pending: Option<Pending>,
     /// The sleep that the present absence began as.
-    slept: Option<Pending>,
+    pub slept: Option<Pending>,
     /// The largest part of that.
-    main: Option<(u64, NodeId)>,
+    pub main: Option<(u64, NodeId)>,
 }
 
 /// What a chain has cost the threads that were asked about.
@@ -536,6 +536,7 @@ impl Follower {
         self.end_handover(release.lock, now);
         let Some(holding) = self.locks.get_mut(&release.lock) else { return };
         (holding.handover, holding.last_release) = (Some((now, woken)), Some(now));
+        holding.releasers.extend(release.site.map(|site| (site, holder)));
         if let Some(since) = holding.held_since.take().filter(|_| release.site.is_some()) {
             self.add_hold(release, holder, (since, now));
         }

@@ -1,6 +1,7 @@
 //! When a lock is held and when it is being handed over, as `locks::blame` has it.
 
-use holdup_trace::{ThreadId, Time};
+use holdup_trace::{StackId, ThreadId, Time};
+use rustc_hash::FxHashMap;
 
 use super::track::Track;
 
@@ -14,6 +15,8 @@ pub(super) struct Holding {
     pub last_release: Option<Time>,
     /// The start of the handover that is under way, and who was woken.
     pub handover: Option<(Time, ThreadId)>,
+    /// Who was the last to release it at each site.
+    pub releasers: FxHashMap<StackId, ThreadId>,
 }
 
 impl Holding {

@@ -7,6 +7,7 @@
 //! searched, and cycles cannot arise. `hangs` deals with the waits that never end, and `report`
 //! merges and names the chains.
 
+mod blame;
 mod follower;
 mod hangs;
 mod holding;
@@ -19,5 +20,6 @@ mod stalls;
 mod tests;
 mod track;
 
+pub use blame::Blame;
 pub use follower::Follower;
 pub use results::{Chain, Deadlock, DeadlockKind, Root, Stall, Step, Stuck, Why};

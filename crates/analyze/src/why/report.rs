@@ -57,7 +57,11 @@ impl Follower {
         let mut costs = Vec::from_iter(self.costs.drain());
         costs.sort_by_key(|(node, _)| *node);
         costs.iter().for_each(|(node, cost)| self.tell_tracker(*node, cost));
-        let locks = self.tracker.finish_as(apart, quality.clone(), tables);
+        let mut locks = self.tracker.finish_as(apart, quality.clone(), tables);
+        locks.kernel_sites.extend(self.kernel_locks.iter().filter_map(|(&step, &instance)| {
+            let Item::Step(doing) = self.nodes.item(step) else { return None };
+            Some((doing.site, instance))
+        }));
 
         let long_ns = LONG.0.max(quality.duration_ns / LONG.1);
         let mut namer = Namer {

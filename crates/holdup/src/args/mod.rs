@@ -1,25 +1,30 @@
 //! The command line.
 
+mod export;
 mod ftrace;
 mod lock;
 mod read;
 mod record;
 mod target;
+mod top;
 mod views;
 mod why;
 
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use self::export::ExportArgs;
 pub use self::ftrace::{FtraceAction, FtraceArgs, TraceArgs};
 pub use self::lock::{LockAction, LockArgs};
 pub use self::read::ReadArgs;
 pub use self::record::{DEFAULT_TRACE, RecordOptions};
+pub use self::top::TopArgs;
 pub use self::views::{LatencyArgs, MapArgs, ReportArgs, ScriptArgs, TimehistArgs};
 
 pub use self::why::{DiffArgs, WhyArgs};
+use crate::terminal::Manner;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,7 +32,8 @@ Examples:
   sudo holdup -p 1234 -d 10              the same for a running process
   holdup why                             the root cause of the waiting in that recording
   holdup lock                            its contended locks
-  holdup report                          where its context switches come from";
+  holdup report                          where its context switches come from
+  holdup export -o report.html           all that as a page to look at or attach";
 
 /// Shows what a program waits for, and who is to blame
 #[derive(Parser)]
@@ -40,6 +46,9 @@ pub struct Cli {
     /// Print the summary as JSON. With a command, it goes to stderr
     #[arg(long, help_heading = None)]
     pub json: bool,
+    /// Do not page long output
+    #[arg(long, global = true, help_heading = None)]
+    no_pager: bool,
     /// The command to run and record, with all its threads and descendants
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -70,6 +79,10 @@ pub enum Action {
     /// The scheduler's view
     #[command(subcommand)]
     Sched(SchedAction),
+    /// Write a page to look at, or a file for another tool
+    Export(ExportArgs),
+    /// A live view of locks, threads and causes
+    Top(TopArgs),
     /// The kernel functions that a thread or process runs
     #[command(args_conflicts_with_subcommands = true)]
     Ftrace {
@@ -84,6 +97,13 @@ pub enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Print completions for bash, zsh, fish, elvish or powershell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
 }
 
 #[derive(Subcommand)]
@@ -110,16 +130,33 @@ pub struct RecordArgs {
     pub command: Vec<OsString>,
 }
 
-fn command() -> clap::Command {
+pub fn command() -> clap::Command {
     let with_record =
         |command: clap::Command| command.mut_subcommand("record", target::with_perf_names);
     let top = with_record(target::with_perf_names(Cli::command()));
-    top.mut_subcommand("lock", with_record).mut_subcommand("sched", with_record)
+    top.mut_subcommand("lock", with_record)
+        .mut_subcommand("sched", with_record)
+        .mut_subcommand("top", target::with_perf_names)
 }
 
-pub fn parse() -> Cli {
+/// Whether a flag is given to the innermost command.
+fn has_flag(matches: &ArgMatches, flag: &str) -> bool {
+    match matches.subcommand() {
+        Some((_, inner)) => has_flag(inner, flag),
+        None => matches.try_get_one(flag).is_ok_and(|it| it == Some(&true)),
+    }
+}
+
+/// Also says how its output is to be treated.
+pub fn parse() -> (Cli, Manner) {
+    let manner = |matches: &ArgMatches| match matches.subcommand_name() {
+        Some("completions" | "man") => Manner::Raw,
+        _ if has_flag(matches, "json") => Manner::Raw,
+        _ if has_flag(matches, "no_pager") => Manner::Fitted,
+        _ => Manner::Paged,
+    };
     let matches = command().try_get_matches();
-    matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
+    matches.and_then(|it| Ok((Cli::from_arg_matches(&it)?, manner(&it)))).unwrap_or_else(|mut error| {
         // clap would advise passing a flag of perf's on as the command.
         if let (ErrorKind::UnknownArgument, Some(word)) = (error.kind(), error.get(ContextKind::InvalidArg)) {
             let tip = match word.to_string().as_str() {

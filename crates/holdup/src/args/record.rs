@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use holdup_record::{Options, Target};
 
-use super::target::TargetArgs;
+use super::target::{TargetArgs, duration};
 use super::{List, Usage, list};
 
 pub const DEFAULT_TRACE: &str = "holdup.trace";
@@ -28,6 +29,12 @@ pub struct RecordOptions {
     /// kernel's sleeping locks
     #[arg(long)]
     hold: bool,
+    /// Keep only this latest stretch, in memory, and write it on SIGUSR1 and at the end
+    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "hold")]
+    pub last: Option<Duration>,
+    /// With --last: also write it when a wait for a lock, a CPU, the disk or memory exceeds this
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "last")]
+    pub trigger: Option<Duration>,
     /// Look for separate debug files here
     #[arg(long, value_name = "DIR", default_value = DEBUG_DIR)]
     debug_dir: Vec<PathBuf>,
@@ -72,17 +79,11 @@ impl RecordOptions {
             ));
         }
         Ok(Options {
-            target: self.target.target(),
-            command: command.to_vec(),
-            inherit: !self.target.no_inherit,
-            cpus: self.target.cpus(),
-            duration: self.target.duration,
-            output: self.output.clone(),
             debug_dirs: self.debug_dir.clone(),
             ring_bytes: self.mmap_pages,
             verify: self.verify_stacks,
             hold: self.hold,
-            ends_at_deadlock: false,
+            ..self.target.options(command)
         })
     }
 }

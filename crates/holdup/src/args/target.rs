@@ -1,10 +1,11 @@
 //! The options that say what to record.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use holdup_record::Target;
+use holdup_record::{Options, Target};
 
 use super::{List, all, cpus, ids, names};
 
@@ -34,6 +35,9 @@ pub struct TargetArgs {
     /// How long to record, such as 10, 1.5s or 200ms
     #[arg(short, long, value_parser = duration)]
     pub duration: Option<Duration>,
+    /// Run the command as the user who ran sudo, not as root
+    #[arg(long, requires = "command")]
+    as_user: bool,
 }
 
 impl TargetArgs {
@@ -49,8 +53,17 @@ impl TargetArgs {
         }
     }
 
-    pub fn cpus(&self) -> Vec<u32> {
-        all(&self.cpu)
+    pub fn options(&self, command: &[OsString]) -> Options {
+        Options {
+            target: self.target(),
+            command: command.to_vec(),
+            inherit: !self.no_inherit,
+            cpus: all(&self.cpu),
+            duration: self.duration,
+            as_user: self.as_user,
+            debug_dirs: vec![super::record::DEBUG_DIR.into()],
+            ..Options::default()
+        }
     }
 }
 

@@ -1,0 +1,92 @@
+import type { JSX } from "preact";
+
+import { NO_STACK, data, type Finding, type Lock, type Place } from "./data";
+import { Name, Site } from "./parts";
+import { counted, duration, percent } from "./units";
+
+const SITES_SHOWN = 2;
+const NEGLIGIBLE = 20;
+
+function LockRows({ lock, number }: { lock: Lock; number: number }): JSX.Element {
+  const total = lock.times.total;
+  const matters = (ns: number, rank = 1): boolean =>
+    rank === 0 || (rank < SITES_SHOWN && ns > total / NEGLIGIBLE);
+  const link = (place: Place, side: string): JSX.Element => (
+    <a href={`#locks/${number}/${side}`}>
+      <Name place={place} />
+    </a>
+  );
+  const holders = lock.holders.filter((it, rank) => matters(it.caused, rank));
+  const waiters = lock.waiters.filter((it, rank) => matters(it.times.total, rank));
+  const unassigned = lock.unassigned.filter(([, , ns]) => matters(ns));
+  return (
+    <>
+      {holders.length + unassigned.length > 0 && <dt>Held by</dt>}
+      {holders.map(({ place, caused, doing }, rank) => (
+        <dd>
+          {link(place, `holder${rank}`)} caused {percent(caused, total)}
+          {doing && `, ${doing}`}
+        </dd>
+      ))}
+      {unassigned.map(([label, meaning, ns]) => (
+        <dd>
+          {label} {percent(ns, total)}: {meaning}
+        </dd>
+      ))}
+      <dt>Waiters</dt>
+      {waiters.map(({ place, times }, rank) => (
+        <dd>
+          {link(place, `waiter${rank}`)}{" "}
+          {times.median === null
+            ? `${percent(times.total, total)} of the spinning`
+            : `${counted(times.waits, "wait")}, median ${duration(times.median)}, longest ${duration(times.longest)}`}
+        </dd>
+      ))}
+    </>
+  );
+}
+
+function Card({ finding, rank }: { finding: Finding; rank: number }): JSX.Element {
+  return (
+    <article class="card">
+      <h2>
+        {rank}. {finding.title}
+      </h2>
+      <dl>
+        {finding.lock !== null && (
+          <LockRows lock={data.locks.shown[finding.lock]} number={finding.lock} />
+        )}
+        {finding.evidence.map(({ role, place, note }) => (
+          <>
+            <dt>{role}</dt>
+            <dd>
+              {place.stack === NO_STACK ? (
+                <>
+                  {place.own !== null && <Name place={place} />} {note}
+                </>
+              ) : (
+                <Site place={place}>{note}</Site>
+              )}
+            </dd>
+          </>
+        ))}
+        {finding.why && <dt>Why</dt>}
+        {finding.why && <dd>{finding.why}</dd>}
+        {finding.advice && <dt>Try</dt>}
+        {finding.advice && <dd>{finding.advice}</dd>}
+      </dl>
+    </article>
+  );
+}
+
+export function Findings(): JSX.Element {
+  return (
+    <>
+      {data.verdict && <p class="card">{data.verdict}</p>}
+      {data.findings.map((finding, index) => (
+        <Card finding={finding} rank={index + 1} />
+      ))}
+      <p class="quiet">{data.idle}</p>
+    </>
+  );
+}

@@ -1,0 +1,130 @@
+import type { JSX } from "preact";
+import { useEffect, useRef } from "preact/hooks";
+
+import { data, type Lock, type Times } from "./data";
+import { Notes, Share, Site } from "./parts";
+import { count, counted, duration } from "./units";
+
+const HEADINGS = ["waits", "total", "average", "median", "p99", "longest", "instances"];
+
+function figures({ waits, total, estimated, median, p99, longest }: Times): string[] {
+  const average = estimated || waits === 0 ? null : total / waits;
+  return [
+    (estimated ? "≥" : "") + count(waits),
+    (estimated ? "~" : "") + duration(total),
+    ...[average, median, p99, longest].map(duration),
+  ];
+}
+
+function Table({ type, chosen }: { type: string; chosen: number }): JSX.Element {
+  const row = (lock: Lock, number: number): JSX.Element => (
+    <tr aria-current={number === chosen}>
+      <th scope="row">
+        <a href={`#locks/${number}`}>{lock.name}</a>
+      </th>
+      {figures(lock.times).map((figure) => (
+        <td>{figure}</td>
+      ))}
+      <td>{lock.instances === null ? "by site" : count(lock.instances)}</td>
+    </tr>
+  );
+  return (
+    <table>
+      <thead>
+        <tr>
+          {[type, ...HEADINGS].map((heading) => (
+            <th scope="col">{heading}</th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>{data.locks.shown.map((lock, at) => lock.type === type && row(lock, at))}</tbody>
+    </table>
+  );
+}
+
+function Histogram({ buckets }: { buckets: Lock["histogram"] }): JSX.Element {
+  const most = Math.max(...buckets.map(([, , waits]) => waits));
+  return (
+    <ol class="histogram" aria-label="Waits by their length">
+      {buckets.map(([from, until, waits]) => (
+        <li title={`${counted(waits, "wait")} of ${duration(from)} to ${duration(until)}`}>
+          <span>{waits > 0 && count(waits)}</span>
+          <i class="lock" style={{ height: `${Math.ceil((70 * waits) / most)}px` }} />
+          <small>{duration(from)}</small>
+        </li>
+      ))}
+    </ol>
+  );
+}
+
+function Detail({ lock, opened }: { lock: Lock; opened?: string }): JSX.Element {
+  const total = lock.times.total;
+  return (
+    <>
+      <h2>{lock.title}</h2>
+      <p class="quiet">{lock.holds}</p>
+      <Histogram buckets={lock.histogram} />
+      <div class="sides">
+        <section aria-label="Waiters">
+          <h3>Waiters</h3>
+          {lock.waiters.map(({ place, times }, rank) => (
+            <Site place={place} open={opened === `waiter${rank}`}>
+              <Share part={times.total} whole={total} /> {figures(times)[1]} in {figures(times)[0]}{" "}
+              {times.waits === 1 ? "wait" : "waits"}
+            </Site>
+          ))}
+        </section>
+        <section aria-label="Holders">
+          <h3>Holders</h3>
+          {lock.holders.map(({ place, caused, doing }, rank) => (
+            <Site place={place} open={opened === `holder${rank}`}>
+              <Share part={caused} whole={total} /> caused {duration(caused)}
+              {doing && `, ${doing}`}
+            </Site>
+          ))}
+          {lock.unassigned.map(([label, meaning, ns]) => (
+            <div class="site">
+              {label}
+              <div class="note">
+                <Share part={ns} whole={total} /> {duration(ns)}: {meaning}
+              </div>
+            </div>
+          ))}
+        </section>
+      </div>
+      {lock.moreSites > 0 && (
+        <p class="quiet">{counted(lock.moreSites, "smaller site")} not shown.</p>
+      )}
+    </>
+  );
+}
+
+/** `path` is a lock's number, and which of its sites to open. */
+export function Locks({ path }: { path: string[] }): JSX.Element {
+  const { shown, leftOut } = data.locks;
+  const chosen = Number(path.at(0) ?? 0);
+  const lock = shown.at(chosen);
+  const detail = useRef<HTMLElement>(null);
+  useEffect(() => {
+    if (path.length > 0) detail.current?.focus();
+  }, [path]);
+  if (!lock) return <p class="card">No lock was contended.</p>;
+  return (
+    <>
+      <article class="card" tabIndex={-1} ref={detail}>
+        <Detail key={chosen} lock={lock} opened={path.at(1)} />
+      </article>
+      {[...new Set(shown.map((it) => it.type))].map((type) => (
+        <Table type={type} chosen={chosen} />
+      ))}
+      <Notes
+        lines={[
+          shown.some((it) => it.times.estimated)
+            ? "~ includes spinning, which is estimated from CPU samples."
+            : null,
+          leftOut > 0 ? `${counted(leftOut, "smaller lock")} not shown.` : null,
+        ]}
+      />
+    </>
+  );
+}

@@ -1,0 +1,139 @@
+//! Writes a trace's waits in other tools' formats, and as a page.
+//!
+//! Each format is an [`Exporter`]. Users' text goes through [`holdup_render::plain`] on its way to
+//! any of them, since their readers print it to terminals too.
+
+mod flame;
+mod page;
+mod parquet;
+mod perfetto;
+mod pprof;
+mod svg;
+
+use std::io::{self, Write};
+
+use holdup_analyze::report::Weight;
+use holdup_analyze::summary::Summary;
+use holdup_analyze::waits::{Catalog, Pile, Piles, Span};
+use holdup_trace::{Frame, ThreadId};
+
+pub type Output = Box<dyn Write + Send>;
+
+pub trait Exporter {
+    fn take(&mut self, span: &Span, catalog: &Catalog) -> io::Result<()>;
+    fn finish(self: Box<Self>, catalog: &Catalog) -> io::Result<()>;
+}
+
+pub struct Format {
+    pub name: &'static str,
+    /// Of a file's name. The first is the usual one.
+    pub endings: &'static [&'static str],
+    pub is_text: bool,
+    /// It is made of sums by stack, which [`Options`] can narrow.
+    pub is_summed: bool,
+    pub start: fn(Output, &Summary, Options) -> io::Result<Box<dyn Exporter>>,
+}
+
+pub static FORMATS: [Format; 6] = [
+    Format {
+        name: "html",
+        endings: &[".html", ".htm"],
+        is_text: true,
+        is_summed: false,
+        start: page::start,
+    },
+    Format {
+        name: "svg",
+        endings: &[".svg"],
+        is_text: true,
+        is_summed: true,
+        start: |out, _, options| Summed::start(out, options, svg::write),
+    },
+    Format {
+        name: "folded",
+        endings: &[".folded", ".collapsed"],
+        is_text: true,
+        is_summed: true,
+        start: |out, _, options| Summed::start(out, options, flame::write_folded),
+    },
+    Format {
+        name: "pprof",
+        endings: &[".pb.gz", ".pprof", ".pprof.gz", ".prof"],
+        is_text: false,
+        is_summed: true,
+        start: |out, _, options| Summed::start(out, options, pprof::write),
+    },
+    Format {
+        name: "perfetto",
+        endings: &[".pftrace", ".perfetto-trace", ".perfetto"],
+        is_text: false,
+        is_summed: false,
+        start: perfetto::start,
+    },
+    Format {
+        name: "parquet",
+        endings: &[".parquet"],
+        is_text: false,
+        is_summed: false,
+        start: parquet::start,
+    },
+];
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub weight: Weight,
+    pub with_idle: bool,
+    pub with_kernel: bool,
+}
+
+impl Options {
+    /// Of an idle wait that is hidden, the time in the run queue after it still counts.
+    fn narrow(self, pile: Pile, is_idle: bool) -> Pile {
+        if is_idle && !self.with_idle {
+            Pile { runnable_ns: pile.runnable_ns, ..Pile::default() }
+        } else {
+            pile
+        }
+    }
+}
+
+type WriteSums = fn(&mut dyn Write, &Piles, &Catalog, Options) -> io::Result<()>;
+
+struct Summed {
+    out: Output,
+    options: Options,
+    piles: Piles,
+    write: WriteSums,
+}
+
+impl Summed {
+    fn start(out: Output, options: Options, write: WriteSums) -> io::Result<Box<dyn Exporter>> {
+        Ok(Box::new(Self { out, options, piles: Piles::default(), write }))
+    }
+}
+
+impl Exporter for Summed {
+    fn take(&mut self, span: &Span, _: &Catalog) -> io::Result<()> {
+        self.piles.take(span);
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
+        (self.write)(&mut self.out, &self.piles, catalog, self.options)?;
+        self.out.flush()
+    }
+}
+
+fn text(name: &str) -> String {
+    holdup_render::plain(name).into_owned()
+}
+
+fn comm(thread: ThreadId, catalog: &Catalog) -> String {
+    let comm = catalog.tables.thread(thread).map(|it| text(&it.comm));
+    comm.filter(|it| !it.is_empty()).unwrap_or("[unknown]".into())
+}
+
+/// One function to a line.
+fn stack_text(frames: &[Frame]) -> String {
+    frames.iter().map(|frame| text(&frame.label())).collect::<Vec<_>>().join("\n")
+}

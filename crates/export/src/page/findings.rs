@@ -1,0 +1,130 @@
+//! The page's findings, locks and chains.
+
+use holdup_analyze::Finding;
+use holdup_analyze::locks::{HoldingSpot, Lock, Space, WaitTimes, WaitingSpot};
+use holdup_analyze::summary::{Evidence, Summary};
+use holdup_analyze::units::{counted, duration, percent};
+use holdup_analyze::why::{Chain, Step};
+use holdup_render::words;
+use serde_json::{Value, json};
+
+use super::names::{Names, brief};
+use crate::text;
+
+const MAX_FINDINGS: usize = 20;
+const MAX_LOCKS: usize = 200;
+const MAX_SITES: usize = 10;
+const MAX_CHAINS: usize = 30;
+
+pub fn findings(summary: &Summary, names: &mut Names) -> Value {
+    let finding = |finding: &Finding| {
+        let is_its = |lock: &Lock| matches!(&finding.evidence, Evidence::Lock(own) if (own.space, own.kind, &own.name) == (lock.space, lock.kind, &lock.name));
+        json!({
+            "title": text(&finding.title),
+            "advice": finding.advice,
+            "why": finding.chain.as_ref().map(|chain| text(&chain.sentence)),
+            "lock": summary.locks.iter().take(MAX_LOCKS).position(is_its),
+            "evidence": evidence(&finding.evidence, names),
+        })
+    };
+    summary.findings.iter().take(MAX_FINDINGS).map(finding).collect()
+}
+
+/// For what is no lock.
+fn evidence(evidence: &Evidence, names: &mut Names) -> Vec<Value> {
+    let rows: Vec<_> = match evidence {
+        Evidence::Lock(_) | Evidence::None => Vec::new(),
+        Evidence::Deadlock(deadlock) => (deadlock.waits.iter())
+            .map(|it| {
+                (
+                    format!("{} ({})", it.task.comm, it.task.tid),
+                    it.spot,
+                    &it.stack[..],
+                    words::waits_for(it),
+                )
+            })
+            .collect(),
+        Evidence::Spots(spots) => spots
+            .iter()
+            .map(|(spot, ns)| ("from".into(), Some(*spot), &[][..], duration(*ns)))
+            .collect(),
+        Evidence::Switches(origins, all) => origins
+            .iter()
+            .map(|it| (it.cause.name().into(), it.spot, &[][..], percent(it.switches, *all)))
+            .collect(),
+        Evidence::Waste(spot, waker) => [("waiters", Some(*spot)), ("woken by", *waker)]
+            .into_iter()
+            .filter(|it| it.1.is_some())
+            .map(|(role, spot)| (role.into(), spot, &[][..], String::new()))
+            .collect(),
+    };
+    let row = |(role, spot, stack, note): (String, Option<_>, _, String)| json!({ "role": brief(&role), "place": names.place(spot.as_ref(), stack), "note": brief(&note) });
+    rows.into_iter().take(MAX_SITES).map(row).collect()
+}
+
+pub fn locks(summary: &Summary, names: &mut Names) -> Value {
+    let shown: Vec<_> = summary.locks.iter().take(MAX_LOCKS).map(|it| lock(it, names)).collect();
+    json!({ "leftOut": summary.locks.len() - shown.len(), "shown": shown })
+}
+
+fn times(times: &WaitTimes) -> Value {
+    json!({
+        "waits": times.waits,
+        "total": times.wait_ns,
+        "estimated": times.estimated,
+        "median": times.median_wait_ns,
+        "p99": times.p99_wait_ns,
+        "longest": times.max_wait_ns,
+    })
+}
+
+fn lock(lock: &Lock, names: &mut Names) -> Value {
+    let waiter = |it: &WaitingSpot| json!({ "place": names.place(it.spot.as_ref(), &it.site), "times": times(&it.times) });
+    let waiters: Vec<_> = lock.waiting_spots.iter().take(MAX_SITES).map(waiter).collect();
+    let holder = |it: &HoldingSpot| json!({ "place": names.place(Some(&it.spot), &it.site), "caused": it.caused_ns, "doing": brief(&words::doing(it)) });
+    let holders: Vec<_> = lock.holding_spots.iter().take(MAX_SITES).map(holder).collect();
+    let more_sites =
+        lock.waiting_spots.len() + lock.holding_spots.len() - waiters.len() - holders.len();
+    let holds =
+        lock.acquisitions.zip(lock.hold_ns).zip(lock.max_hold_ns).map(|((count, ns), longest)| {
+            format!(
+                "{}, held for {} on average and {} at most",
+                counted(count, "acquisition"),
+                duration(ns / count.max(1)),
+                duration(longest)
+            )
+        });
+    json!({
+        "name": brief(&lock.name),
+        "title": brief(&lock.title()),
+        "type": format!("{}{}", if lock.space == Space::Kernel { "kernel " } else { "" }, lock.kind.name()),
+        "instances": (!lock.by_site).then_some(lock.instances),
+        "times": times(&lock.times),
+        "holds": holds,
+        "histogram": lock.histogram.iter().map(|it| (it.from_ns, it.until_ns, it.count)).collect::<Vec<_>>(),
+        "waiters": waiters,
+        "holders": holders,
+        "moreSites": more_sites,
+        "unassigned": words::unassigned(lock).into_iter().filter(|it| it.2 > 0).collect::<Vec<_>>(),
+    })
+}
+
+pub fn chains(summary: &Summary, names: &mut Names) -> Value {
+    let mut step = |it: &Step| {
+        json!({
+            "thread": brief(it.task.comm),
+            "place": names.place(it.spot.as_ref(), &it.stack),
+            "doing": brief(&words::step(it)),
+        })
+    };
+    let chain = |it: &Chain| {
+        json!({
+            "lost": it.lost_ns,
+            "root": it.root,
+            "sentence": text(&it.sentence),
+            "steps": it.steps.iter().map(&mut step).collect::<Vec<_>>(),
+        })
+    };
+    let total = summary.chains.iter().fold(0u64, |total, it| total.saturating_add(it.lost_ns));
+    json!({ "total": total, "shown": summary.chains.iter().take(MAX_CHAINS).map(chain).collect::<Vec<_>>() })
+}

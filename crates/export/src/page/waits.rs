@@ -1,0 +1,153 @@
+//! The page's flame graph and timeline.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use holdup_analyze::sketch::{Lane, Sketch};
+use holdup_analyze::units::{count, counted, duration};
+use holdup_analyze::waits::{Catalog, Pile, Piles, Wait};
+use holdup_analyze::why::Blame;
+use holdup_analyze::{Ending, ThreadTotals};
+use holdup_trace::{ThreadId, Time, Waker};
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+
+use super::names::{Names, brief};
+use crate::comm;
+
+const MAX_PILES: usize = 20_000;
+
+/// A share of a slice is one digit in this base.
+const RADIX: u32 = 36;
+
+pub fn flame(piles: &Piles, catalog: &Catalog, names: &mut Names) -> Value {
+    let (mut by_name, mut all) = (BTreeMap::<_, Pile>::new(), Pile::default());
+    for (thread, kind, pile) in piles.sorted() {
+        by_name.entry((comm(thread, catalog), kind)).or_default().add(pile);
+        all.add(if catalog.kinds[kind].idle { Pile::default() } else { pile });
+    }
+    let mut piles = Vec::from_iter(by_name);
+    // By the larger of its two shares, as a share of what is not idle.
+    let shares = |it: &Pile| {
+        (u128::from(it.ns()) * u128::from(all.switches))
+            .max(u128::from(it.switches) * u128::from(all.ns()))
+    };
+    piles.sort_by_key(|(_, pile)| Reverse(shares(pile)));
+    let mut rest = Pile::default();
+    let merged = piles.drain(piles.len().min(MAX_PILES)..).map(|it| rest.add(it.1)).count();
+    let row = |((comm, kind), pile): ((String, _), Pile)| {
+        (
+            names.text(&comm),
+            names.kind(kind, catalog),
+            pile.switches,
+            pile.blocked_ns,
+            pile.runnable_ns,
+        )
+    };
+    json!({
+        "piles": piles.into_iter().map(row).collect::<Vec<_>>(),
+        "merged": (merged > 0).then(|| format!(
+            "The {} smallest stacks are left out, with {} in {}.",
+            count(merged as u64),
+            duration(rest.ns()),
+            counted(rest.switches, "switch"),
+        )),
+    })
+}
+
+pub fn timeline(sketch: &Sketch, catalog: &Catalog, names: &mut Names) -> Value {
+    let (summary, start) = (catalog.summary, Time(catalog.summary.quality.start_ns));
+    let is_exact = sketch.merged == [(0, 0); 2] && !sketch.has_gaps;
+    let lane = |(lane, thread): (&Lane, &ThreadTotals)| {
+        let digit = |share: &f32| {
+            char::from_digit((share.min(1.0) * (RADIX - 1) as f32).round() as u32, RADIX)
+        };
+        let (born, died) = lane.life.unwrap_or((start, start));
+        json!({
+            "name": brief(&format!("{} ({})", thread.comm, thread.tid)),
+            "pid": thread.pid,
+            "tid": thread.tid,
+            "idle": thread.idle,
+            "born": born.since(start),
+            "died": died.since(start),
+            "slices": (!is_exact).then(|| lane.slices.iter().flatten().filter_map(digit).collect::<String>()),
+        })
+    };
+    // Wakers and holders: in words, and with a stack.
+    let mut parties = IndexSet::new();
+    let mut row = |wait: &Wait| {
+        let kind = names.kind(wait.kind, catalog);
+        let mut party = |(who, site): (String, _)| {
+            parties.insert_full((names.text(&who), names.stack_at(site, catalog))).0
+        };
+        let (absence, (blocked_ns, runnable_ns)) =
+            (&wait.absence, wait.parts_ns().unwrap_or_default());
+        let name = |id: Option<ThreadId>| {
+            id.and_then(|id| catalog.tables.thread(id))
+                .map_or("an unknown thread".into(), |it| format!("{} ({})", it.comm, it.tid))
+        };
+        let waker = match (absence.wake.map(|it| it.waker), absence.ending) {
+            (Some(Waker::Thread(id, place)), _) => {
+                (name(Some(id)), (place.kernel_stack, place.user_stack))
+            }
+            (Some(Waker::Interrupt(stack)), _) => ("a timer or a device".into(), (stack, None)),
+            (None, Ending::Open) => {
+                ("nobody: it lasted to the end of the recording".into(), (None, None))
+            }
+            (None, Ending::Arrived { predecessor: ahead @ Some(_), .. }) if blocked_ns == 0 => {
+                (format!("nobody: it waited for a CPU behind {}", name(ahead)), (None, None))
+            }
+            (None, _) if blocked_ns == 0 => ("nobody: it waited for a CPU".into(), (None, None)),
+            _ => ("unknown".into(), (None, None)),
+        };
+        let holder = wait.blame.map(|blame| match blame {
+            Blame::Held { thread, site, .. } => (name(thread), (None, Some(site))),
+            Blame::Handover => (
+                "nobody for most of it: a woken waiter was on its way to a CPU".into(),
+                (None, None),
+            ),
+        });
+        (
+            sketch.lane_of(absence.thread),
+            absence.start.since(start),
+            blocked_ns,
+            runnable_ns,
+            kind,
+            party(waker),
+            holder.map(&mut party),
+        )
+    };
+    let waits: Vec<_> = sketch.waits().into_iter().map(&mut row).collect();
+    json!({
+        "lanes": sketch.lanes.iter().zip(&summary.threads).map(lane).collect::<Vec<_>>(),
+        "slice": sketch.slice_ns,
+        "merged": merged(sketch, waits.len(), summary.threads.len()),
+        "waits": waits,
+        "parties": Vec::from_iter(parties),
+    })
+}
+
+fn merged(sketch: &Sketch, kept: usize, threads: usize) -> Vec<String> {
+    let waits = sketch.merged.iter().zip(["wait", "idle wait"]).filter(|it| it.0.0 > 0).map(
+        |((merged, longest), noun)| {
+            format!("{} of at most {}", counted(*merged, noun), duration(*longest))
+        },
+    );
+    let waits =
+        Some(waits.collect::<Vec<_>>().join(" and ")).filter(|it| !it.is_empty()).map(|waits| {
+            format!(
+                "The {} longest waits are exact. {waits} are merged into slices of {}.",
+                count(kept as u64),
+                duration(sketch.slice_ns)
+            )
+        });
+    let lanes = sketch.lanes.len();
+    let threads = (threads > lanes).then(|| {
+        format!(
+            "Only the {} busiest of {} threads are shown.",
+            count(lanes as u64),
+            count(threads as u64)
+        )
+    });
+    waits.into_iter().chain(threads).collect()
+}

@@ -1,0 +1,188 @@
+//! A Perfetto trace: a track of slices for each thread, and a flow for each wakeup by a thread.
+
+use std::io::{self, Write};
+
+use holdup_analyze::summary::Summary;
+use holdup_analyze::waits::{Catalog, Span, Wait};
+use holdup_analyze::why::Blame;
+use holdup_analyze::{Ending, Wake};
+use holdup_trace::{ThreadId, Time, Waker};
+use prost::Message;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::messages::*;
+use crate::{Exporter, Options, Output, comm, stack_text, text};
+
+mod messages;
+
+/// Above every thread's id.
+const PROCESS_TRACKS: u64 = 1 << 32;
+
+struct Perfetto {
+    out: Output,
+    tracks: FxHashSet<u64>,
+    /// Each text is written once for each of its roles, and then goes by number.
+    texts: FxHashMap<(Role, String), u64>,
+    /// What the next packet must define.
+    new_texts: InternedData,
+    /// The start of a slice for each kind of wait.
+    beginnings: FxHashMap<usize, TrackEvent>,
+    /// The flow that ends when a thread next runs.
+    flows: FxHashMap<ThreadId, u64>,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Role {
+    Category,
+    Name,
+    Key,
+    Value,
+}
+
+pub fn start(out: Output, _: &Summary, _: Options) -> io::Result<Box<dyn Exporter>> {
+    let (tracks, texts, new_texts, beginnings, flows, bytes) = Default::default();
+    let mut perfetto = Perfetto { out, tracks, texts, new_texts, beginnings, flows, bytes };
+    perfetto.packet(Packet { flags: STATE_CLEARED, ..Packet::default() })?;
+    Ok(Box::new(perfetto))
+}
+
+impl Exporter for Perfetto {
+    fn take(&mut self, span: &Span, catalog: &Catalog) -> io::Result<()> {
+        match span {
+            Span::Wait(wait) => self.wait(wait, catalog),
+            Span::Run(run) => {
+                let mut event = self.named("state", if run.sure { "running" } else { "unknown" });
+                event.terminating_flow_ids.extend(self.flows.remove(&run.thread));
+                self.event(run.thread, run.start, event, catalog)?;
+                self.end(run.thread, run.end, catalog)
+            }
+        }
+    }
+
+    fn finish(mut self: Box<Self>, _: &Catalog) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+impl Perfetto {
+    fn wait(&mut self, wait: &Wait, catalog: &Catalog) -> io::Result<()> {
+        let (absence, thread) = (&wait.absence, wait.absence.thread);
+        let mut event = match absence.ending {
+            Ending::Never => return Ok(()),
+            Ending::Lost => self.named("state", "unknown"),
+            _ => self.beginning(wait.kind, catalog),
+        };
+        if let Some(Blame::Held { site, .. }) = wait.blame {
+            let holder = catalog.spot(Some(site)).map(|it| text(&it.frame.label()));
+            event.details.extend(holder.map(|it| self.detail("holder", it)));
+        }
+        self.event(thread, absence.start, event, catalog)?;
+        if let (Some(Wake { time, waker }), false) = (absence.wake, absence.ending == Ending::Lost)
+        {
+            if let (Waker::Thread(waker, _), Ending::Arrived { .. }) = (waker, absence.ending) {
+                let event = TrackEvent {
+                    kind: INSTANT,
+                    flow_ids: vec![absence.serial],
+                    ..self.named("wakeup", "wakes")
+                };
+                self.event(waker, time, event, catalog)?;
+                self.flows.insert(thread, absence.serial);
+            }
+            let runnable = self.named("state", "runnable");
+            self.event(thread, time, runnable, catalog)?;
+            self.end(thread, absence.end, catalog)?;
+        }
+        self.end(thread, absence.end, catalog)
+    }
+
+    fn beginning(&mut self, number: usize, catalog: &Catalog) -> TrackEvent {
+        if let Some(known) = self.beginnings.get(&number) {
+            return known.clone();
+        }
+        let kind = &catalog.kinds[number];
+        let mut event = self.named(if kind.idle { "idle" } else { "wait" }, &text(&kind.label()));
+        event.details.push(self.detail("stack", stack_text(&catalog.frames(number, true))));
+        self.beginnings.entry(number).or_insert(event).clone()
+    }
+
+    fn named(&mut self, category: &str, name: &str) -> TrackEvent {
+        let category_ids = vec![self.number(Role::Category, category.into())];
+        TrackEvent {
+            kind: BEGIN,
+            category_ids,
+            name_id: self.number(Role::Name, name.into()),
+            ..TrackEvent::default()
+        }
+    }
+
+    fn detail(&mut self, key: &str, value: String) -> Detail {
+        Detail {
+            key_id: self.number(Role::Key, key.into()),
+            value_id: self.number(Role::Value, value),
+        }
+    }
+
+    fn number(&mut self, role: Role, text: String) -> u64 {
+        let (id, new) = (self.texts.len() as u64 + 1, &mut self.new_texts);
+        *self.texts.entry((role, text)).or_insert_with_key(|(_, text)| {
+            let list = match role {
+                Role::Category => &mut new.categories,
+                Role::Name => &mut new.names,
+                Role::Key => &mut new.keys,
+                Role::Value => &mut new.values,
+            };
+            list.push(Interned { id, text: text.clone() });
+            id
+        })
+    }
+
+    fn end(&mut self, thread: ThreadId, time: Time, catalog: &Catalog) -> io::Result<()> {
+        self.event(thread, time, TrackEvent { kind: END, ..TrackEvent::default() }, catalog)
+    }
+
+    fn event(
+        &mut self,
+        thread: ThreadId,
+        time: Time,
+        event: TrackEvent,
+        catalog: &Catalog,
+    ) -> io::Result<()> {
+        let track = u64::from(thread.0) + 1;
+        if self.tracks.insert(track) {
+            self.describe(thread, track, catalog)?;
+        }
+        let texts = Some(std::mem::take(&mut self.new_texts)).filter(|it| it.encoded_len() > 0);
+        let event = Some(TrackEvent { track, ..event });
+        self.packet(Packet {
+            timestamp: Some(time.0),
+            event,
+            texts,
+            flags: NEEDS_STATE,
+            ..Packet::default()
+        })
+    }
+
+    fn describe(&mut self, thread: ThreadId, id: u64, catalog: &Catalog) -> io::Result<()> {
+        let (pid, tid) = catalog.tables.thread(thread).map_or((0, 0), |it| (it.pid, it.tid));
+        let name = comm(thread, catalog);
+        let process =
+            (pid == tid && self.tracks.insert(PROCESS_TRACKS + u64::from(pid))).then(|| Track {
+                id: PROCESS_TRACKS + u64::from(pid),
+                process: Some(Process { pid, name: name.clone() }),
+                thread: None,
+            });
+        let thread = Track { id, process: None, thread: Some(Thread { pid, tid, name }) };
+        process
+            .into_iter()
+            .chain([thread])
+            .try_for_each(|it| self.packet(Packet { track: Some(it), ..Packet::default() }))
+    }
+
+    /// Traces of one packet each, end to end, read as one trace.
+    fn packet(&mut self, packet: Packet) -> io::Result<()> {
+        self.bytes.clear();
+        Trace { packet: Some(Packet { sequence: 1, ..packet }) }.encode(&mut self.bytes)?;
+        self.out.write_all(&self.bytes)
+    }
+}

@@ -1,0 +1,80 @@
+//! Runs `holdup export`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use holdup_analyze::summary::{Summarizer, Summary};
+use holdup_analyze::units::count;
+use holdup_analyze::waits::Waits;
+use holdup_export::Output;
+use tempfile::TempPath;
+
+use crate::args::{ExportArgs, Usage};
+use crate::input::{Input, Pass};
+use crate::say;
+
+pub fn run(args: &ExportArgs) -> Result<()> {
+    let (format, path, options) = args.choices()?;
+    let is_stdout = path == Path::new("-");
+    if is_stdout && !format.is_text && io::stdout().is_terminal() {
+        return Err(Usage(format!("{} is not text: give a file with -o", format.name)).into());
+    }
+    let input = Input::open(&args.read)?;
+    ensure!(
+        !input.is_file(&path),
+        "{} is the trace itself: give another file with -o",
+        path.display()
+    );
+    let cannot_write = || format!("cannot write {}", path.display());
+    let (out, temporary): (Output, _) = match is_stdout {
+        true => (Box::new(io::stdout()), None),
+        false => create(&path).with_context(cannot_write)?,
+    };
+
+    let scope = input.scope(&args.read)?;
+    let Pass { observer, quality, tables } = input.read(scope.clone(), Summarizer::default())?;
+    let summary = Summary::new(observer, quality, &tables);
+    let out = Box::new(BufWriter::with_capacity(1 << 16, out));
+    let mut exporter = (format.start)(out, &summary, options).with_context(cannot_write)?;
+    let pass = input.pass(scope, Waits::new(&summary, &tables), temporary.is_some(), |waits| {
+        waits
+            .ended
+            .drain(..)
+            .try_for_each(|span| exporter.take(&span, &waits.catalog))
+            .with_context(cannot_write)
+    })?;
+    exporter.finish(&pass.observer.catalog).with_context(cannot_write)?;
+
+    holdup_render::caveats(&summary.quality).into_iter().for_each(say);
+    if let Some(temporary) = temporary {
+        temporary.persist(&path).map_err(|it| it.error).with_context(cannot_write)?;
+        say(format_args!(
+            "wrote {} ({} kB)",
+            path.display(),
+            count(fs::metadata(&path)?.len().div_ceil(1000))
+        ));
+    }
+    Ok(())
+}
+
+/// A file is replaced only once the new one is whole. A pipe or a device is just written to.
+fn create(path: &Path) -> io::Result<(Output, Option<TempPath>)> {
+    if path.starts_with("/dev/fd")
+        || path == Path::new("/dev/stdout")
+        || fs::metadata(path).is_ok_and(|it| !it.is_file())
+    {
+        return Ok((Box::new(File::options().append(true).open(path)?), None));
+    }
+    let path = std::path::absolute(path)?;
+    let mut builder = tempfile::Builder::new();
+    let created = builder
+        .prefix(".holdup-")
+        .permissions(PermissionsExt::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(&path));
+    let (file, temporary) = created.map_err(|error| io::Error::from(error.kind()))?.into_parts();
+    holdup_record::give_to_caller(&file);
+    Ok((Box::new(file), Some(temporary)))
+}

@@ -1,0 +1,53 @@
+//! Reads a recording as it is made, and keeps its latest stretch.
+
+use std::io::{self, BufReader, PipeReader};
+use std::os::fd::OwnedFd;
+
+use anyhow::{Result, anyhow};
+use holdup_record::{Finished, Notice, Options, Signals};
+use holdup_trace::{Event, ReadError, Reader, Tables, Window};
+
+pub struct Live {
+    reader: Reader<BufReader<PipeReader>>,
+    pub window: Window,
+}
+
+impl Live {
+    /// The next event, which is in the window too. One comes at least ten times a second.
+    pub fn next(&mut self) -> io::Result<Option<Event>> {
+        let event = self.reader.next_event()?;
+        event.iter().try_for_each(|event| self.window.push(event))?;
+        while let Some(thread) = self.window.forgotten_thread() {
+            self.reader.forget(thread);
+        }
+        Ok(event)
+    }
+
+    pub fn parts(&mut self) -> (&mut Window, &Tables) {
+        (&mut self.window, self.reader.tables())
+    }
+}
+
+/// Runs `follow` on a thread of its own. If that returns early, the recording ends.
+pub fn record<T: Send>(
+    options: &Options,
+    signals: &Signals,
+    notify: impl FnMut(Notice),
+    window: Window,
+    follow: impl FnOnce(Live) -> Result<T> + Send,
+) -> Result<(Finished<()>, Result<T>)> {
+    let (input, output) = io::pipe()?;
+    std::thread::scope(|threads| {
+        let follower = std::thread::Builder::new().spawn_scoped(threads, || {
+            match Reader::new(BufReader::new(input)) {
+                Ok(reader) => follow(Live { reader, window }),
+                Err(ReadError::Io(error)) => Err(error.into()),
+                Err(_) => Err(anyhow!("the recording did not start")),
+            }
+        })?;
+        let finished =
+            holdup_record::stream(options, OwnedFd::from(output).into(), signals, notify);
+        let followed = follower.join().unwrap_or_else(|_| Err(anyhow!("the analysis crashed")));
+        Ok((finished?, followed))
+    })
+}

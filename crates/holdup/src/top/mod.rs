@@ -1,0 +1,118 @@
+//! Runs `holdup top`: each interval it analyses the latest stretch afresh.
+
+mod screen;
+mod view;
+
+use std::io::{self, Write};
+use std::sync::mpsc::sync_channel;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use holdup_analyze::breakdown::Breakdown;
+use holdup_analyze::summary::{Summarizer, Summary};
+use holdup_analyze::{Scope, Timeline};
+use holdup_record::{Options, Signals};
+use holdup_render::Board;
+use holdup_trace::{Tables, Time, What, Window};
+
+use crate::args::TopArgs;
+use crate::live::{self, Live};
+use crate::terminal::{self, Manner};
+use crate::{is_closed_pipe, read, record};
+
+const USUAL_STRETCH: Duration = Duration::from_secs(5);
+
+/// Of packed events. More than a million switches would take too long to analyse each second.
+const MAX_BYTES: usize = 8 << 20;
+
+/// Returns the exit status.
+pub fn run(args: &TopArgs) -> Result<u8> {
+    let is_live = !args.stdio
+        && !args.json
+        && terminal::is_capable(io::stdout())
+        && terminal::is_capable(io::stdin());
+    let options = Options { silences_command: is_live, ..args.options() };
+    let stretch =
+        args.last.unwrap_or(if is_live { USUAL_STRETCH.max(args.interval) } else { args.interval });
+    let [stretch_ns, interval_ns] =
+        [stretch, args.interval].map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
+    let signals = Signals::block()?;
+    let follow = |live| match is_live {
+        true => show(live, interval_ns),
+        false => print(live, interval_ns, args),
+    };
+    let (finished, followed) = match live::record(
+        &options,
+        &signals,
+        |_| {},
+        Window::new(stretch_ns, MAX_BYTES),
+        follow,
+    ) {
+        Err(error) if !options.command.is_empty() => return Ok(record::failure_status(&error)),
+        outcome => outcome?,
+    };
+    match (followed.err().filter(|error| !is_closed_pipe(error)), finished.command) {
+        (failure, Some(command)) => Ok(record::wait_for(command, &signals, failure)),
+        (failure, None) => failure.map_or(Ok(0), Err),
+    }
+}
+
+fn print(live: Live, interval_ns: u64, args: &TopArgs) -> Result<()> {
+    let mut out =
+        terminal::open(io::stdout(), if args.json { Manner::Raw } else { Manner::Fitted })?;
+    each_interval(live, interval_ns, |summary, tables| {
+        match args.json {
+            true => read::json(&mut out, summary)?,
+            false => Board::new(summary, &Breakdown::new(summary, tables))
+                .write(&mut out, args.entries)?,
+        }
+        Ok(out.flush()?)
+    })
+}
+
+fn show(live: Live, interval_ns: u64) -> Result<()> {
+    let (boards, inbox) = sync_channel(1);
+    std::thread::scope(|threads| {
+        let screen =
+            std::thread::Builder::new().spawn_scoped(threads, move || screen::run(&inbox))?;
+        let analysed = each_interval(live, interval_ns, move |summary, tables| {
+            // A screen that is slow or closed misses this one.
+            let _ = boards.try_send(Board::new(summary, &Breakdown::new(summary, tables)));
+            Ok(())
+        });
+        screen.join().map_err(|_| anyhow!("the screen crashed"))??;
+        analysed
+    })
+}
+
+/// Also once at the end, unless the last time was a moment before.
+fn each_interval(
+    mut live: Live,
+    interval_ns: u64,
+    mut take: impl FnMut(&Summary, &Tables) -> Result<()>,
+) -> Result<()> {
+    let (mut due, mut has_reported) = (None, false);
+    while let Some(event) = live.next()? {
+        let due = due.get_or_insert(event.time.0.saturating_add(interval_ns));
+        let is_due = match event.what {
+            What::Pulse => event.time >= Time(*due),
+            What::End(_) => !has_reported || Time(*due).since(event.time) < interval_ns / 2,
+            _ => false,
+        };
+        if !is_due {
+            continue;
+        }
+        let ((window, tables), began) = (live.parts(), std::time::Instant::now());
+        let mut scope = Scope::default();
+        scope.from = window.trim()?;
+        let mut timeline = Timeline::new(scope, Summarizer::default());
+        window.replay(|event| timeline.feed(&event, tables))?;
+        let (observer, mut quality) = timeline.finish(tables);
+        quality.limits.extend(window.shortfall());
+        take(&Summary::new(observer, quality, tables), tables)?;
+        // It skips turns rather than fall behind, or take more than half a CPU.
+        let earliest = event.time.0.saturating_add(2 * began.elapsed().as_nanos() as u64);
+        (*due, has_reported) = (due.saturating_add(interval_ns).max(earliest), true);
+    }
+    Ok(())
+}

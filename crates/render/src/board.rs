@@ -1,0 +1,169 @@
+//! What `top` shows of a stretch of time: tables whose rows have figures to sort by, and details.
+
+use std::io::{self, Write};
+
+use holdup_analyze::breakdown::{Breakdown, Part};
+use holdup_analyze::locks::Lock;
+use holdup_analyze::summary::Summary;
+use holdup_analyze::units::{count, duration, percent};
+use holdup_analyze::{Cause, ThreadTotals};
+
+use crate::table::Table;
+use crate::{locks, plain, style, words};
+
+const MAX_LOCKS: usize = 200;
+const MAX_PARTS: usize = 10;
+const MAX_FINDINGS: usize = 2;
+
+#[derive(Default)]
+pub struct Board {
+    pub headline: String,
+    /// What is missing, and then the main findings.
+    pub notes: Vec<String>,
+    pub sheets: [Sheet; 3],
+}
+
+#[derive(Default)]
+pub struct Sheet {
+    pub title: &'static str,
+    /// Of the figures.
+    pub headings: &'static [&'static str],
+    /// In order of the first figure.
+    pub rows: Vec<Row>,
+}
+
+pub struct Row {
+    pub name: String,
+    /// To sort by, and to show.
+    pub figures: Vec<(u64, String)>,
+    pub detail: String,
+}
+
+fn time(ns: u64) -> (u64, String) {
+    (ns, duration(ns))
+}
+
+fn number(number: u64) -> (u64, String) {
+    (number, count(number))
+}
+
+fn written(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
+    let mut bytes = Vec::new();
+    write(&mut bytes).map_or(String::new(), |()| String::from_utf8_lossy(&bytes).into())
+}
+
+impl Board {
+    pub fn new(summary: &Summary, breakdown: &Breakdown) -> Self {
+        let findings =
+            summary.findings.iter().take(MAX_FINDINGS).map(|it| plain(&it.title).into_owned());
+        let notes = words::caveats(&summary.quality)
+            .into_iter()
+            .chain(findings)
+            .chain(words::verdict(summary).map(Into::into));
+        let thread =
+            |it: &ThreadTotals| thread(it, breakdown.by_thread.get(&it.id).map_or(&[], |it| it));
+        let sheet = |title, headings, mut rows: Vec<Row>| {
+            rows.sort_by_key(|row| std::cmp::Reverse(row.figures.first().map(|it| it.0)));
+            Sheet { title, headings, rows }
+        };
+        let sheets = [
+            sheet(
+                "locks",
+                &["total", "waits", "median", "longest"][..],
+                summary.locks.iter().take(MAX_LOCKS).map(lock).collect(),
+            ),
+            sheet(
+                "threads",
+                &["held up", "running", "runnable", "blocked", "switches"],
+                summary.threads.iter().map(thread).collect(),
+            ),
+            sheet(
+                "causes",
+                &["off CPU", "switches"],
+                breakdown.by_cause.iter().map(cause).collect(),
+            ),
+        ];
+        Self { headline: words::headline(summary), notes: notes.collect(), sheets }
+    }
+
+    /// The first `rows` of each table.
+    pub fn write(&self, out: &mut dyn Write, rows: usize) -> io::Result<()> {
+        writeln!(out, "{}", style::strong(&self.headline))?;
+        self.notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
+        for sheet in self.sheets.iter().filter(|sheet| !sheet.rows.is_empty()) {
+            let mut table = Table::new("lrrrrr");
+            table.heading([sheet.title].iter().chain(sheet.headings));
+            for row in sheet.rows.iter().take(rows) {
+                table.row([&row.name].into_iter().chain(row.figures.iter().map(|it| &it.1)));
+            }
+            writeln!(out)?;
+            table.write(out, 2)?;
+        }
+        writeln!(out)
+    }
+}
+
+fn lock(lock: &Lock) -> Row {
+    let known = |ns: Option<u64>| ns.map_or((0, "-".into()), time);
+    let total = (
+        lock.wait_ns,
+        format!("{}{}", if lock.estimated { "~" } else { "" }, duration(lock.wait_ns)),
+    );
+    Row {
+        name: plain(&lock.title()).into(),
+        figures: vec![
+            total,
+            number(lock.waits),
+            known(lock.median_wait_ns),
+            known(lock.max_wait_ns),
+        ],
+        detail: written(|out| locks::sites(out, lock, false)),
+    }
+}
+
+fn off_ns<'a>(parts: impl IntoIterator<Item = &'a Part<'a>>) -> u64 {
+    parts.into_iter().filter_map(|part| part.amount.off_ns).fold(0, u64::saturating_add)
+}
+
+fn thread(thread: &ThreadTotals, parts: &[Part]) -> Row {
+    let times = thread.times;
+    Row {
+        name: format!("{} ({})", plain(thread.comm), thread.tid),
+        figures: vec![
+            time(off_ns(parts.iter().filter(|part| part.cause.is_harmful()))),
+            time(times.running_ns),
+            time(times.runnable_ns),
+            time(times.blocked_ns),
+            number(times.voluntary.saturating_add(times.involuntary)),
+        ],
+        detail: places(parts),
+    }
+}
+
+fn cause((cause, parts): (&Cause, &Vec<Part>)) -> Row {
+    let switches = parts.iter().map(|part| part.amount.switches).fold(0, u64::saturating_add);
+    Row {
+        name: cause.name().into(),
+        figures: vec![time(off_ns(parts)), number(switches)],
+        detail: places(parts),
+    }
+}
+
+fn places(parts: &[Part]) -> String {
+    let (mut table, total) = (Table::new("rrrlll"), off_ns(parts));
+    table.heading(["off CPU", "", "switches", "cause", "in"]);
+    for Part { cause, spot, amount } in parts.iter().take(MAX_PARTS) {
+        let (function, source) =
+            spot.map(|it| (words::function(&it), words::source(&it.frame))).unwrap_or_default();
+        let ns = amount.off_ns.unwrap_or(0);
+        table.row([
+            duration(ns),
+            percent(ns, total),
+            count(amount.switches),
+            cause.name().into(),
+            function,
+            source,
+        ]);
+    }
+    written(|out| table.write(out, 2))
+}

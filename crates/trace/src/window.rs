@@ -1,0 +1,253 @@
+//! The latest stretch of a stream of events, in bounded memory.
+//!
+//! Events that fall out of it are boiled down to where each thread was, so that the stretch reads
+//! like a recording of a process that was running already.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Write};
+
+use crate::record::{self, Record};
+use crate::writer::{EventBatch, Writer};
+use crate::{
+    Definition, Departure, End, Event, Found, Place, Recording, Tables, TaskState, ThreadId, Time,
+    UNKNOWN_CPU, What,
+};
+
+/// The stretch is trimmed in this many steps.
+const STEPS: u64 = 20;
+
+/// A few events about a thread come after its exit.
+const AFTERLIFE_NS: u64 = 1_000_000_000;
+
+struct Packed {
+    first: Time,
+    last: Time,
+    bytes: Vec<u8>,
+}
+
+pub struct Window {
+    span_ns: u64,
+    max_bytes: usize,
+    packed: VecDeque<Packed>,
+    bytes: usize,
+    open: EventBatch,
+    /// `None` until something has fallen out.
+    start: Option<Time>,
+    now: Time,
+    threads: BTreeMap<ThreadId, Found>,
+    exited: VecDeque<(Time, ThreadId)>,
+}
+
+impl Window {
+    pub fn new(span_ns: u64, max_bytes: usize) -> Self {
+        let (packed, open, threads, exited) = Default::default();
+        Self {
+            span_ns,
+            max_bytes,
+            packed,
+            bytes: 0,
+            open,
+            start: None,
+            now: Time(0),
+            threads,
+            exited,
+        }
+    }
+
+    pub fn push(&mut self, event: &Event) -> io::Result<()> {
+        self.now = event.time;
+        if !matches!(event.what, What::End(_)) {
+            self.open.push(event)?;
+        }
+        let is_due =
+            self.open.span.is_some_and(|(first, last)| last.since(first) >= self.span_ns / STEPS);
+        if is_due || self.open.is_full() { self.seal() } else { Ok(()) }
+    }
+
+    fn seal(&mut self) -> io::Result<()> {
+        let EventBatch { records, span } = std::mem::take(&mut self.open);
+        if let Some((first, last)) = span {
+            let mut bytes = zstd::bulk::compress(&records.bytes, 1)?;
+            bytes.shrink_to_fit();
+            self.bytes += bytes.len();
+            self.packed.push_back(Packed { first, last, bytes });
+        }
+        while let Some(oldest) = self.packed.front() {
+            if self.now.since(oldest.last) < self.span_ns && self.bytes <= self.max_bytes {
+                break;
+            }
+            let Some(oldest) = self.packed.pop_front() else { break };
+            (self.bytes, self.start) = (self.bytes - oldest.bytes.len(), Some(oldest.last));
+            oldest.replay(|event| self.remember(&event))?;
+        }
+        Ok(())
+    }
+
+    fn remember(&mut self, event: &Event) {
+        let mut put = |thread, cpu, departure| {
+            drop(self.threads.insert(thread, Found { thread, cpu, departure }))
+        };
+        match &event.what {
+            What::Found(found) => put(found.thread, found.cpu, found.departure),
+            What::Birth(birth) => put(
+                birth.thread,
+                UNKNOWN_CPU,
+                Some(Departure::new(TaskState::Runnable, Place::default())),
+            ),
+            What::Switch(switch) => {
+                if let Some((thread, departure)) = switch.prev.zip(switch.departure) {
+                    put(thread, switch.cpu, Some(Departure { unseen_run_ns: None, ..departure }));
+                    if departure.state.is_final() {
+                        self.threads.remove(&thread);
+                        self.exited.push_back((event.time, thread));
+                    }
+                }
+                if let Some(found) = switch.next.and_then(|next| self.threads.get_mut(&next)) {
+                    (found.cpu, found.departure) = (switch.cpu, None);
+                }
+            }
+            What::Wakeup(wakeup) => {
+                if let Some(departure) =
+                    self.threads.get_mut(&wakeup.thread).and_then(|it| it.departure.as_mut())
+                {
+                    *departure = Departure::new(
+                        TaskState::Runnable,
+                        Place { futex: None, ..departure.place },
+                    );
+                }
+            }
+            What::Dismissal(thread) => drop(self.threads.remove(thread)),
+            _ => {}
+        }
+    }
+
+    /// A thread that nothing here or later refers to.
+    pub fn forgotten_thread(&mut self) -> Option<ThreadId> {
+        self.exited
+            .front()
+            .filter(|it| self.start.is_some_and(|start| start.since(it.0) > AFTERLIFE_NS))?;
+        self.exited.pop_front().map(|it| it.1)
+    }
+
+    /// Drops what is too old, and returns where the rest starts: 0 if nothing has fallen out.
+    pub fn trim(&mut self) -> io::Result<Time> {
+        self.seal().map(|()| self.start.unwrap_or_default())
+    }
+
+    /// Says so if the stretch is shorter than was asked for.
+    pub fn shortfall(&self) -> Option<String> {
+        self.start.filter(|&start| self.now.since(start) < self.span_ns)?;
+        Some(format!(
+            "This is less time than was asked for: only {} MiB of events are kept.",
+            self.max_bytes >> 20
+        ))
+    }
+
+    /// `whole` as if it had begun where the stretch does.
+    fn recording(&self, whole: &Recording) -> Recording {
+        let start = self.start.unwrap_or(whole.start);
+        let limits = whole.limits.iter().cloned().chain(self.shortfall()).collect();
+        Recording {
+            start,
+            unix_start_ns: whole.unix_ns(start).unwrap_or(0),
+            limits,
+            ..whole.clone()
+        }
+    }
+
+    /// The stretch as the events of a whole recording.
+    pub fn replay(&mut self, mut take: impl FnMut(Event)) -> io::Result<()> {
+        self.seal()?;
+        if let Some(time) = self.start {
+            self.threads
+                .values()
+                .for_each(|found| take(Event { time, what: What::Found(found.clone()) }));
+        }
+        self.packed.iter().try_for_each(|packed| packed.replay(&mut take))?;
+        take(Event { time: self.now, what: What::End(End::default()) });
+        Ok(())
+    }
+
+    /// The stretch as a trace.
+    pub fn write(&mut self, out: impl Write, tables: &Tables) -> io::Result<()> {
+        self.seal()?;
+        let (mut writer, mut batch) = (Writer::new(out)?, EventBatch::default());
+        let recording = tables.recording().map(|it| Definition::Recording(self.recording(it)));
+        recording.into_iter().chain(tables.definitions()).try_for_each(|it| writer.define(&it))?;
+        let mut outcome = Ok(());
+        self.replay(|event| {
+            if outcome.is_ok() {
+                outcome = batch.push(&event);
+            }
+            if outcome.is_ok() && batch.is_full() {
+                outcome = writer.events(std::mem::take(&mut batch));
+            }
+        })?;
+        outcome.and_then(|()| writer.events(batch))
+    }
+}
+
+impl Packed {
+    fn replay(&self, mut take: impl FnMut(Event)) -> io::Result<()> {
+        let (records, mut time) = (zstd::decode_all(&self.bytes[..])?, self.first);
+        let mut rest = &records[..];
+        while !rest.is_empty() {
+            let record;
+            (record, rest) = record::decode(rest, &mut time).map_err(io::Error::other)?;
+            if let Record::Event(event) = record {
+                take(event);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Switch;
+
+    fn leaves(time: u64, thread: u32, state: TaskState) -> Event {
+        let departure = Some(Departure::new(state, Place::default()));
+        let switch = Switch {
+            cpu: 0,
+            prev: Some(ThreadId(thread)),
+            next: None,
+            departure,
+            after_throttling: false,
+        };
+        Event { time: Time(time), what: What::Switch(switch) }
+    }
+
+    #[test]
+    fn a_thread_that_fell_asleep_long_ago_is_found_asleep_and_a_dead_one_is_forgotten() {
+        let mut window = Window::new(AFTERLIFE_NS, 1 << 20);
+        window.push(&leaves(1, 1, TaskState::Sleeping)).unwrap();
+        window.push(&leaves(2, 2, TaskState::Dead)).unwrap();
+        (1..=10_000)
+            .for_each(|ms| window.push(&leaves(ms * 1_000_000, 3, TaskState::Runnable)).unwrap());
+        let mut events = Vec::new();
+        window.replay(|event| events.push(event)).unwrap();
+        assert!((1003..1060).contains(&events.len()), "{}", events.len());
+        let What::Found(Found { thread, departure, .. }) = events[0].what else { unreachable!() };
+        assert_eq!(
+            (thread, departure.map(|it| it.state)),
+            (ThreadId(1), Some(TaskState::Sleeping))
+        );
+        assert_eq!(
+            [window.forgotten_thread(), window.forgotten_thread()],
+            [Some(ThreadId(2)), None]
+        );
+        assert_eq!(window.shortfall(), None);
+    }
+
+    #[test]
+    fn a_full_window_is_shorter_and_says_so() {
+        let mut window = Window::new(1 << 40, 20_000);
+        (1..100_000u64).for_each(|n| {
+            window.push(&leaves(n * n, (n * n % 1001) as u32, TaskState::Runnable)).unwrap()
+        });
+        assert!(window.bytes <= 20_000);
+        assert_eq!(window.recording(&Recording::default()).limits.len(), 1);
+    }
+}
