@@ -6,6 +6,7 @@ endif
 # Recording needs root. Building does not, and is left to the user.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS)
 HOLDUP := target/release/holdup
+PAGE := crates/export/page
 BUILT := target/workloads
 BENCH := $(SUDO) target/release/holdup-bench $(HOLDUP) $(BUILT)
 TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
@@ -14,7 +15,7 @@ BPF_SOURCES := $(wildcard crates/record/bpf/*.c)
 TIDY_FLAGS := -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
 BPF_FLAGS := -target bpf -mcpu=v3 -Wall -idirafter target/libbpf
 
-.PHONY: build demo deps test-deps lint test bench verify bench-tools
+.PHONY: build demo deps test-packages test-deps page lint test bench verify bench-tools
 
 build: deps
 	cargo build --release --locked
@@ -25,8 +26,20 @@ demo: build $(BUILT)/ledger
 deps:
 	@scripts/install-deps build
 
-test-deps:
+test-packages:
 	@scripts/install-deps test
+
+test-deps: $(PAGE)/node_modules/.package-lock.json target/python/installed
+
+$(PAGE)/node_modules/.package-lock.json: $(PAGE)/package-lock.json | test-packages
+	cd $(PAGE) && npm ci --ignore-scripts --no-audit --no-fund
+
+target/python/installed: crates/holdup/tests/requirements.txt | test-packages
+	python3 -m venv target/python && target/python/bin/pip install -qr $< && touch $@
+
+# The report's script. Its bundle is checked in, so that building holdup needs no Node.
+page: test-deps
+	cd $(PAGE) && npm run -s format >/dev/null && npm run -s build
 
 lint: test-deps
 	cargo fmt --all --check
@@ -34,7 +47,8 @@ lint: test-deps
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	for file in workloads/*.rs; do clippy-driver --edition 2024 --emit metadata --out-dir target -D warnings $$file || exit; done
 	shellcheck .ci/run scripts/* workloads/*.sh
-	flake8 --max-line-length 100 workloads
+	flake8 --max-line-length 100 workloads crates/holdup/tests
+	cd $(PAGE) && npm run -s lint
 	javac -Xlint:all -Werror -d target/java workloads/*.java
 	clang-format --dry-run -Werror crates/record/bpf/* crates/record/preload/* workloads/*.[ch] workloads/*.cpp
 	ln -sfn ../$$(ls -dt target/debug/build/libbpf-sys-*/out/include | head -1) target/libbpf

@@ -1,6 +1,6 @@
 //! Every run and wait, one by one, named as the summary of an earlier pass names them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use holdup_trace::{Event, Frame, Place, StackId, Tables, ThreadId, Time};
@@ -8,12 +8,9 @@ use rustc_hash::FxHashMap;
 
 use crate::locks::{LockKind, Site, Spot, State};
 use crate::summary::Summary;
-use crate::threads::{add, sum};
+use crate::threads::add;
 use crate::why::{Blame, Follower};
 use crate::{Absence, Cause, Causes, Ending, Observer, Run, Scope, Wake, sites};
-
-/// A chain with less than one part in this many of the harm does not make its waits harmful.
-const NEGLIGIBLE: u64 = 200;
 
 pub enum Span {
     Run(Run),
@@ -52,7 +49,7 @@ pub struct WaitKind<'a> {
     pub cause: Option<Cause>,
     /// Also a condition variable, a barrier or a join.
     pub lock: Option<(Rc<str>, LockKind)>,
-    /// It waits for work, and no harmful wait depends on it.
+    /// It waits for work: most such waiting is in no harmful chain.
     pub idle: bool,
     pub spot: Option<Spot<'a>>,
 }
@@ -70,6 +67,7 @@ impl WaitKind<'_> {
     /// "lock ledger_lock", "sleep".
     pub fn label(&self) -> String {
         match self.lock_name() {
+            Some(name) if name.starts_with("lock@") => name.into(),
             Some(name) => format!("lock {name}"),
             None => self.cause_name().into(),
         }
@@ -82,24 +80,34 @@ pub struct Catalog<'a> {
     pub summary: &'a Summary<'a>,
     pub kinds: Vec<WaitKind<'a>>,
     numbers: FxHashMap<(Site, Option<Cause>, Option<Rc<str>>), usize>,
-    /// Where threads wait for an event while others are harmed by that.
+    /// Where threads wait for an event and mostly do or suffer harm by it.
     in_the_way: BTreeSet<Spot<'a>>,
 }
 
 impl<'a> Catalog<'a> {
     fn new(summary: &'a Summary<'a>, tables: &'a Tables) -> Self {
-        let harmful = || summary.chains.iter().filter(|chain| chain.harmful);
-        let least = sum(harmful().map(|chain| chain.lost_ns)) / NEGLIGIBLE;
-        let steps = harmful().filter(|chain| chain.lost_ns >= least).flat_map(|chain| &chain.steps);
-        let in_the_way =
-            steps.filter(|it| it.state == State::Blocked).filter_map(|it| own_spot(&it.stack));
-        Self {
-            tables,
-            summary,
-            kinds: Vec::new(),
-            numbers: FxHashMap::default(),
-            in_the_way: in_the_way.collect(),
+        // For each spot: the harm that runs through it, and all its sleeping.
+        let (mut sums, mut by_stack) = (BTreeMap::<_, [u64; 2]>::new(), FxHashMap::default());
+        for chain in summary.chains.iter().filter(|chain| chain.harmful) {
+            let spots = chain
+                .steps
+                .iter()
+                .filter(|it| it.state == State::Blocked)
+                .filter_map(|it| own_spot(&it.stack));
+            spots.for_each(|spot| add(&mut sums.entry(spot).or_default()[0], chain.lost_ns));
         }
+        for (shape, (_, blocked_ns)) in &summary.tally.shapes {
+            add(by_stack.entry(shape.place.user_stack).or_default(), *blocked_ns);
+        }
+        for (stack, ns) in by_stack {
+            sites::spot(stack, tables)
+                .and_then(|it| sums.get_mut(&it))
+                .into_iter()
+                .for_each(|it| add(&mut it[1], ns));
+        }
+        let in_the_way =
+            sums.into_iter().filter(|(_, [harm, all])| *harm >= all / 2).map(|it| it.0).collect();
+        Self { tables, summary, kinds: Vec::new(), numbers: FxHashMap::default(), in_the_way }
     }
 
     /// Innermost first. A thread without a user side keeps its kernel frames.

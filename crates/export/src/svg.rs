@@ -76,7 +76,7 @@ pub fn write(
             r#"<g><title>{} ({}, {})</title><rect x="{x:.1}" y="{y}" width="{width:.1}" height="{}" fill="{fill}" stroke="white" stroke-width="0.5"/>"#,
             escape(name),
             amount(weight),
-            percent(weight, total),
+            escape(&percent(weight, total)),
             ROW - 1
         )?;
         if let letters @ 3.. = ((width - 6.0) / LETTER) as usize {

@@ -6,7 +6,7 @@ use textwrap::core::display_width;
 use textwrap::{Options, WordSeparator, WordSplitter, WrapAlgorithm};
 
 /// A wrapped line keeps at least this much room after its indent.
-const LEAST_ROOM: usize = 30;
+const LEAST_ROOM: usize = 16;
 
 /// Template arguments go first, then parameters, then outer namespaces, and last the middle.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
@@ -87,6 +87,9 @@ pub fn wrap(line: &str, width: usize) -> String {
     let line = abridge(line, width);
     if display_width(&line) <= width {
         return line.into();
+    }
+    if line.trim().bytes().all(|byte| byte == b'-') {
+        return line.chars().take(width).collect();
     }
     let columns = line.match_indices("  ").filter(|(at, _)| !line[at + 2..].starts_with(' '));
     let starts = columns.map(|(at, _)| display_width(&line[..at + 2]));

@@ -3,11 +3,12 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use holdup_analyze::sched::{Latencies, MapRow, Occupant, RunSummary};
-use holdup_analyze::units::seconds;
+use holdup_analyze::sched::{Latencies, Latency, MapRow, Occupant, RunSummary};
+use holdup_analyze::units::{count, duration, seconds};
 
-use crate::plain;
+use crate::table::Table;
 use crate::timehist::name;
+use crate::{Style, plain};
 
 /// Milliseconds, cut off at the microsecond. It takes a width.
 struct Ms(u64);
@@ -105,14 +106,13 @@ pub fn run_summary(
 
 pub fn latency(out: &mut dyn Write, report: &Latencies) -> io::Result<()> {
     let heading = "  Task                  |   Runtime ms  | Switches | Avg delay ms    | Max delay ms    | Max delay start           | Max delay end             | p50 delay ms    | p99 delay ms";
+    if Style::current().width.is_some_and(|width| width < heading.len() + 4) {
+        return narrow_latency(out, report);
+    }
     let (rule, ms) = ("-".repeat(heading.len() + 3), |ns: u64| ns as f64 / 1e6);
     writeln!(out, "\n {rule}\n{heading}\n {rule}")?;
     for task in &report.tasks {
-        let name = format!(
-            "{}:{}",
-            plain(task.comm),
-            task.tid.map_or(format!("({})", task.threads), |tid| tid.to_string())
-        );
+        let name = task_name(task);
         let [start, end] =
             [task.max_delay_start_ns, task.max_delay_end_ns].map(|ns| seconds(ns.unwrap_or(0)));
         let [runtime, average, max, median, p99] = [
@@ -139,6 +139,30 @@ pub fn latency(out: &mut dyn Write, report: &Latencies) -> io::Result<()> {
         ms(report.runtime_ns),
         report.delays
     )
+}
+
+fn task_name(task: &Latency) -> String {
+    format!(
+        "{}:{}",
+        plain(task.comm),
+        task.tid.map_or(format!("({})", task.threads), |tid| tid.to_string())
+    )
+}
+
+fn narrow_latency(out: &mut dyn Write, report: &Latencies) -> io::Result<()> {
+    let mut table = Table::new("lrrrrrr");
+    table.heading(["task", "ran", "switches", "avg delay", "p50", "p99", "max"]);
+    for task in &report.tasks {
+        let delays =
+            [task.average_delay_ns, task.median_delay_ns, task.p99_delay_ns, task.max_delay_ns];
+        table.row(
+            [task_name(task), duration(task.runtime_ns), count(task.switches)]
+                .into_iter()
+                .chain(delays.map(duration)),
+        );
+    }
+    table.row(["total".into(), duration(report.runtime_ns), count(report.delays)]);
+    table.write(out, 0)
 }
 
 /// With `compact`, only the CPUs that have been seen get a column.

@@ -78,14 +78,20 @@ function Graph(props: { root: Node; byCount: boolean; wanted: string }): JSX.Ele
         {wanted && <b>Matches: {amount(matched(root, matches))}. </b>}
         <code>{shown.name}</code> {amount(shown.weight)}
       </p>
-      <div class="flame" ref={area} style={{ height }} onMouseLeave={() => point(null)}>
+      <div
+        class="flame"
+        ref={area}
+        style={{ height: `${height}px` }}
+        onMouseLeave={() => point(null)}
+      >
         {boxes.map((box) => {
           const { node, depth, left, width } = box;
           const state = node.state === null ? "" : STATES[node.state][0];
           return (
             <button
+              key={node}
               class={`${state} ${matches(node) ? "match" : ""}`}
-              style={{ top: depth * ROW, left: `${left * 100}%`, width: `${width * 100}%` }}
+              style={{ top: `${depth * ROW}px`, left: `${left * 100}%`, width: `${width * 100}%` }}
               tabIndex={node === focused ? 0 : -1}
               aria-label={`${node.name}, ${amount(node.weight)}`}
               onClick={() => choose(node)}

@@ -41,15 +41,18 @@ function lay(chains: Chain[]): { nodes: Label[]; edges: Label[]; width: number; 
   for (const { lost, root, steps } of chains) {
     const ids = steps.map(({ thread, place }, depth) => {
       // One function can wait and hold, and the two are then different threads.
-      const id = JSON.stringify([thread, place.own, depth]);
-      graph.setNode(id, label(place.own ?? "(no stack)", thread));
+      const id = JSON.stringify([thread, place.own ?? place.name, depth]);
+      graph.setNode(id, label(place.own ?? place.name, thread));
       return id;
     });
     graph.setNode(root, { ...label(root.replace("_", " ")), isRoot: true });
     steps.forEach(({ doing }, at) => {
       const edge = { v: ids[at], w: ids.at(at + 1) ?? root, name: doing };
       const total = lost + (graph.hasEdge(edge) ? (graph.edge(edge).lost ?? 0) : 0);
-      graph.setEdge(edge, { ...label(doing, duration(total)), lost: total });
+      graph.setEdge(edge, {
+        ...label(doing.replace(/lock@.*::(\w+::)/, "lock@…$1"), duration(total)),
+        lost: total,
+      });
     });
   }
   layout(graph);
@@ -94,7 +97,12 @@ function Picture({ chains }: { chains: Chain[] }): JSX.Element {
     );
   };
   return (
-    <svg class="graph" viewBox={`0 0 ${width} ${height}`} style={{ maxWidth: width }} role="img">
+    <svg
+      class="graph"
+      viewBox={`0 0 ${width} ${height}`}
+      style={{ maxWidth: `${width}px` }}
+      role="img"
+    >
       <title>The costliest of the chains below, as a graph</title>
       <marker
         id="head"

@@ -143,7 +143,7 @@ function Canvas({ shown, range, chosen, setRange, choose, step }: View): JSX.Ele
       ref={canvas}
       tabIndex={0}
       aria-label="Threads over time. The arrow keys choose a wait, and plus and minus zoom."
-      style={{ height: AXIS + shown.length * ROW }}
+      style={{ height: `${AXIS + shown.length * ROW}px` }}
       onPointerDown={(event) => (grabbed.current = { x: event.clientX, range })}
       onPointerMove={drag}
       onClick={click}

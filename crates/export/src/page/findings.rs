@@ -1,10 +1,10 @@
 //! The page's findings, locks and chains.
 
 use holdup_analyze::Finding;
-use holdup_analyze::locks::{HoldingSpot, Lock, Space, WaitTimes, WaitingSpot};
+use holdup_analyze::locks::{HoldingSpot, Lock, Space, State, WaitTimes, WaitingSpot};
 use holdup_analyze::summary::{Evidence, Summary};
 use holdup_analyze::units::{counted, duration, percent};
-use holdup_analyze::why::{Chain, Step};
+use holdup_analyze::why::{Chain, Root, Step};
 use holdup_render::words;
 use serde_json::{Value, json};
 
@@ -110,19 +110,22 @@ fn lock(lock: &Lock, names: &mut Names) -> Value {
 }
 
 pub fn chains(summary: &Summary, names: &mut Names) -> Value {
-    let mut step = |it: &Step| {
+    let chain = |chain: &Chain| {
+        let step = |it: &Step| {
+            let mut place = names.place(it.spot.as_ref(), &it.stack);
+            // Such steps are merged wherever they are, so one's stack does not stand for the rest.
+            if it.state == State::Runnable && (chain.steps.len() == 1 || it.spot.is_none()) {
+                place = names.place(None, &[]);
+                place["name"] =
+                    if chain.root == Root::Handover { "a woken waiter" } else { "anywhere" }.into();
+            }
+            json!({ "thread": brief(it.task.comm), "place": place, "doing": brief(&words::step(it)) })
+        };
         json!({
-            "thread": brief(it.task.comm),
-            "place": names.place(it.spot.as_ref(), &it.stack),
-            "doing": brief(&words::step(it)),
-        })
-    };
-    let chain = |it: &Chain| {
-        json!({
-            "lost": it.lost_ns,
-            "root": it.root,
-            "sentence": text(&it.sentence),
-            "steps": it.steps.iter().map(&mut step).collect::<Vec<_>>(),
+            "lost": chain.lost_ns,
+            "root": chain.root,
+            "sentence": text(&chain.sentence),
+            "steps": chain.steps.iter().map(step).collect::<Vec<_>>(),
         })
     };
     let total = summary.chains.iter().fold(0u64, |total, it| total.saturating_add(it.lost_ns));

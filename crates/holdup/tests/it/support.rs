@@ -231,6 +231,10 @@ pub fn cannot_run(reason: &str) {
         .unwrap();
 }
 
+pub fn project(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
 pub fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
 }
