@@ -58,8 +58,11 @@ const scenarios = {
     await page.locator("canvas").press("ArrowRight");
     await page.getByLabel("The chosen wait").filter({ hasNotText: before }).waitFor();
     await page.locator("canvas").press("Escape");
-    // The first lanes are the holder's and its six waiters', who wait nearly all the time.
-    await page.locator("canvas").click({ position: { x: 700, y: 22 + 3 * 20 + 10 } });
+    // The first lanes are the holder's and its six waiters', who wait most of the time.
+    for (let x = 700; x < 800; x += 7) {
+      await page.locator("canvas").click({ position: { x, y: 22 + 3 * 20 + 10 } });
+      if (await region("Waiter").getByText("post_entry").count()) break;
+    }
     await shows(region("Waiter"), "post_entry");
     await shows(region("Waker"), "pthread_mutex_unlock");
 
