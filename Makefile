@@ -8,17 +8,21 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS)
 HOLDUP := target/release/holdup
 PAGE := crates/export/page
 BUILT := target/workloads
-BENCH := $(SUDO) target/release/holdup-bench $(HOLDUP) $(BUILT)
+PARTS := overhead throughput scaling uncontended bystanders readers why fixes page
+BENCH := $(SUDO) target/release/examples/holdup-bench $(HOLDUP) $(BUILT)
 TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 C_SOURCES := $(wildcard workloads/*.c)
 BPF_SOURCES := $(wildcard crates/record/bpf/*.c)
 TIDY_FLAGS := -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
 BPF_FLAGS := -target bpf -mcpu=v3 -Wall -idirafter target/libbpf
 
-.PHONY: build demo deps test-packages test-deps page lint test bench verify bench-tools
+.PHONY: build package demo deps test-packages test-deps page lint test bench bench-ftrace verify bench-tools
 
 build: deps
 	cargo build --release --locked
+
+package: deps
+	scripts/package
 
 demo: build $(BUILT)/ledger
 	$(SUDO) $(HOLDUP) -- $(BUILT)/ledger >/dev/null
@@ -46,6 +50,7 @@ lint: test-deps
 	rustfmt --check --edition 2024 workloads/*.rs workloads/crates/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	for file in workloads/*.rs; do clippy-driver --edition 2024 --emit metadata --out-dir target -D warnings $$file || exit; done
+	scripts/licences check
 	shellcheck .ci/run scripts/* workloads/*.sh
 	flake8 --max-line-length 100 workloads crates/holdup/tests
 	cd $(PAGE) && npm run -s lint
@@ -60,14 +65,19 @@ test: lint
 	$(TEST)
 
 bench: bench-tools
-	$(BENCH) overhead uncontended bystanders readers why fixes
+	$(BENCH) $(PARTS)
+
+# They need a kernel with a function tracer.
+bench-ftrace: bench-tools
+	for series in 6.1 6.12; do GUEST_TIMEOUT=900 scripts/guest-run $$series target/release/examples/holdup-bench $(HOLDUP) $(BUILT) ftrace || exit; done
 
 verify: bench-tools
-	$(BENCH) verify
+	$(BENCH) verify flight
 	HOLDUP_RUNS=10 $(TEST) findings::
+	HOLDUP_RUNS=50 $(TEST) fuzz::
 
-bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong uncontended ledger frames dovecot-load.sh crunch.py)
-	cargo build --release --locked --workspace
+bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong uncontended ledger frames extremes stall dovecot-load.sh crunch.py memcached-client.py)
+	cargo build --release --locked --workspace --bins --example holdup-bench
 
 $(BUILT)/%: workloads/%.c workloads/truth.h | deps
 	@mkdir -p $(BUILT)

@@ -1,4 +1,5 @@
-// ping_pong [ROUNDS]: two threads pass a semaphore on one CPU, a dozen frames deep.
+// ping_pong [ROUNDS [STEPS]]: two threads pass a semaphore on one CPU, a dozen frames deep. In each
+// turn they compute for so many steps.
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/resource.h>
@@ -6,7 +7,7 @@
 #include "truth.h"
 
 static sem_t turns[2];
-static long rounds;
+static long rounds, steps;
 
 FRAME static void play(long side, int depth)
 {
@@ -17,6 +18,9 @@ FRAME static void play(long side, int depth)
     }
     for (long i = 0; i < rounds; i++) {
         sem_wait(&turns[side]);
+        for (long step = 0, hash = 1; step < steps; step++) {
+            __asm__ volatile("imul %0, %0" : "+r"(hash));
+        }
         sem_post(&turns[!side]);
     }
 }
@@ -32,6 +36,7 @@ int main(int argc, char **argv)
     struct rusage usage;
 
     rounds = argument(argc, argv, 1, 100000);
+    steps = argument(argc, argv, 2, 0);
     pin_to_this_cpu();
     sem_init(&turns[0], 0, 1);
     sem_init(&turns[1], 0, 0);

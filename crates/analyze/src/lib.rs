@@ -15,6 +15,7 @@ mod findings;
 mod habits;
 pub mod locks;
 mod observer;
+mod pool;
 mod quality;
 pub mod report;
 pub mod sched;

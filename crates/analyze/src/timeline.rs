@@ -7,6 +7,7 @@ use holdup_trace::{
 };
 use rustc_hash::FxHashMap;
 
+use crate::pool::Pool;
 use crate::{Absence, Ending, Exit, Observer, Quality, Run, Scope, Wake};
 
 struct Life {
@@ -26,18 +27,27 @@ pub struct Timeline<O> {
     first: Option<Time>,
     now: Time,
     quality: Quality,
+    /// For the events outside the scope's time, and inside it.
+    pools: [Pool; 2],
 }
 
 impl<O: Observer> Timeline<O> {
     pub fn new(scope: Scope, observer: O) -> Self {
-        let (lives, quality) = Default::default();
-        Self { observer, now: scope.from, scope, lives, absences: 0, first: None, quality }
+        let (lives, quality, pools) = Default::default();
+        Self { observer, now: scope.from, scope, lives, absences: 0, first: None, quality, pools }
     }
 
     /// Events must come in order of time.
     pub fn feed(&mut self, event: &Event, tables: &Tables) {
         self.now = self.scope.clamp(event.time).max(self.now);
         self.first.get_or_insert(self.now);
+        // The locks from before the scope must not use up its room.
+        let pool = &mut self.pools[usize::from(self.scope.has_time(event.time))];
+        let pooled = O::FOLLOWS_THREADS
+            .then(|| pool.apply(&event.what, tables))
+            .flatten()
+            .map(|what| Event { time: event.time, what });
+        let event = pooled.as_ref().unwrap_or(event);
         self.observer.saw(event, &self.scope, tables);
         self.count(event, tables);
         if !O::FOLLOWS_THREADS {
@@ -105,6 +115,7 @@ impl<O: Observer> Timeline<O> {
             .unwrap_or(self.now);
         (self.quality.start_ns, self.quality.duration_ns) = (start.0, self.now.since(start));
         self.quality.limits = tables.recording().map(|it| it.limits.clone()).unwrap_or_default();
+        self.quality.limits.extend(self.pools[1].limit());
         (self.observer, self.quality)
     }
 

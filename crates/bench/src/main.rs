@@ -2,10 +2,14 @@
 
 mod bystanders;
 mod fixes;
+mod flight;
 mod ftrace;
 mod overhead;
+mod page;
 mod process;
 mod readers;
+mod scaling;
+mod throughput;
 mod uncontended;
 mod verify;
 mod why;
@@ -33,6 +37,10 @@ enum Part {
     Readers,
     Why,
     Fixes,
+    Throughput,
+    Scaling,
+    Page,
+    Flight,
     Ftrace,
     Verify,
 }
@@ -78,6 +86,10 @@ fn main() -> Result<()> {
             Part::Readers => readers::measure(&mut setup)?,
             Part::Why => why::measure(&mut setup)?,
             Part::Fixes => fixes::measure(&mut setup)?,
+            Part::Throughput => throughput::measure(&mut setup)?,
+            Part::Scaling => scaling::measure(&mut setup)?,
+            Part::Page => page::measure(&mut setup)?,
+            Part::Flight => flight::check(&mut setup)?,
             Part::Ftrace => ftrace::measure(&mut setup)?,
             Part::Verify => verify::check(&mut setup)?,
         }

@@ -7,9 +7,9 @@ use crate::process::{Measured, numbers_before, run, time, words};
 use crate::{DB_READ, Setup};
 
 pub const PERF_CS: &str = "perf record -o data -e cs -c 1 -g --";
-const PERF_FULL: &str =
+pub const PERF_FULL: &str =
     "perf record -o data -e sched:sched_switch -e sched:sched_waking --call-graph dwarf --";
-const PERF_REPORT: &str = "perf report -i data --stdio --no-inline";
+pub const PERF_REPORT: &str = "perf report -i data --stdio --no-inline";
 
 struct Workload<'a> {
     title: &'a str,
@@ -107,7 +107,7 @@ fn compare(setup: &mut Setup, workload: &Workload) -> Result<()> {
             }
         }
     }
-    let [untraced, perf, _, own] = &rows;
+    let [untraced, perf, full, own] = &rows;
     println!(
         "\n{} ({} rounds, {:.0} switches each)",
         workload.title,
@@ -133,15 +133,20 @@ fn compare(setup: &mut Setup, workload: &Workload) -> Result<()> {
         );
     } else {
         setup.target(
-            ours <= theirs / 2.0,
+            ours <= theirs / 3.0,
             format_args!(
-                "added time is {:.2}× that of perf -e cs -c 1 -g (at most 0.5)",
+                "added time is {:.2}× that of perf -e cs -c 1 -g (at most 1/3)",
                 ours / theirs
             ),
         );
+        let with_own_cpu = |row: &Row| {
+            added(row, untraced).0 + row.cpu_s * 1e9 * workload.rounds as f64 / row.switches
+        };
+        let ratio = with_own_cpu(own) / with_own_cpu(full);
+        setup.target(ratio <= 0.2, format_args!("with the recorders' own CPU time, {ratio:.2}× that of perf with DWARF stacks (at most 1/5)"));
     }
     let bytes = own.bytes / own.switches;
-    setup.target(bytes <= 24.0, format_args!("{bytes:.1} bytes a switch (at most 24)"));
+    setup.target(bytes <= 12.0, format_args!("{bytes:.1} bytes a switch (at most 12)"));
     setup.target(
         own.peak_mb < 150.0,
         format_args!("the recorder takes {:.0} MB (under 150)", own.peak_mb),
@@ -158,11 +163,16 @@ fn switches_of_children() -> Result<f64> {
 /// From the differences within each round. Medians, since a disturbed round is far off.
 fn added(row: &Row, untraced: &Row) -> Added {
     let differences = row.costs.iter().zip(&untraced.costs).map(|(with, without)| with - without);
-    let per_switch: Vec<_> = differences.map(|ns| ns * row.units / row.switches).collect();
-    let middle = median(per_switch.clone());
-    let spread = median(per_switch.iter().map(|ns| (ns - middle).abs()).collect());
+    let (middle, error) = estimate(differences.map(|ns| ns * row.units / row.switches).collect());
+    Added(middle, error)
+}
+
+/// The median, and its standard error.
+pub fn estimate(values: Vec<f64>) -> (f64, f64) {
+    let middle = median(values.clone());
+    let spread = median(values.iter().map(|it| (it - middle).abs()).collect());
     // For normal noise: 1.48 makes the spread a deviation, and a median's error is 1.25 of a mean's.
-    Added(middle, 1.48 * 1.25 * spread / (per_switch.len() as f64).sqrt())
+    (middle, 1.48 * 1.25 * spread / (values.len() as f64).sqrt())
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {

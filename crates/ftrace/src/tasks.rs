@@ -4,7 +4,7 @@ use std::fs;
 use std::rc::Rc;
 
 use holdup_import::Fields;
-use holdup_record::{Target, status_field};
+use holdup_record::{Target, status, status_field};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::decode::{Event, Kind};
@@ -106,8 +106,7 @@ impl Tasks {
 }
 
 fn field(tid: u32, name: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    status_field(&String::from_utf8_lossy(&status), name).map(str::to_owned)
+    status_field(&status(tid)?, name).map(str::to_owned)
 }
 
 fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {

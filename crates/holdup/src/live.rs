@@ -40,7 +40,7 @@ pub fn record<T: Send>(
     std::thread::scope(|threads| {
         let follower = std::thread::Builder::new().spawn_scoped(threads, || {
             match Reader::new(BufReader::new(input)) {
-                Ok(reader) => follow(Live { reader, window }),
+                Ok(reader) => follow(Live { reader: reader.without_limit(), window }),
                 Err(ReadError::Io(error)) => Err(error.into()),
                 Err(_) => Err(anyhow!("the recording did not start")),
             }

@@ -7,6 +7,7 @@ mod ftrace;
 mod help;
 mod input;
 mod live;
+mod memory;
 mod read;
 mod record;
 mod sched;
@@ -117,7 +118,8 @@ fn lock(out: &mut dyn Write, args: &LockArgs, manner: Manner) -> Result<u8> {
 fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {
     let mut checks = holdup_record::doctor::examine();
     let ready = checks.iter().all(|check| check.ok == Some(true));
-    // Recording does not need it.
+    // Recording needs none of these.
+    checks.extend(holdup_record::doctor::missing_extras());
     checks.push(holdup_ftrace::examine());
     if json {
         read::json(out, &serde_json::json!({ "ready": ready, "checks": checks }))?;

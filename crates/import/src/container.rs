@@ -43,9 +43,7 @@ pub fn open(file: File) -> Result<Container> {
         ),
         data => (data.unwrap_or_default().to_vec(), word(&file, DATA)?, word(&file, DATA + 8)?),
     };
-    // SAFETY: the range is within the file, and every read of it checks its bounds. perf does not
-    // write over a file: it renames the old one.
-    let records = unsafe { MmapOptions::new().offset(start).len(size as usize).map(&file) }?;
+    let records = holdup_stacks::map(&file, MmapOptions::new().offset(start).len(size as usize))?;
     Ok(Container { header, tracing_data, records })
 }
 

@@ -36,7 +36,7 @@ pub struct Kernel {
 
 /// perf keeps copies of what it recorded here.
 pub fn perf_cache() -> Option<PathBuf> {
-    Some(std::env::home_dir()?.join(".debug"))
+    Some(PathBuf::from(std::env::var_os("HOME")?).join(".debug"))
 }
 
 impl Kernel {

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use holdup_stacks::x86::{REGISTERS, RSP};
 use holdup_stacks::{
-    AddressSpace, JitMap, KernelFrame, Mapping, Module, Namer, Order, Orders, RawFrame, StackCopy,
-    Unwinder, UserSample, interrupt_handler, open_regular_file, tracepoint_plumbing,
+    Account, AddressSpace, JitMap, KernelFrame, Mapping, Module, Namer, Order, Orders, RawFrame,
+    StackCopy, Unwinder, UserSample, interrupt_handler, open_regular_file, tracepoint_plumbing,
 };
 use holdup_trace::{FutexCall, FutexId, Place, StackId, Tables, Time, futex};
 use linux_perf_data::linux_perf_event_reader::constants::{
@@ -119,7 +119,9 @@ impl Stacks {
         let module = (!path.starts_with(b"//anon")).then(|| self.module(&path, &record.file_id));
         let process = self.processes.entry(pid).or_default();
         if let (None, None, Ok(root)) = (&module, &process.jit, File::open("/")) {
-            let owner = Path::new("/proc/self").metadata().map_or(0, |it| it.uid());
+            let owner = Path::new("/proc/self")
+                .metadata()
+                .map_or(Account { uid: 0, gid: 0 }, |it| Account { uid: it.uid(), gid: it.gid() });
             let jit =
                 Arc::new(Module::for_jit(self.orders.new_module_id(), JitMap { root, pid, owner }));
             self.orders.push(Order::Module(process.jit.insert(jit).clone()));

@@ -178,7 +178,7 @@ int find_tasks(struct bpf_iter__task *ctx)
     snapshot.thread.header.time = time;
     snapshot.thread.header.thread = thread->id;
     snapshot.cpu = task->thread_info.cpu;
-    identify(task, &snapshot.thread.identity);
+    identify_with_user(task, &snapshot.thread);
     if (snapshot.condition == CONDITION_DISMISSED)
         bpf_task_storage_delete(&threads, task);
     bpf_seq_write(ctx->meta->seq, &snapshot, sizeof snapshot);

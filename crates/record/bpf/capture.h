@@ -86,8 +86,8 @@ static __always_inline void capture_kernel(u32 context, void *ctx, struct scratc
     long bytes;
 
     scratch->user.inputs[0] = hook;
-    bpf_probe_read_kernel(&scratch->user.inputs[1], 8, (void *)(top - 8));
-    message->place.kernel_leaf = recognize_kernel(context, bucket, base);
+    scratch->user.inputs[1] = kernel_word(top - 8);
+    message->place.kernel_leaf = recognize(context, scratch, bucket, base, false);
     if ((message->place.kernel_leaf && !verify) || !has_room(own_ring(), 3))
         return;
 
@@ -164,7 +164,7 @@ static __always_inline void capture_user(u32 context, struct task_struct *task,
     read_registers(thread, regs, sample);
     sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
     message->has_user_side = true;
-    message->place.user_leaf = recognize_user(context, sample->bucket, sp - RED_ZONE);
+    message->place.user_leaf = recognize(context, scratch, sample->bucket, sp - RED_ZONE, true);
     if ((message->place.user_leaf && !verify) || !has_room(own_ring(), 2))
         return;
 

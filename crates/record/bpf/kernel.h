@@ -30,6 +30,9 @@ enum {
 #define BPF_RB_NO_WAKEUP 1
 #define BPF_RB_AVAIL_DATA 0
 
+// Null on a kernel that lacks it.
+extern void *bpf_rdonly_cast(const void *object, u32 type) __ksym __weak;
+
 #define PAGE_SIZE 4096ULL
 #define TASK_DEAD 0x80
 #define TASK_WAKING 0x200
@@ -195,7 +198,21 @@ struct sched_entity {
     u64 sum_exec_runtime;
 };
 
+typedef struct {
+    u32 val;
+} kuid_t;
+
+typedef struct {
+    u32 val;
+} kgid_t;
+
+struct cred {
+    kuid_t fsuid;
+    kgid_t fsgid;
+};
+
 struct task_struct {
+    const struct cred *cred;
     struct thread_info thread_info;
     unsigned int __state;
     void *stack;

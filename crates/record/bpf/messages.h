@@ -73,6 +73,9 @@ struct thread_message {
     struct identity identity;
     u32 parent;
     u32 shares_memory;
+    // Those that the kernel checks its access to files with.
+    u32 uid;
+    u32 gid;
 };
 
 #define MAX_KERNEL_FRAMES 127

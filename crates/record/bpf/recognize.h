@@ -6,7 +6,7 @@
 
 #define NODES (1 << 18)
 #define BUCKETS (1 << 16)
-#define STEPS_PER_ROUND 8
+#define STEPS_PER_ROUND 32
 
 enum test {
     TEST_NEVER,
@@ -94,12 +94,30 @@ static __always_inline bool read_page(struct scratch *scratch, u64 address, u64 
     return bpf_probe_read_kernel(scratch->page.bytes, size, (void *)address) == 0;
 }
 
+// From Linux 6.2 on, a plain load that the kernel guards. A helper's call costs far more where
+// returns are protected against speculation.
+static __always_inline u64 kernel_word(u64 address)
+{
+    u64 word = 0;
+
+    if (bpf_rdonly_cast) {
+        struct pt_regs *cell =
+            bpf_rdonly_cast((void *)address, bpf_core_type_id_kernel(struct pt_regs));
+
+        return cell->r15;
+    }
+    bpf_probe_read_kernel(&word, sizeof word, (void *)address);
+    return word;
+}
+
 static __always_inline bool holds(struct scratch *scratch, struct walk *walk, struct node *node,
                                   bool user)
 {
     u64 word;
 
-    if (node->test == TEST_SLOT) {
+    if (node->test == TEST_SLOT && !user && bpf_rdonly_cast) {
+        word = kernel_word(walk->base + node->at);
+    } else if (node->test == TEST_SLOT) {
         u64 offset = node->at - walk->start;
 
         if (offset >= walk->span) {
@@ -123,39 +141,68 @@ static __always_inline bool holds(struct scratch *scratch, struct walk *walk, st
     return word - (node->relative ? walk->base : 0) == node->value;
 }
 
-// Several steps at a time, because each round of `bpf_loop` costs a call.
-static __always_inline long walk_round(struct scratch *scratch, bool user)
+// Enough steps at a time for most stacks, because each round costs a call. Returns 1 at the end.
+static __always_inline int walk_round(u32 context, bool user)
 {
-    struct walk walk = scratch->walk;
+    struct scratch *scratch = own_scratch(context);
 
-#pragma unroll
+    if (!scratch)
+        return 1;
+
+    struct walk *walk = &scratch->walk;
+    u64 at = walk->at & (NODES - 1);
+
+#pragma nounroll
     for (int step = 0; step < STEPS_PER_ROUND; step++) {
-        struct node *node = &nodes[walk.at & (NODES - 1)];
+        struct node *node = &nodes[at];
 
-        if (holds(scratch, &walk, node, user)) {
-            walk.at++;
-            continue;
-        }
-        if (node->test == TEST_LEAF) {
-            scratch->walk.leaf = node->value;
+        // Every step must start from the same state, as the verifier sees it.
+        barrier();
+        if (holds(scratch, walk, node, user)) {
+            at++;
+        } else if (node->test == TEST_LEAF) {
+            walk->leaf = node->value;
             return 1;
+        } else {
+            at = node->otherwise;
+            if (!at)
+                return 1;
         }
-        walk.at = node->otherwise;
-        if (!walk.at)
-            return 1;
+        barrier_var(at);
+        at &= NODES - 1;
     }
-    scratch->walk = walk;
+    walk->at = at;
     return 0;
 }
 
-static long walk_user(u32 round, struct scratch **scratch)
+// Global, so that each is verified once and not for each way of reaching it.
+__noinline int walk_user(u32 context)
 {
-    return walk_round(*scratch, true);
+    return walk_round(context, true);
 }
 
-static long walk_kernel(u32 round, struct scratch **scratch)
+__noinline int walk_kernel(u32 context)
 {
-    return walk_round(*scratch, false);
+    return walk_round(context, false);
+}
+
+static long go_on_in_user(u32 round, u32 *context)
+{
+    return walk_user(*context) ? 1 : 0;
+}
+
+static long go_on_in_kernel(u32 round, u32 *context)
+{
+    return walk_kernel(*context) ? 1 : 0;
+}
+
+__noinline int finish_walk(u32 context, u32 user)
+{
+    if (user)
+        bpf_loop(max_steps / STEPS_PER_ROUND, go_on_in_user, &context, 0);
+    else
+        bpf_loop(max_steps / STEPS_PER_ROUND, go_on_in_kernel, &context, 0);
+    return 0;
 }
 
 static __always_inline u32 bucket_of(u64 key)
@@ -164,29 +211,14 @@ static __always_inline u32 bucket_of(u64 key)
 }
 
 // The leaf that the stack at `base` and the inputs in the scratch lead to, or 0.
-static __always_inline u32 recognize(u32 context, u32 bucket, u64 base, void *walker)
+static __always_inline u32 recognize(u32 context, struct scratch *scratch, u32 bucket, u64 base,
+                                     bool user)
 {
-    struct scratch *scratch = own_scratch(context);
     u32 before = generation;
 
-    if (!scratch)
-        return 0;
     barrier();
     scratch->walk = (struct walk){.base = base, .at = buckets[bucket & (BUCKETS - 1)]};
-    if (!scratch->walk.at)
-        return 0;
-    bpf_loop(max_steps / STEPS_PER_ROUND, walker, &scratch, 0);
+    if (scratch->walk.at && !(user ? walk_user(context) : walk_kernel(context)))
+        finish_walk(context, user);
     return generation == before ? scratch->walk.leaf : 0;
-}
-
-// Global, so that each is verified once and not for each way of reaching it. They are two because
-// the kernel inlines a `bpf_loop` only if it has one callback.
-__noinline u32 recognize_user(u32 context, u32 bucket, u64 base)
-{
-    return recognize(context, bucket, base, walk_user);
-}
-
-__noinline u32 recognize_kernel(u32 context, u32 bucket, u64 base)
-{
-    return recognize(context, bucket, base, walk_kernel);
 }

@@ -130,6 +130,14 @@ static __always_inline void identify(struct task_struct *task, struct identity *
     }
 }
 
+static __always_inline void identify_with_user(struct task_struct *task,
+                                               struct thread_message *message)
+{
+    identify(task, &message->identity);
+    message->uid = BPF_CORE_READ(task, cred, fsuid.val);
+    message->gid = BPF_CORE_READ(task, cred, fsgid.val);
+}
+
 static __noinline bool describe(struct task_struct *task, struct thread_state *thread,
                                 enum message_kind kind, u64 time)
 {
@@ -139,7 +147,7 @@ static __noinline bool describe(struct task_struct *task, struct thread_state *t
         .shares_memory = thread->shares_memory,
     };
 
-    identify(task, &message.identity);
+    identify_with_user(task, &message);
     return send(own_ring(), &message, sizeof message);
 }
 

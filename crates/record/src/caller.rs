@@ -1,12 +1,11 @@
 //! The user who ran sudo.
 
-use std::ffi::CString;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
 
 fn ids() -> Option<(u32, u32)> {
     let id = |name| std::env::var(name).ok()?.parse().ok();
@@ -19,11 +18,18 @@ pub fn give_to_caller(file: &File) {
     let _ = std::os::unix::fs::fchown(file, uid, gid);
 }
 
+/// A static binary cannot load the modules that know of a directory service's users. These tools can.
+fn ask(tool: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new(tool).args(arguments).output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
 pub(crate) struct Caller {
     uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
-    account: Option<User>,
+    /// Name and home.
+    account: Option<(String, String)>,
 }
 
 impl Caller {
@@ -35,19 +41,26 @@ impl Caller {
         let (uid, gid) = ids().context(
             "--as-user needs sudo to say who the user is (SUDO_UID and SUDO_GID are not set)",
         )?;
-        let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
-        let account = User::from_uid(uid)?;
-        let groups = match &account {
-            Some(user) => getgrouplist(&CString::new(&*user.name)?, gid)?,
-            None => vec![gid],
+        let entry = ask("getent", &["passwd", &uid.to_string()]).unwrap_or_default();
+        let account = match entry.split(':').collect::<Vec<_>>()[..] {
+            [name, _, _, _, _, home, _] => Some((name.to_owned(), home.to_owned())),
+            _ => None,
         };
-        Ok(Some(Self { uid, gid, groups, account }))
+        let others = account
+            .as_ref()
+            .and_then(|(name, _)| ask("id", &["-G", "--", name]))
+            .unwrap_or_default();
+        let groups = [gid]
+            .into_iter()
+            .chain(others.split(' ').filter_map(|it| it.parse().ok()))
+            .map(Gid::from_raw);
+        Ok(Some(Self { uid: uid.into(), gid: gid.into(), groups: groups.collect(), account }))
     }
 
     pub fn lend_to(self, command: &mut Command) {
         let Self { uid, gid, groups, account } = self;
-        if let Some(user) = account {
-            command.env("HOME", user.dir).env("USER", &user.name).env("LOGNAME", user.name);
+        if let Some((name, home)) = account {
+            command.env("HOME", home).env("USER", &name).env("LOGNAME", name);
         }
         for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "SUDO_COMMAND"] {
             command.env_remove(variable);

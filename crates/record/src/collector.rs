@@ -249,9 +249,11 @@ impl Collector {
     }
 
     fn map(&mut self, probe: &Probe, time: Time, (pid, tid): (u32, u32), region: Region) {
-        let Some(memory) = self.tasks.memory(pid) else { return };
+        let Some((memory, account)) = self.tasks.memory(pid).zip(self.tasks.account(pid)) else {
+            return;
+        };
         let memory = &mut *memory.borrow_mut();
-        let mapping = match self.files.module(tid, &region, &mut self.orders) {
+        let mapping = match self.files.module((tid, account), &region, &mut self.orders) {
             Some(module) => Mapping::new(region.range, region.file_offset, Some(module)),
             None => {
                 memory.jit = memory.jit.take().or_else(|| files::jit_module(tid, &mut self.orders));

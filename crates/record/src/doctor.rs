@@ -43,6 +43,40 @@ pub fn examine() -> Vec<Check> {
     quick.into_iter().chain(trials).collect()
 }
 
+/// What each further capability is for. Recording works without them.
+const EXTRAS: [(u64, &str, &str); 4] = [
+    (
+        1 << 19,
+        "CAP_SYS_PTRACE",
+        "to name the code of other users' running processes, and see a hung one's stacks and owners",
+    ),
+    (1 << 2, "CAP_DAC_READ_SEARCH", "to read programs that this user cannot"),
+    (
+        1 << 40 | CAP_SYS_ADMIN,
+        "CAP_CHECKPOINT_RESTORE",
+        "to read programs that have been deleted or replaced",
+    ),
+    (1 << 23, "CAP_SYS_NICE", "to keep up on a busy machine"),
+];
+
+/// A line for each that is missing.
+pub fn missing_extras() -> Vec<Check> {
+    let held = capabilities().unwrap_or(0);
+    let missing = EXTRAS.iter().filter(|(bits, ..)| held & bits == 0 && privilege().is_ok());
+    missing
+        .map(|(_, name, need)| Check {
+            name: "optional",
+            ok: None,
+            detail: format!("{name}, {need}"),
+        })
+        .collect()
+}
+
+fn capabilities() -> Result<u64> {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    Ok(status.context("cannot read /proc/self/status")?.capeff)
+}
+
 pub(crate) fn require_ready() -> Result<()> {
     QUICK.iter().try_for_each(|(_, examine)| examine().map(drop))
 }
@@ -106,8 +140,7 @@ fn proc() -> Result<String> {
 }
 
 fn privilege() -> Result<String> {
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
-    let held = status.context("cannot read /proc/self/status")?.capeff;
+    let held = capabilities()?;
     if held & CAP_SYS_ADMIN == 0 && held & CAP_PERFMON_AND_BPF != CAP_PERFMON_AND_BPF {
         let fix = if nix::unistd::geteuid().is_root() {
             "this root lacks them, so run the container privileged"

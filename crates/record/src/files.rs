@@ -10,11 +10,11 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use holdup_stacks::{JitMap, Module, Order, Orders, open_regular_file};
+use holdup_stacks::{Account, JitMap, Module, Order, Orders, open_regular_file};
 use rustc_hash::FxHashMap;
 
 use crate::sideband::{FileKey, Region};
-use crate::target::status_field;
+use crate::target::{status, status_field};
 
 const VDSO: &str = "[vdso]";
 
@@ -29,7 +29,7 @@ impl Files {
     /// The module behind a region; `None` if no file is.
     pub fn module(
         &mut self,
-        tid: u32,
+        (tid, account): (u32, Account),
         region: &Region,
         orders: &mut Orders,
     ) -> Option<Arc<Module>> {
@@ -46,15 +46,21 @@ impl Files {
         let id = orders.new_module_id();
         let path = region.path.as_os_str().as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
-        let opened = candidates(tid, region).iter().find_map(|candidate| {
-            let file = open_regular_file(candidate).ok()?;
+        let account = account_of(&status(tid).unwrap_or_default()).unwrap_or(account);
+        let opened = candidates(tid, region).iter().enumerate().find_map(|(rank, candidate)| {
+            // The first is the mapping itself. The others are names, which can lead anywhere by now.
+            let file =
+                if rank == 0 { open_regular_file(candidate) } else { account.open(candidate) }
+                    .ok()?;
             let inode = file.metadata().ok()?.ino();
-            let module = Module::from_file(id, path.into(), Some(file));
+            let mut module = Module::from_file(id, path.into(), Some(file));
+            module.mapped_by = Some(account);
             let matches = match &region.file {
                 FileKey::BuildId(build_id) => module.build_id == *build_id,
                 // An overlay file system can give one file two numbers.
                 FileKey::Inode { number, .. } => {
-                    inode == *number || fs::read_link(candidate).is_ok_and(|it| it == region.path)
+                    inode == *number
+                        || rank == 0 && fs::read_link(candidate).is_ok_and(|it| it == region.path)
                 }
             };
             matches.then_some(module)
@@ -93,15 +99,18 @@ impl Files {
 
 /// What stands for all code in a process that no file backs; `None` if the process is gone.
 pub fn jit_module(tid: u32, orders: &mut Orders) -> Option<Arc<Module>> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let last = |field| status_field(&status, field)?.rsplit('\t').next()?.parse().ok();
-    let map = JitMap {
-        root: File::open(format!("/proc/{tid}/root")).ok()?,
-        pid: last("NStgid")?,
-        owner: last("Uid")?,
-    };
+    let status = status(tid)?;
+    let root = File::open(format!("/proc/{tid}/root")).ok()?;
+    let map = JitMap { root, pid: last_number(&status, "NStgid")?, owner: account_of(&status)? };
     Some(announce(Module::for_jit(orders.new_module_id(), map), orders))
+}
+
+fn last_number(status: &str, field: &str) -> Option<u32> {
+    status_field(status, field)?.rsplit('\t').next()?.parse().ok()
+}
+
+fn account_of(status: &str) -> Option<Account> {
+    Some(Account { uid: last_number(status, "Uid")?, gid: last_number(status, "Gid")? })
 }
 
 fn announce(module: Module, orders: &mut Orders) -> Arc<Module> {

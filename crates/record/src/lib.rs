@@ -32,4 +32,4 @@ pub use output::Output;
 pub use pump::Totals;
 pub use session::{Finished, Notice, Options, default_ring_bytes, record, stream};
 pub use stacks::{StackCounts, StackStats};
-pub use target::{Resolved, Target, parse_cpus, status_field};
+pub use target::{Resolved, Target, parse_cpus, status, status_field};

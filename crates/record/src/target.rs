@@ -67,8 +67,7 @@ impl Target {
 /// The pid of the process that a task belongs to, and the task's name.
 fn task(id: u32, noun: &str) -> Result<(u32, String)> {
     let missing = || format!("there is no {noun} {id}");
-    let status = std::fs::read(format!("/proc/{id}/status")).ok().with_context(missing)?;
-    let status = String::from_utf8_lossy(&status);
+    let status = status(id).with_context(missing)?;
     let pid =
         status_field(&status, "Tgid").and_then(|pid| pid.parse().ok()).with_context(missing)?;
     ensure!(pid != std::process::id(), "{noun} {id} is holdup itself");
@@ -78,7 +77,11 @@ fn task(id: u32, noun: &str) -> Result<(u32, String)> {
     Ok((pid, status_field(&status, "Name").unwrap_or_default().into()))
 }
 
-/// A line of `/proc/PID/status`, which is not always UTF-8, as the `procfs` crate needs it to be.
+/// `/proc/TID/status`, which is not always UTF-8, as the `procfs` crate needs it to be.
+pub fn status(tid: u32) -> Option<String> {
+    Some(String::from_utf8_lossy(&std::fs::read(format!("/proc/{tid}/status")).ok()?).into())
+}
+
 pub fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))
 }

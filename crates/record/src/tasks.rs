@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use holdup_stacks::{AddressSpace, Module, Order, Orders};
+use holdup_stacks::{Account, AddressSpace, Module, Order, Orders};
 use holdup_trace::{Definition, FutexId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -40,6 +40,8 @@ pub struct Task {
 struct Process {
     memory: SharedMemory,
     threads: usize,
+    /// As of its birth or its last exec.
+    account: Account,
     /// The sideband has told of an exec that the BPF hook has not confirmed yet.
     mid_exec: bool,
 }
@@ -65,6 +67,10 @@ impl Tasks {
 
     pub fn memory(&self, pid: u32) -> Option<&SharedMemory> {
         self.processes.get(&pid).map(|process| &process.memory)
+    }
+
+    pub fn account(&self, pid: u32) -> Option<Account> {
+        self.processes.get(&pid).map(|process| process.account)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Task> {
@@ -104,7 +110,10 @@ impl Tasks {
                 }
                 None => SharedMemory::default(),
             };
-            self.processes.insert(pid, Process { memory, threads: 0, mid_exec: false });
+            self.processes.insert(
+                pid,
+                Process { memory, threads: 0, account: message.account(), mid_exec: false },
+            );
         }
         self.processes.entry(pid).and_modify(|process| process.threads += 1);
         self.threads.insert(message.header.thread, task);
@@ -126,6 +135,7 @@ impl Tasks {
         task.tid = message.identity.tid;
         self.by_tid.insert(task.tid, *task);
         let process = self.processes.get_mut(&task.pid)?;
+        process.account = message.account();
         let announced = std::mem::take(&mut process.mid_exec);
         if !announced {
             process.memory = SharedMemory::default();

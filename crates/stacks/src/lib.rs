@@ -10,6 +10,7 @@ mod frame;
 mod kernel;
 mod module;
 mod naming;
+mod open;
 mod recognize;
 mod symbols;
 mod unwind;
@@ -18,8 +19,9 @@ pub mod x86;
 pub use address_space::{AddressSpace, Mapping};
 pub use frame::{FrameKind, RawFrame};
 pub use kernel::{KernelFrame, interrupt_handler, tracepoint_plumbing};
-pub use module::{Module, open_regular_file};
+pub use module::Module;
 pub use naming::{Namer, Order, Orders};
+pub use open::{Account, map, open_regular_file};
 pub use recognize::{
     Check, Edit, Evidence, Learned, Limits, Link, Node, Source, Test, Tree, kernel_recipe,
 };

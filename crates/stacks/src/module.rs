@@ -1,27 +1,27 @@
 //! One ELF file that a process has mapped, held open so that it outlives the process.
 
 use std::borrow::Cow;
-use std::fs::{File, Metadata, OpenOptions};
-use std::io;
+use std::fs::{File, Metadata};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use holdup_trace::ModuleId;
 use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
 
-use crate::JitMap;
 use crate::bytes::{Bytes, Section};
 use crate::unwind::UnwindTables;
+use crate::{Account, JitMap};
 
 /// A section that claims to unpack to more than this is passed over.
-const MAX_UNPACKED_SECTION: u64 = 2 << 30;
+const MAX_UNPACKED_SECTION: u64 = 1 << 30;
 
 pub struct Module {
     pub id: ModuleId,
     pub path: PathBuf,
     pub build_id: Vec<u8>,
+    /// Files that it names are opened with this one's rights.
+    pub mapped_by: Option<Account>,
     /// `None` if the file could not be opened or is not ELF. Frames then have file offsets.
     image: Option<Image>,
     segments: Vec<Segment>,
@@ -52,23 +52,10 @@ impl From<Metadata> for Version {
     }
 }
 
-/// Opens a path that came from a target. Merely opening a pipe or a device can hang or have
-/// effects, so the kind is checked through a handle that opens nothing.
-pub fn open_regular_file(path: &Path) -> io::Result<File> {
-    let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
-    if !handle.metadata()?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
-}
-
 impl Image {
     pub fn map(file: File) -> Option<Self> {
         let version = file.metadata().ok()?.into();
-        // SAFETY: another process can rewrite the file under the mapping. Every use is preceded
-        // by `is_intact`, which leaves only a rewrite in the microseconds between. The parsers
-        // check all bounds against the mapping's fixed length.
-        let map = unsafe { memmap2::Mmap::map(&file) }.ok()?;
+        let map = crate::open::map(&file, &memmap2::MmapOptions::new()).ok()?;
         Some(Self { bytes: Bytes::mapped(map), source: Some((file, version)) })
     }
 
@@ -129,6 +116,7 @@ impl Module {
             id,
             path,
             build_id,
+            mapped_by: None,
             image: None,
             segments,
             entry: None,

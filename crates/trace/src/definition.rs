@@ -19,6 +19,37 @@ pub enum Definition {
     Origin(FutexId, Origin),
 }
 
+/// Several times what a recorder writes.
+const MAX_LOCATIONS: usize = 4096;
+const MAX_INLINED: usize = 256;
+
+impl Definition {
+    /// About how many bytes it takes in memory. `None` if no recorder would have written it.
+    pub(crate) fn weight(&self) -> Option<usize> {
+        const ENTRY: usize = 128;
+        let text = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        Some(
+            ENTRY
+                + match self {
+                    Self::Stack(_, it) => (it.locations.len() <= MAX_LOCATIONS)
+                        .then(|| size_of_val(&*it.locations))?,
+                    Self::Location(_, it) if it.symbols.len() > MAX_INLINED => return None,
+                    Self::Location(_, it) => it
+                        .symbols
+                        .iter()
+                        .map(|it| ENTRY + text(&it.function) + text(&it.file))
+                        .sum(),
+                    Self::Thread(_, it) => it.comm.len(),
+                    Self::Module(_, it) => it.path.len() + it.build_id.len(),
+                    Self::Futex(_, it) => it.variable.as_ref().map_or(0, |it| it.name.len()),
+                    Self::KernelLock(_, it) => text(&it.name),
+                    Self::Field(_, it) => it.class.len() + it.instance.len(),
+                    Self::Recording(_) | Self::Origin(..) => 0,
+                },
+        )
+    }
+}
+
 /// Where, when and what was recorded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recording {

@@ -40,3 +40,8 @@ impl ThreadId {
     /// Stands for every CPU's idle task. It is never defined.
     pub const IDLE: Self = Self(0);
 }
+
+impl FutexId {
+    /// Stands for all futexes past a limit on their number. It is never defined.
+    pub const POOL: Self = Self(u32::MAX);
+}

@@ -6,6 +6,9 @@ use crate::chunk::Chunk;
 use crate::record::{self, Record};
 use crate::{Event, FORMAT_VERSION, Loss, MAGIC, Tables, Time, What};
 
+/// A small file can unpack to definitions without end.
+const MAX_DEFINED_BYTES: usize = 512 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("the file is empty")]
@@ -50,6 +53,8 @@ pub struct Reader<R> {
     hole_open: bool,
     after_hole: Option<Event>,
     ended: bool,
+    defined_bytes: usize,
+    room: usize,
 }
 
 impl<R: BufRead> Reader<R> {
@@ -79,6 +84,8 @@ impl<R: BufRead> Reader<R> {
             hole_open: false,
             after_hole: None,
             ended: false,
+            defined_bytes: 0,
+            room: MAX_DEFINED_BYTES,
         };
         if reader.next_chunk()? { Ok(reader) } else { Err(ReadError::NothingWhole) }
     }
@@ -111,6 +118,11 @@ impl<R: BufRead> Reader<R> {
         &self.tables
     }
 
+    /// For a recording that is being made: it is no bomb, and has no end.
+    pub fn without_limit(self) -> Self {
+        Self { room: usize::MAX, ..self }
+    }
+
     pub fn forget(&mut self, thread: crate::ThreadId) {
         self.tables.forget(thread);
     }
@@ -141,7 +153,19 @@ impl<R: BufRead> Reader<R> {
             self.position = self.chunk.records.len() - rest.len();
             match record {
                 Record::Event(event) => return Ok(Some(event)),
-                Record::Definition(definition) => self.tables.define(definition),
+                Record::Definition(definition) => match definition.weight() {
+                    None => self.note_hole(),
+                    Some(bytes) => {
+                        self.defined_bytes += bytes;
+                        if self.defined_bytes > self.room {
+                            let limit = self.room >> 20;
+                            return Err(io::Error::other(format!(
+                                "its threads, stacks and locks take over {limit} MiB, which is the limit"
+                            )));
+                        }
+                        self.tables.define(definition);
+                    }
+                },
                 Record::Unknown => {}
             }
         }

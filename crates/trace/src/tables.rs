@@ -10,6 +10,9 @@ use crate::{
     ModuleId, Origin, Recording, Stack, StackId, Symbol, Thread, ThreadId,
 };
 
+/// Inlined ones included. Analyses recurse over a stack's frames.
+const MAX_FRAMES: usize = 4096;
+
 #[derive(Default)]
 pub struct Tables {
     recording: Option<Recording>,
@@ -149,7 +152,10 @@ impl Tables {
     pub fn frames(&self, id: Option<StackId>) -> impl Iterator<Item = Frame<'_>> {
         let stack = id.and_then(|id| self.stack(id));
         let locations = stack.into_iter().flat_map(|stack| &stack.locations);
-        locations.map_while(|id| self.locations.get(id)).flat_map(|location| self.expand(location))
+        locations
+            .map_while(|id| self.locations.get(id))
+            .flat_map(|location| self.expand(location))
+            .take(MAX_FRAMES)
     }
 
     fn expand<'a>(&'a self, location: &'a Location) -> impl Iterator<Item = Frame<'a>> {

@@ -12,6 +12,8 @@ use crate::threads::add;
 
 /// A sample this close to a sleep is of the way into or out of it, which is no storm.
 const NEAR_SLEEP_NS: u64 = 15_000;
+/// So is any in a briefer run than this, which the sample itself has stretched.
+const BRIEF_RUN_NS: u64 = 100_000;
 /// A spin loop's instructions are this close together.
 const LOOP_BYTES: u64 = 24;
 
@@ -20,6 +22,7 @@ struct Sighting {
     instance: usize,
     stack: Option<StackId>,
     time: Time,
+    awake_since: Time,
     ns: u64,
     is_sure: bool,
     /// The thread's previous sample was not of this lock.
@@ -72,7 +75,18 @@ impl Spinning {
             (sample.spin.is_none_or(|it| it.paused), before != Some(instance));
         self.latest.insert(
             sample.thread,
-            (Sighting { instance, stack, time, ns: sample.period_ns, is_sure, is_first }, true),
+            (
+                Sighting {
+                    instance,
+                    stack,
+                    time,
+                    awake_since: slept_until,
+                    ns: sample.period_ns,
+                    is_sure,
+                    is_first,
+                },
+                true,
+            ),
         );
     }
 
@@ -80,7 +94,9 @@ impl Spinning {
         let Some((sighting, _)) = self.latest.get(&absence.thread) else { return };
         if absence.state() != TaskState::Runnable {
             let is_spinlock = instances.all[sighting.instance].primitive.kind == LockKind::Spinlock;
-            if is_spinlock || absence.start.since(sighting.time) >= NEAR_SLEEP_NS {
+            let is_storm = absence.start.since(sighting.time) >= NEAR_SLEEP_NS
+                && absence.start.since(sighting.awake_since) >= BRIEF_RUN_NS;
+            if is_spinlock || is_storm {
                 self.settle(absence.thread, instances);
             }
             self.latest.remove(&absence.thread);

@@ -76,10 +76,9 @@ fn busy(bench: &Bench) -> Vec<Running> {
     (0..cpus).map(|_| bench.start("sh", &["-c", "while :; do :; done"])).collect()
 }
 
-/// `make verify` sets `HOLDUP_RUNS`.
 fn check(file: &str, faults: &[Fault]) {
     let (bench, program) = (Bench::new(), workload(file));
-    let runs = std::env::var("HOLDUP_RUNS").map_or(1, |it| it.parse().unwrap());
+    let runs = crate::support::runs() as usize;
     let mut wrong = String::new();
     let mut note = |what: String| {
         let says = |command| bench.shell(&format!("$HOLDUP {command} | head -12")).stdout;

@@ -231,6 +231,11 @@ pub fn cannot_run(reason: &str) {
         .unwrap();
 }
 
+/// How often to repeat what depends on chance. `make verify` raises it.
+pub fn runs() -> u64 {
+    std::env::var("HOLDUP_RUNS").map_or(1, |it| it.parse().unwrap())
+}
+
 pub fn project(path: &str) -> String {
     format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }

@@ -1,7 +1,7 @@
 //! Turns one ring's bytes into messages, joining each stack sample to its event.
 
 use holdup_stacks::x86::REGISTERS;
-use holdup_stacks::{Evidence, Source, StackCopy, UserSample};
+use holdup_stacks::{Account, Evidence, Source, StackCopy, UserSample};
 use holdup_trace::{TaskState, Time};
 
 use super::Snapshot;
@@ -105,6 +105,12 @@ impl Sched {
         ];
         let found = STATES.iter().find(|(bits, _)| self.raw.state & bits != 0);
         found.map_or(TaskState::Runnable, |(_, state)| *state)
+    }
+}
+
+impl thread_message {
+    pub fn account(&self) -> Account {
+        Account { uid: self.uid, gid: self.gid }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use object::Object;
 
@@ -25,7 +25,7 @@ pub fn find(module: &Module, image: &Image, debug_dirs: &[PathBuf]) -> Option<(P
         candidates.extend(debug_dirs.iter().map(|dir| dir.join(below_root).join(name)));
     }
     candidates.into_iter().filter(|path| *path != module.path).find_map(|path| {
-        let found = open(&path)?;
+        let found = open(&path, module, debug_dirs)?;
         let matches = match link {
             Some((_, crc)) if module.build_id.is_empty() => crc32fast::hash(found.bytes()) == crc,
             _ => has_build_id(&found, &module.build_id),
@@ -35,11 +35,19 @@ pub fn find(module: &Module, image: &Image, debug_dirs: &[PathBuf]) -> Option<(P
 }
 
 /// The file of shared DWARF that `dwz` made for the debug file at `path`.
-pub fn find_shared(image: &Image, path: &Path, debug_dirs: &[PathBuf]) -> Option<Image> {
+pub fn find_shared(
+    module: &Module,
+    image: &Image,
+    path: &Path,
+    debug_dirs: &[PathBuf],
+) -> Option<Image> {
     let (name, build_id) = image.elf()?.gnu_debugaltlink().ok()??;
     let mut candidates = by_build_id(build_id, debug_dirs);
     candidates.push(path.parent()?.join(OsStr::from_bytes(name)));
-    candidates.iter().filter_map(|path| open(path)).find(|found| has_build_id(found, build_id))
+    candidates
+        .iter()
+        .filter_map(|path| open(path, module, debug_dirs))
+        .find(|found| has_build_id(found, build_id))
 }
 
 fn by_build_id(build_id: &[u8], debug_dirs: &[PathBuf]) -> Vec<PathBuf> {
@@ -48,8 +56,16 @@ fn by_build_id(build_id: &[u8], debug_dirs: &[PathBuf]) -> Vec<PathBuf> {
     debug_dirs.iter().map(|dir| dir.join(&name)).collect()
 }
 
-fn open(path: &Path) -> Option<Image> {
-    Image::map(open_regular_file(path).ok()?)
+/// What is in `debug_dirs` is there for holdup to read.
+fn open(path: &Path, module: &Module, debug_dirs: &[PathBuf]) -> Option<Image> {
+    let stays_inside = path.components().all(|part| part != Component::ParentDir);
+    let file = match module.mapped_by {
+        Some(account) if !(stays_inside && debug_dirs.iter().any(|dir| path.starts_with(dir))) => {
+            account.open(path)
+        }
+        _ => open_regular_file(path),
+    };
+    Image::map(file.ok()?)
 }
 
 fn has_build_id(image: &Image, build_id: &[u8]) -> bool {

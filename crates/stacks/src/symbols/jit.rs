@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
-use crate::open_regular_file;
+use crate::Account;
 
 /// A longer file is read only this far.
-const MAX_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 128 << 20;
+/// A file with a longer line is no map, and is read no further.
+const MAX_LINE: u64 = 64 << 10;
 
 /// Where one process's map is.
 pub struct JitMap {
@@ -21,7 +23,7 @@ pub struct JitMap {
     /// As the process knows it, in its own namespace.
     pub pid: u32,
     /// Anyone can make a file of that name. Only this user's and root's are believed.
-    pub owner: u32,
+    pub owner: Account,
 }
 
 impl JitMap {
@@ -34,8 +36,8 @@ impl JitMap {
         let handle =
             openat2(&self.root, &self.path(), how.resolve(ResolveFlag::RESOLVE_IN_ROOT)).ok()?;
         let file =
-            open_regular_file(Path::new(&format!("/proc/self/fd/{}", handle.as_raw_fd()))).ok()?;
-        [0, self.owner].contains(&file.metadata().ok()?.uid()).then_some(file)
+            self.owner.open(Path::new(&format!("/proc/self/fd/{}", handle.as_raw_fd()))).ok()?;
+        [0, self.owner.uid].contains(&file.metadata().ok()?.uid()).then_some(file)
     }
 }
 
@@ -53,7 +55,11 @@ impl JitNames {
         file.seek(SeekFrom::Start(self.read_bytes)).ok()?;
         let mut lines = BufReader::new(file.take(MAX_BYTES - self.read_bytes));
         let mut line = Vec::new();
-        while lines.read_until(b'\n', &mut line).ok()? > 0 {
+        while lines.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).ok()? > 0 {
+            if line.len() as u64 == MAX_LINE {
+                self.read_bytes = MAX_BYTES;
+                break;
+            }
             self.add(&String::from_utf8_lossy(&line));
             // An unfinished line is read again next time.
             self.read_bytes += if line.ends_with(b"\n") { line.len() as u64 } else { 0 };

@@ -101,7 +101,7 @@ impl Symbolizer {
             let separate = debug_file::find(module, image, &self.debug_dirs);
             let (path, with_dwarf) =
                 separate.as_ref().map_or((&module.path, image), |(path, it)| (path, it));
-            let shared = debug_file::find_shared(with_dwarf, path, &self.debug_dirs);
+            let shared = debug_file::find_shared(module, with_dwarf, path, &self.debug_dirs);
             let dwarf = Dwarf::load(with_dwarf, shared.as_ref());
             let table = SymbolTable::load(image, separate.as_ref().map(|(_, image)| image));
             let debug_files = separate.map(|(_, image)| image).into_iter().chain(shared).collect();
