@@ -74,12 +74,15 @@ impl WaitKind<'_> {
     }
 }
 
+/// The last is the lock's class.
+type KindKey = (Site, Option<Cause>, Option<Rc<str>>);
+
 pub struct Catalog<'a> {
     /// Of the whole trace, so that a thread has one name.
     pub tables: &'a Tables,
     pub summary: &'a Summary<'a>,
     pub kinds: Vec<WaitKind<'a>>,
-    numbers: FxHashMap<(Site, Option<Cause>, Option<Rc<str>>), usize>,
+    numbers: FxHashMap<KindKey, usize>,
     /// Where threads wait for an event and mostly do or suffer harm by it.
     in_the_way: BTreeSet<Spot<'a>>,
 }

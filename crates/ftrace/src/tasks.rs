@@ -82,10 +82,8 @@ impl Tasks {
             }
             // A thread that calls exec takes over its leader's id.
             Kind::Exec if fields.number(0) != u64::from(tid) => {
-                if self.threads.remove(&(fields.number(0) as u32)).is_some() {
-                    self.threads.remove(&tid);
-                    self.adopt(vec![tid]);
-                }
+                let thread = self.threads.remove(&(fields.number(0) as u32));
+                self.threads.extend(thread.map(|thread| (tid, thread)));
             }
             Kind::Death => {
                 self.threads.entry(tid).and_modify(|thread| thread.died = Some(time));

@@ -85,7 +85,7 @@ impl Window {
 
     fn remember(&mut self, event: &Event) {
         let mut put = |thread, cpu, departure| {
-            drop(self.threads.insert(thread, Found { thread, cpu, departure }))
+            self.threads.insert(thread, Found { thread, cpu, departure });
         };
         match &event.what {
             What::Found(found) => put(found.thread, found.cpu, found.departure),
@@ -116,7 +116,7 @@ impl Window {
                     );
                 }
             }
-            What::Dismissal(thread) => drop(self.threads.remove(thread)),
+            What::Dismissal(thread) => _ = self.threads.remove(thread),
             _ => {}
         }
     }

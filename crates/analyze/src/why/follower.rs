@@ -7,16 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::holding::Holding;
 use super::nodes::{Doing, End, Item, ItemId, NodeId, Nodes};
-use super::stalls::{Longest, Ranking};
-use super::track::{self, Entry, Track};
-use crate::locks::{LockTracker, Release, Site, Sleep, State};
-use crate::threads::{add, sum};
+use super::stalls::Ranking;
+use super::track::{Entry, Track};
+use crate::locks::{LockTracker, Site, Sleep, State};
 use crate::{Absence, Cause, Causes, Ending, Observer, Run, Scope, Wake};
 
 /// A wait with more parts than this loses their order.
-const MAX_ORDERED: usize = 8;
-/// What the parts of a merged stretch can lose between them, as each is rounded down.
-const ROUNDING_NS: u64 = 32;
+pub(super) const MAX_ORDERED: usize = 8;
 /// One call wakes all waiters for a signal, each within this time of the last.
 const BROADCAST_NS: u64 = 100_000;
 
@@ -84,9 +81,9 @@ pub struct Follower {
     /// One sample's stack stands for all with the same functions.
     alike: FxHashMap<StackId, StackId>,
     by_functions: FxHashMap<Vec<String>, StackId>,
-    known_since: Time,
+    pub(super) known_since: Time,
     running: Option<NodeId>,
-    spare: Vec<Entry>,
+    pub(super) spare: Vec<Entry>,
 }
 
 impl Observer for Follower {
@@ -295,165 +292,10 @@ impl Follower {
         self.lives.entry(thread).or_default().track.push(Entry::solid(since, now, node));
     }
 
-    /// Explains a sleep that no wakeup has.
-    fn abandon(&mut self, thread: ThreadId, until: Time, rest: End) {
-        let Some(pending) = self.lives.get(&thread).and_then(|life| life.pending) else { return };
-        let mut parts = std::mem::take(&mut self.spare);
-        pending
-            .lock()
-            .into_iter()
-            .for_each(|sleep| self.read_lock(sleep.lock, pending.start, until, &mut parts));
-        self.settle(thread, until, parts, rest);
-    }
-
-    /// Accounts for the rest of an absence, which is the time on the run queue.
-    pub(super) fn close(&mut self, absence: &Absence, unwoken: End) {
-        let (thread, ready, now) = (absence.thread, absence.ready(), absence.end);
-        self.abandon(thread, ready, unwoken);
-        let slept = self.lives.get(&thread).and_then(|life| life.slept);
-        let lock = slept.and_then(|it| it.lock().map(|sleep| (it.step, sleep)));
-        let node = match lock {
-            Some((step, sleep)) if !absence.throttled => {
-                self.taken(sleep.lock, now);
-                let handover = self.handover(thread);
-                self.nodes.link(step, handover, thread)
-            }
-            _ => {
-                lock.into_iter().for_each(|(_, sleep)| self.taken(sleep.lock, now));
-                let (stack, niceness) =
-                    absence.departure().map_or((None, 0), |it| (it.place.user_stack, it.niceness));
-                let end = match absence.ending {
-                    _ if absence.throttled => End::Throttled,
-                    Ending::Arrived { predecessor: Some(ahead), .. } => End::Behind(Some(ahead)),
-                    _ => End::Behind(
-                        absence
-                            .exit
-                            .filter(|it| it.departure.state == TaskState::Runnable)
-                            .and_then(|it| it.successor),
-                    ),
-                };
-                self.nodes.leaf(
-                    Doing {
-                        state: State::Runnable,
-                        cause: slept.map_or(Cause::Preempted, |it| it.doing.cause),
-                        instance: None,
-                        site: (None, stack),
-                        niceness,
-                    },
-                    end,
-                )
-            }
-        };
-        let entry = Entry::solid(ready, now, node);
-        let life = self.lives.entry(thread).or_default();
-        life.track.push(entry);
-        if !absence.selected {
-            return;
-        }
-        let queued = Longest { thread, start: ready, end: now, main: (entry.ns, node) };
-        if let Some(slept) = slept {
-            let main = life.main.map_or(queued.main, |it| it.max(queued.main));
-            let rank = match (lock, slept.doing.cause) {
-                (Some((_, sleep)), _) => usize::from(sleep.kind.is_ambiguous()),
-                (_, Cause::Lock | Cause::Disk | Cause::PageFault) => 0,
-                _ => 2,
-            };
-            self.stalls[rank].note(Longest {
-                start: slept.sleep.map_or(slept.start, |it| it.since),
-                main,
-                ..queued
-            });
-        }
-        if lock.is_none() {
-            self.stalls[0].note(queued);
-        }
-        self.charge(thread, &entry);
-    }
-
-    fn charge(&mut self, thread: ThreadId, entry: &Entry) {
-        if entry.ns > 0 || entry.samples > 0 {
-            let cost = self.costs.entry(entry.node).or_insert(Cost {
-                ns: 0,
-                samples: 0,
-                worst: (0, thread),
-            });
-            add(&mut cost.ns, entry.ns);
-            add(&mut cost.samples, entry.samples.into());
-            cost.worst = cost.worst.max((entry.ns, thread));
-        }
-    }
-
-    /// Ends the pending sleep. `parts` are what is known of it, and `rest` explains the remainder.
-    fn settle(&mut self, thread: ThreadId, now: Time, mut parts: Vec<Entry>, rest: End) {
-        if let Some(pending) = self.lives.get_mut(&thread).and_then(|life| life.pending.take()) {
-            if let Some(sleep) = pending.sleep.filter(|_| pending.counted) {
-                self.locks.entry(sleep.lock).or_default().leave();
-            }
-            if parts.len() > MAX_ORDERED {
-                track::merge(&mut parts);
-            }
-            if pending.lock().is_none() && !parts.is_empty() {
-                let (waits, ns) = self.signal_waits.entry(pending.doing.site).or_default();
-                *waits += 1;
-                add(ns, now.since(pending.start));
-            }
-            let mut left = now.since(pending.start);
-            for part in &mut parts {
-                part.ns = part.ns.min(left);
-                left -= part.ns;
-            }
-            if let Some(part) = parts
-                .iter_mut()
-                .find(|it| it.ns > 0 && it.ns < it.end.since(it.start))
-                .filter(|_| left <= ROUNDING_NS)
-            {
-                part.ns += std::mem::take(&mut left);
-            }
-            if left > 0 {
-                let node = if rest == End::Handover {
-                    self.handover(thread)
-                } else {
-                    self.nodes.end(rest)
-                };
-                // What is unknown mostly comes first.
-                let gap =
-                    parts.first().map(|it| it.start).filter(|it| it.since(pending.start) == left);
-                parts.insert(
-                    if gap.is_some() { 0 } else { parts.len() },
-                    Entry {
-                        start: pending.start,
-                        end: gap.unwrap_or(now),
-                        node,
-                        ns: left,
-                        samples: 0,
-                    },
-                );
-            }
-            for part in &mut parts {
-                part.node = self.nodes.link(pending.step, part.node, thread);
-                if pending.selected {
-                    self.charge(thread, part);
-                }
-            }
-            let life = self.lives.entry(thread).or_default();
-            life.main = parts.iter().map(|it| (it.ns, it.node)).max();
-            parts.iter().for_each(|&part| life.track.push(part));
-        }
-        parts.clear();
-        self.spare = parts;
-    }
-
-    fn read_lock(&self, lock: usize, from: Time, until: Time, parts: &mut Vec<Entry>) {
-        self.locks
-            .get(&lock)
-            .into_iter()
-            .for_each(|it| it.track.read(from.max(self.known_since), until, parts));
-    }
-
     /// What a thread did, each behind a `Via`. Where it only waited for the same thing, what it
     /// waited for takes its place; that is where `passes_on` says `Some(true)`. `Some(false)`
     /// leaves a part out.
-    fn read_thread(
+    pub(super) fn read_thread(
         &mut self,
         thread: ThreadId,
         via: Site,
@@ -524,65 +366,6 @@ impl Follower {
             parts.insert(0, Entry::solid(pending.start, from, self.nodes.end(End::Surplus)));
         }
         End::Unknown
-    }
-
-    pub(super) fn release(
-        &mut self,
-        release: Release,
-        holder: ThreadId,
-        woken: ThreadId,
-        now: Time,
-    ) {
-        self.end_handover(release.lock, now);
-        let Some(holding) = self.locks.get_mut(&release.lock) else { return };
-        (holding.handover, holding.last_release) = (Some((now, woken)), Some(now));
-        holding.releasers.extend(release.site.map(|site| (site, holder)));
-        if let Some(since) = holding.held_since.take().filter(|_| release.site.is_some()) {
-            self.add_hold(release, holder, (since, now));
-        }
-    }
-
-    pub(super) fn add_hold(&mut self, release: Release, holder: ThreadId, span: (Time, Time)) {
-        let mut parts = std::mem::take(&mut self.spare);
-        let own = self
-            .lives
-            .get(&holder)
-            .and_then(|life| life.slept?.lock())
-            .filter(|it| it.lock == release.lock);
-        let passes_on = |part: &Entry, doing: Doing| {
-            let is_same = doing.instance.is_some() && doing.instance == own.map(|it| it.instance);
-            (is_same || part.end <= release.since).then_some(doing.instance.is_some())
-        };
-        self.read_thread(holder, (None, release.site), span, passes_on, &mut parts);
-        if parts.len() > MAX_ORDERED && sum(parts.iter().map(|it| it.ns)) > 0 {
-            track::merge(&mut parts);
-        }
-        let holding = self.locks.entry(release.lock).or_default();
-        parts.drain(..).for_each(|part| holding.track.push(part));
-        self.spare = parts;
-    }
-
-    fn taken(&mut self, lock: usize, now: Time) {
-        self.end_handover(lock, now);
-        self.locks.get_mut(&lock).into_iter().for_each(|it| it.taken(now));
-    }
-
-    fn end_handover(&mut self, lock: usize, now: Time) {
-        if let Some((since, woken)) =
-            self.locks.get_mut(&lock).and_then(|it| it.handover.take().filter(|_| it.sleepers > 0))
-        {
-            let node = self.handover(woken);
-            self.locks.entry(lock).or_default().track.push(Entry::solid(since, now, node));
-        }
-    }
-
-    fn handover(&mut self, woken: ThreadId) -> NodeId {
-        let (via, queued) = (
-            self.nodes.id_of(Item::Via((None, None))),
-            Doing { state: State::Runnable, cause: Cause::Preempted, ..Doing::RUNNING },
-        );
-        let leaf = self.nodes.leaf(queued, End::Handover);
-        self.nodes.link(via, leaf, woken)
     }
 
     fn like(&mut self, stack: Option<StackId>, tables: &Tables) -> Option<StackId> {

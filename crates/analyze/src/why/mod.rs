@@ -15,6 +15,7 @@ mod nodes;
 mod report;
 mod results;
 mod sentence;
+mod settle;
 mod stalls;
 #[cfg(test)]
 mod tests;

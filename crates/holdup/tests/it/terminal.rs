@@ -76,10 +76,9 @@ impl Terminal {
         self.seen.lock().unwrap().0.screen_mut().set_size(rows, columns);
         let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         // SAFETY: the call reads one `winsize`.
-        assert_eq!(
-            unsafe { nix::libc::ioctl(self.keys.as_raw_fd(), nix::libc::TIOCSWINSZ, &size) },
-            0
-        );
+        let result =
+            unsafe { nix::libc::ioctl(self.keys.as_raw_fd(), nix::libc::TIOCSWINSZ, &size) };
+        assert_eq!(result, 0);
     }
 
     /// Returns the exit status.

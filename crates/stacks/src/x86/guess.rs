@@ -196,7 +196,7 @@ pub fn follows_clone(module: &Module, pc: u64) -> bool {
     const MOV_EAX: u8 = 0xb8;
     let before = module.code(pc.wrapping_sub(REACH)).and_then(|it| it.get(..REACH as usize));
     let loads_number = |bytes: &[u8]| {
-        let is_number = |&call| bytes[1..] == (call as u32).to_le_bytes();
+        let is_number = |call: &u32| bytes[1..] == call.to_le_bytes();
         bytes[0] == MOV_EAX && super::THREAD_STARTING_CALLS.iter().any(is_number)
     };
     before.is_some_and(|code| code.ends_with(&SYSCALL) && code.windows(5).any(loads_number))
