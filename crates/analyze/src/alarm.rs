@@ -33,8 +33,12 @@ impl Alarm {
     /// `patience_ns` more, since its end would show who was to blame.
     pub fn check(&mut self, now: Time, patience_ns: u64, tables: &Tables) -> Option<LongWait> {
         let limit_ns = self.limit_ns.saturating_add(patience_ns);
-        let old: Vec<_> =
-            self.open.values().filter(|it| now.since(it.start) > limit_ns).copied().collect();
+        let old: Vec<_> = self
+            .open
+            .values()
+            .filter(|it| now.since(it.wake.map_or(it.start, |it| it.time)) > limit_ns)
+            .copied()
+            .collect();
         for absence in old {
             self.open.remove(&absence.thread);
             self.judge(&Absence { end: now, ..absence }, tables);
@@ -76,6 +80,7 @@ impl Observer for Alarm {
 
     fn woken(&mut self, wake: &Wake, sleeper: Option<&Absence>, tables: &Tables) {
         self.tracker.woken(wake, sleeper, tables);
+        self.open.extend(sleeper.map(|it| (it.thread, *it)));
     }
 
     fn returned(&mut self, absence: &Absence, tables: &Tables) {

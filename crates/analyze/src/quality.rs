@@ -32,6 +32,11 @@ impl Quality {
         Self { damaged: damage.any(), damage, ..self }
     }
 
+    /// What does not show may still have happened.
+    pub fn is_partial(&self) -> bool {
+        !self.limits.is_empty() || self.damaged || self.lost_events > 0
+    }
+
     pub(crate) fn count_switch(&mut self, departure: Option<&Departure>, tables: &Tables) {
         self.switches += departure.map_or(1, Departure::weight);
         let Some(departure) = departure else { return };

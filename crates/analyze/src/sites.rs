@@ -111,7 +111,10 @@ pub fn is_anonymous_code(frame: &Frame) -> bool {
 
 /// Java writes a method as `void java.lang.Thread.run()`.
 fn without_return_type(function: &str) -> &str {
-    let head = function.strip_suffix(')').and_then(|it| it.split_once('(')?.0.split_once(' '));
+    let head = function
+        .strip_suffix(')')
+        .filter(|it| !it.contains("::"))
+        .and_then(|it| it.split_once('(')?.0.split_once(' '));
     head.map_or(function, |(_, name)| name)
 }
 
@@ -150,7 +153,7 @@ impl Eq for Spot<'_> {}
 
 /// A library function without its template arguments, or Java's types.
 pub fn bare(call: &str) -> &str {
-    let call = if call.ends_with(')') {
+    let call = if call.ends_with(')') && !call.contains("::") {
         without_return_type(call).split('(').next().unwrap_or(call)
     } else {
         call
@@ -233,4 +236,22 @@ pub fn spot(stack: Option<StackId>, tables: &Tables) -> Option<Spot<'_>> {
 
 pub fn spot_of<'a>(frames: &[Frame<'a>]) -> Option<Spot<'a>> {
     Wrappers::default().spot(frames)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_javas_names_have_a_return_type() {
+        let functor = "shop::Till<int, std::string>::operator()";
+        assert_eq!(
+            [functor, "void java.lang.Thread.run()"].map(without_return_type),
+            [functor, "java.lang.Thread.run()"]
+        );
+        assert_eq!(
+            [functor, "void java.lang.Thread.run()"].map(bare),
+            [functor, "java.lang.Thread.run"]
+        );
+    }
 }

@@ -48,6 +48,7 @@ pub struct Session {
     pub followed: String,
     /// How many killed runs had to be cleaned up after.
     pub recovered: usize,
+    pub has_seen_any: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -104,7 +105,16 @@ impl<'a> Plan<'a> {
         setup.arm()?;
         let mut reader = Reader::default();
         [&setup.tasks, &setup.calls].into_iter().try_for_each(|it| reader.add(&tracefs, it))?;
-        Ok(Session { reader, setup, decoder, is_on: false, tidied: 0, followed, recovered })
+        Ok(Session {
+            reader,
+            setup,
+            decoder,
+            is_on: false,
+            tidied: 0,
+            followed,
+            recovered,
+            has_seen_any: false,
+        })
     }
 }
 
@@ -119,6 +129,10 @@ impl Session {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC)
             .map_or(0, |it| Duration::from(it).as_nanos() as u64);
         let until = if self.is_on { now.saturating_sub(STRAGGLER_NS) } else { now };
+        let emit = &mut |step| {
+            self.has_seen_any = true;
+            emit(step);
+        };
         let more = self.reader.read(until, RECORDS_A_ROUND, |it| self.decoder.take(it, emit));
         if !more && now > self.tidied + TIDY_INTERVAL_NS {
             self.tidied = now;

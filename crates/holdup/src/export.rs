@@ -1,11 +1,12 @@
 //! Runs `holdup export`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, IsTerminal};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use holdup_analyze::report::Weight;
 use holdup_analyze::summary::{Summarizer, Summary};
 use holdup_analyze::units::count;
 use holdup_analyze::waits::Waits;
@@ -14,10 +15,10 @@ use tempfile::TempPath;
 
 use crate::args::{ExportArgs, Usage};
 use crate::input::{Input, Pass};
-use crate::say;
+use crate::{outfile, say};
 
 pub fn run(args: &ExportArgs) -> Result<()> {
-    let (format, path, options) = args.choices()?;
+    let (format, path, mut options) = args.choices()?;
     let is_stdout = path == Path::new("-");
     if is_stdout && !format.is_text && io::stdout().is_terminal() {
         return Err(Usage(format!("{} is not text: give a file with -o", format.name)).into());
@@ -37,6 +38,10 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     let scope = input.scope(&args.read)?;
     let Pass { observer, quality, tables } = input.read(scope.clone(), Summarizer::default())?;
     let summary = Summary::new(observer, quality, &tables);
+    if tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
+        say("this recording has no times, so switches are counted");
+        options.weight = Weight::Count;
+    }
     let out = Box::new(BufWriter::with_capacity(1 << 16, out));
     let mut exporter = (format.start)(out, &summary, options).with_context(cannot_write)?;
     let pass = input.pass(scope, Waits::new(&summary, &tables), temporary.is_some(), |waits| {
@@ -62,13 +67,11 @@ pub fn run(args: &ExportArgs) -> Result<()> {
 
 /// A file is replaced only once the new one is whole. A pipe or a device is just written to.
 fn create(path: &Path) -> io::Result<(Output, Option<TempPath>)> {
-    if path.starts_with("/dev/fd")
-        || path == Path::new("/dev/stdout")
-        || fs::metadata(path).is_ok_and(|it| !it.is_file())
-    {
-        return Ok((Box::new(File::options().append(true).open(path)?), None));
+    if let Some(stream) = outfile::stream(path)? {
+        return Ok((Box::new(stream), None));
     }
     let path = std::path::absolute(path)?;
+    path.parent().unwrap_or(&path).metadata()?;
     let mut builder = tempfile::Builder::new();
     let created = builder
         .prefix(".holdup-")

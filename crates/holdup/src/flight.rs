@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use holdup_analyze::alarm::{Alarm, LongWait};
 use holdup_analyze::units::duration;
 use holdup_analyze::{Cause, Scope, Timeline};
@@ -25,6 +24,8 @@ const MAX_SNAPSHOTS: usize = 20;
 
 /// An alarm's trace waits this long, for the other threads that the same stall has held up.
 const LINGER_NS: u64 = 200_000_000;
+
+const LEAST_ALARM_LIFE: Duration = Duration::from_secs(10);
 
 pub struct Flight<'a> {
     pub path: &'a Path,
@@ -45,25 +46,32 @@ impl Flight<'_> {
         signals: &mut Signals,
         notify: impl FnMut(Notice),
     ) -> Result<Finished<File>> {
+        ensure!(self.path != Path::new("/dev/null"), "--last needs a file to write to");
         let ((output, file), asked) = (Output::create(self.path)?, signals.claim_usr1());
         let window = Window::new(ns(self.last), MAX_BYTES);
         let (finished, trace) = live::record(options, signals, notify, window, |mut live| {
-            self.follow(&mut live, &asked)?;
-            write(&mut live, output, &file, self.path).map(|()| file)
+            let mut snapshots = VecDeque::new();
+            self.follow(&mut live, &asked, &mut snapshots)?;
+            self.write(&mut live, output, &file, snapshots.is_empty()).map(|()| file)
         })?;
         Ok(Finished { trace, totals: finished.totals, command: finished.command })
     }
 
-    fn follow(&self, live: &mut Live, asked: &AtomicBool) -> Result<()> {
-        let mut alarm =
-            self.trigger.map(|limit| Timeline::new(Scope::default(), Alarm::new(ns(limit))));
-        let (mut snapshots, mut pending, mut calm_until) =
-            (VecDeque::new(), None::<Pending>, Time(0));
+    fn follow(
+        &self,
+        live: &mut Live,
+        asked: &AtomicBool,
+        snapshots: &mut VecDeque<PathBuf>,
+    ) -> Result<()> {
+        let new_alarm =
+            || self.trigger.map(|limit| Timeline::new(Scope::default(), Alarm::new(ns(limit))));
+        let (mut alarm, mut pending, mut calm_until) = (new_alarm(), None::<Pending>, Time(0));
+        let mut renewed = Instant::now();
         let quarter = ns(self.last) / 4;
         while let Some(event) = live.next()? {
             let (now, tables) = (event.time, live.parts().1);
             alarm.iter_mut().for_each(|alarm| alarm.feed(&event, tables));
-            if event.what != What::Pulse {
+            if !matches!(event.what, What::Pulse | What::End(_)) {
                 continue;
             }
             let wait = alarm.as_mut().and_then(|it| it.observer.check(now, quarter, tables));
@@ -74,6 +82,15 @@ impl Flight<'_> {
                     .map_or(Time(now.0 + LINGER_NS.min(quarter)).max(calm_until), |it| it.due);
                 pending = Some(Pending { due, wait, reason: describe(wait, tables) });
             }
+            // It would otherwise remember every lock and thread that there has ever been.
+            if alarm.is_some()
+                && renewed.elapsed() >= self.last.saturating_mul(4).max(LEAST_ALARM_LIFE)
+            {
+                let (window, tables) = live.parts();
+                (alarm, renewed) = (new_alarm(), Instant::now());
+                window.replay(|event| alarm.iter_mut().for_each(|it| it.feed(&event, tables)))?;
+                alarm.iter_mut().for_each(|it| _ = it.observer.check(now, quarter, tables));
+            }
             let reason = match pending.take_if(|it| now >= it.due) {
                 Some(Pending { reason, .. }) => {
                     // Whatever happens meanwhile is still in the stretch afterwards.
@@ -83,7 +100,7 @@ impl Flight<'_> {
                 None if asked.swap(false, Ordering::Relaxed) => "on SIGUSR1".into(),
                 None => continue,
             };
-            match self.snapshot(live, &mut snapshots) {
+            match self.snapshot(live, snapshots) {
                 Ok(path) => say(format_args!("wrote {}: {reason}", path.display())),
                 Err(error) => say(format_args!("{error:#}; the recording goes on")),
             }
@@ -92,10 +109,19 @@ impl Flight<'_> {
         Ok(())
     }
 
+    /// What the first replaces is another run's, and is kept.
+    fn write(&self, live: &mut Live, output: Output, file: &File, is_first: bool) -> Result<()> {
+        let (window, tables) = live.parts();
+        window
+            .write(file, tables)
+            .with_context(|| format!("cannot write the trace to {}", self.path.display()))?;
+        if is_first { output.commit() } else { output.replace() }
+    }
+
     /// It gets a name of its own, and the usual one until the next.
     fn snapshot(&self, live: &mut Live, snapshots: &mut VecDeque<PathBuf>) -> Result<PathBuf> {
         let (output, file) = Output::create(self.path)?;
-        write(live, output, &file, self.path)?;
+        self.write(live, output, &file, snapshots.is_empty())?;
         let stamp = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
         let mut path = self.path.to_owned();
         path.as_mut_os_string().push(format!(".{stamp}"));
@@ -112,13 +138,6 @@ impl Flight<'_> {
 
 fn ns(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-fn write(live: &mut Live, output: Output, file: &File, path: &Path) -> Result<()> {
-    let ((window, tables), mut out) = (live.parts(), BufWriter::new(file));
-    let written = window.write(&mut out, tables).and_then(|()| std::io::Write::flush(&mut out));
-    written.with_context(|| format!("cannot write the trace to {}", path.display()))?;
-    output.commit()
 }
 
 fn describe(wait: LongWait, tables: &Tables) -> String {

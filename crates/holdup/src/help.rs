@@ -22,10 +22,26 @@ const SECTIONS: [(&str, &str); 2] = [
     ),
 ];
 
+/// These options are parsed more leniently than a list of values would allow.
+fn with_choices(command: Command) -> Command {
+    let choices = |arg: clap::Arg| {
+        let words: Vec<_> = match arg.get_long() {
+            Some("format") => holdup_export::FORMATS.iter().map(|it| it.name).collect(),
+            Some("type") => holdup_analyze::locks::LockKind::all().map(|it| it.name()).collect(),
+            Some("weight") => vec!["count", "time"],
+            Some("idle" | "kernel") => vec!["show", "hide"],
+            Some("tracer") => vec!["function_graph", "function"],
+            _ => return arg,
+        };
+        arg.value_parser(words)
+    };
+    command.mut_args(choices).mut_subcommands(with_choices)
+}
+
 pub fn completions(out: &mut dyn Write, shell: Shell) -> io::Result<()> {
     // It would panic on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut args::command(), "holdup", &mut script);
+    clap_complete::generate(shell, &mut with_choices(args::command()), "holdup", &mut script);
     out.write_all(&script)
 }
 
@@ -36,8 +52,19 @@ pub fn man(out: &mut dyn Write) -> io::Result<()> {
     let page = Man::new(command.clone());
     page.render_title(out)?;
     page.render_name_section(out)?;
-    page.render_synopsis_section(out)?;
-    page.render_extra_section(out)?;
+    let synopsis =
+        "holdup [OPTIONS] -- COMMAND\nholdup [OPTIONS] -p PID\nholdup SUBCOMMAND [OPTIONS]";
+    let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    for (title, text) in
+        [("SYNOPSIS", synopsis), ("EXAMPLES", examples.trim_start_matches("Examples:\n"))]
+    {
+        Roff::new()
+            .control("SH", [title])
+            .control("nf", [])
+            .text([roman(text)])
+            .control("fi", [])
+            .to_writer(out)?;
+    }
     page.render_options_section(out)?;
     commands(out, &command)?;
     SECTIONS.iter().try_for_each(|(title, text)| {

@@ -8,6 +8,7 @@ mod help;
 mod input;
 mod live;
 mod memory;
+mod outfile;
 mod read;
 mod record;
 mod sched;

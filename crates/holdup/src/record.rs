@@ -52,7 +52,7 @@ pub fn run(
                 (args.output.display(), count(file.metadata()?.len().div_ceil(1000)));
             say(format_args!(
                 "wrote {path} ({size} kB): {}{}, {} lost",
-                if args.last.is_some() { "the latest of " } else { "" },
+                if args.last.is_some() && switches > 0 { "the latest of " } else { "" },
                 counted(switches, "switch"),
                 lost(lost_events)
             ));

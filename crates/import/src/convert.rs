@@ -7,7 +7,9 @@ use holdup_trace::{
     Birth, Definition, Departure, Event, KernelLockKind, Loss, Migration, Recording, Switch,
     Tables, TaskState, ThreadId, Time, UNKNOWN_CPU, Waker, Wakeup, What,
 };
-use linux_perf_data::linux_perf_event_reader::{ContextSwitchRecord, EventRecord, RawEventRecord};
+use linux_perf_data::linux_perf_event_reader::{
+    ContextSwitchRecord, EventRecord, RawEventRecord, RecordType,
+};
 use linux_perf_data::{DsoKey, PerfFile};
 use rustc_hash::FxHashMap;
 
@@ -20,6 +22,10 @@ use crate::records::{FIRST_USER_RECORD, Record, SAMPLE, THREAD_MAP};
 use crate::sample::{Sample, word};
 use crate::stacks::{KernelStack, Stacks, long_lived_registers};
 use crate::tasks::{GONE, Tasks};
+
+/// In an `MMAP2` record.
+const PERF_RECORD_MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+const BUILD_ID_LENGTH_AT: usize = 32;
 
 /// A tracepoint's `common_flags`: in a hard interrupt or an NMI, and in a soft one.
 const IN_INTERRUPT: u64 = 0x08 | 0x40;
@@ -113,6 +119,13 @@ impl Converter {
     }
 
     fn side_record(&mut self, record: &RawEventRecord, time: Time) -> io::Result<Option<What>> {
+        // The library asserts this, where it should fail.
+        if record.record_type == RecordType::MMAP2
+            && record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0
+            && record.data.as_slice().get(BUILD_ID_LENGTH_AT) > Some(&20)
+        {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         match record.parse()? {
             EventRecord::Comm(comm) => {
                 self.tasks.rename(

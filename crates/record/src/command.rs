@@ -132,6 +132,8 @@ pub(crate) fn prepare(
 pub struct Command {
     child: Child,
     status: Option<u8>,
+    /// The terminal's signals do not reach it, and others are for its whole group.
+    leads_group: bool,
     /// Whatever the command starts needs its file.
     _preload: Option<Preload>,
 }
@@ -145,7 +147,11 @@ impl Command {
         let child = command
             .spawn()
             .map_err(|cause| StartError { program: command.get_program().into(), cause })?;
-        Ok(Self { child, status: None, _preload: preload })
+        Ok(Self { child, status: None, leads_group: false, _preload: preload })
+    }
+
+    pub(crate) fn leading_a_group(self, leads_group: bool) -> Self {
+        Self { leads_group, ..self }
     }
 
     pub fn pid(&self) -> u32 {
@@ -178,12 +184,14 @@ impl Command {
             self.status = status.code().or(status.signal().map(|it| 128 + it)).map(|it| it as u8);
         }
         // The terminal signals the whole foreground group, so the command has it already.
-        let for_command = info.ssi_code != libc::SI_KERNEL && info.ssi_pid != self.pid();
+        let for_command =
+            (self.leads_group || info.ssi_code != libc::SI_KERNEL) && info.ssi_pid != self.pid();
         if for_command
             && self.status.is_none()
             && (ENDING.contains(&signal) || PASSED_ON.contains(&signal))
         {
-            let _ = kill(Pid::from_raw(self.pid() as i32), signal);
+            let pid = self.pid() as i32;
+            let _ = kill(Pid::from_raw(if self.leads_group { -pid } else { pid }), signal);
         }
     }
 }

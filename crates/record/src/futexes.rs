@@ -18,8 +18,8 @@ use crate::tasks::{Memory, Task};
 const PATIENCE: u32 = 10;
 const ALWAYS_CHEAP_US: u128 = 1000;
 
-/// Further ones are not told apart, which bounds the recorder's memory.
-const MAX_FUTEXES: u32 = 1 << 20;
+/// In one process. Further ones are not told apart, which bounds the recorder's memory.
+const MAX_FUTEXES: usize = 1 << 20;
 
 /// A process's shared mappings, as last read.
 #[derive(Clone, Default)]
@@ -54,7 +54,6 @@ impl SharedRegions {
 pub struct Futexes {
     /// By file and offset, as the kernel knows them.
     shared: FxHashMap<(FileKey, u64), FutexId>,
-    defined: u32,
 }
 
 impl Futexes {
@@ -76,7 +75,7 @@ impl Futexes {
             Some(lock) => self.counted_lock(&lock, shared, user),
             None => match user.memory.futexes.get(&address) {
                 Some(&id) => id,
-                None if self.defined >= MAX_FUTEXES => FutexId::POOL,
+                None if user.memory.futexes.len() >= MAX_FUTEXES => FutexId::POOL,
                 None => {
                     let (id, _) = self.define(address, shared, user);
                     *user.memory.futexes.entry(address).or_insert(id)
@@ -108,7 +107,6 @@ impl Futexes {
         }
         let (id, data) = (user.orders.new_futex_id(), user.memory.code.data_at(address));
         user.orders.push(Order::Futex { id, pid: user.task.pid, address, data });
-        self.defined += 1;
         self.shared.extend(key.map(|key| (key, id)));
         (id, true)
     }

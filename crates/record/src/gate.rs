@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
 
+use crate::caller::Caller;
 use crate::command::{self, Command, Signals, StartError};
 
 /// If it is dropped, the command never runs.
@@ -20,7 +21,7 @@ pub struct Gate {
 
 impl Gate {
     /// `None` for an empty command.
-    pub fn spawn(command: &[OsString], signals: &Signals) -> Result<Option<Self>> {
+    pub fn spawn(command: &[OsString], as_user: bool, signals: &Signals) -> Result<Option<Self>> {
         let Some((program, arguments)) = command.split_first() else { return Ok(None) };
         let ((mut pid_in, mut pid_out), (mut wait, latch)) = (io::pipe()?, io::pipe()?);
         let (mut prepared, own_latch) =
@@ -37,6 +38,12 @@ impl Gate {
                 Ok(())
             })
         };
+        as_user
+            .then(Caller::find)
+            .transpose()?
+            .flatten()
+            .into_iter()
+            .for_each(|it| it.lend_to(&mut prepared));
         let (spawner, mut pid) =
             (std::thread::Builder::new().spawn(|| Command::start(prepared, None))?, [0; 4]);
         let gate = pid_in.read_exact(&mut pid).map(|()| u32::from_ne_bytes(pid));

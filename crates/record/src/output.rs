@@ -38,12 +38,21 @@ impl Output {
         Ok((Self { names: Some((temporary, path)) }, file))
     }
 
+    /// Gives the file its name, in place of the previous one.
+    pub fn replace(self) -> Result<()> {
+        let Some((temporary, path)) = self.names else { return Ok(()) };
+        temporary
+            .persist(&path)
+            .map_err(|it| it.error)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
     /// Gives the file its name, and keeps the previous one as `.old`.
     pub fn commit(self) -> Result<()> {
-        let Some((temporary, path)) = self.names else { return Ok(()) };
+        let Some((_, path)) = &self.names else { return Ok(()) };
         let mut old = path.clone().into_os_string();
         old.push(".old");
-        match fs::rename(&path, &old) {
+        match fs::rename(path, &old) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 return Err(error).with_context(|| {
                     format!("cannot keep the previous trace as {}", old.display())
@@ -51,9 +60,6 @@ impl Output {
             }
             _ => {}
         }
-        temporary
-            .persist(&path)
-            .map_err(|it| it.error)
-            .with_context(|| format!("cannot write {}", path.display()))
+        self.replace()
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
@@ -54,7 +55,7 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Run the command as the user who ran sudo.
     pub as_user: bool,
-    /// Give the command no input and drop its output.
+    /// Give the command no input, drop its output, and keep it apart from the terminal.
     pub silences_command: bool,
     pub debug_dirs: Vec<PathBuf>,
     /// For each CPU: a power of two of at least a page.
@@ -168,10 +169,16 @@ fn run(
         let (program, arguments) = options.command.split_first()?;
         let mut command = command::prepare(program, arguments, signals);
         if options.silences_command {
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .process_group(0);
         }
         caller.into_iter().for_each(|caller| caller.lend_to(&mut command));
-        Some(Command::start(command, preload))
+        Some(
+            Command::start(command, preload).map(|it| it.leading_a_group(options.silences_command)),
+        )
     };
     let (mut command, adopted) = if *target == Target::Command {
         (pump.probe().launch(spawn).transpose()?, None)

@@ -19,20 +19,23 @@ const MAX_ERRNO: i64 = 4095;
 pub struct StepPrinter {
     /// Show whether interrupts were off, or being served.
     shows_context: bool,
+    /// The terminal has no room for threads' names.
+    is_narrow: bool,
     entered: FxHashMap<(u32, u32), Step>,
     /// The start of each line, but for its time.
     label: Option<(u32, u32, Rc<str>, String)>,
 }
 
 impl StepPrinter {
-    pub fn new(shows_context: bool) -> Self {
-        Self { shows_context, ..Self::default() }
+    pub fn new(shows_context: bool, is_narrow: bool) -> Self {
+        Self { shows_context, is_narrow, ..Self::default() }
     }
 
     pub fn header(&self, out: &mut dyn Write, has_durations: bool) -> io::Result<()> {
         let context = if self.shows_context { "  IRQ" } else { "" };
-        let time = if has_durations { "    DURATION  " } else { "" };
-        writeln!(out, "#{:>14}  CPU  {:>23}{context}  {time}FUNCTION", "TIME", "THREAD-TID")
+        let time = if has_durations { "      DURATION  " } else { "" };
+        let task = if self.is_narrow { "    TID".into() } else { format!("{:>23}", "THREAD-TID") };
+        writeln!(out, "#{:>14}  CPU  {task}{context}  {time}FUNCTION", "TIME")
     }
 
     pub fn take(&mut self, out: &mut dyn Write, step: Step) -> io::Result<()> {
@@ -70,8 +73,11 @@ impl StepPrinter {
         let Step { cpu, tid, thread, .. } = step;
         self.label.take_if(|it| (it.0, it.1) != (*cpu, *tid) || it.2 != *thread);
         let label = self.label.get_or_insert_with(|| {
-            let task = format!("{}-{tid}", plain(thread));
-            (*cpu, *tid, thread.clone(), format!("  {cpu:>3}  {task:>23}  "))
+            let task = match self.is_narrow {
+                true => format!("{tid:>7}"),
+                false => format!("{:>23}", format!("{}-{tid}", plain(thread))),
+            };
+            (*cpu, *tid, thread.clone(), format!("  {cpu:>3}  {task}  "))
         });
         write!(out, "{:>15}{}", seconds(step.time_ns), label.3)?;
         if self.shows_context {
@@ -123,8 +129,8 @@ fn tree_line(
 ) -> io::Result<()> {
     let indent = 2 * usize::from(depth);
     match ns {
-        Some(ns) => writeln!(out, "{:>5}.{:03} µs  {:indent$}{text}", ns / 1000, ns % 1000, ""),
-        None => writeln!(out, "{:1$}{text}", "", indent + 14),
+        Some(ns) => writeln!(out, "{:>7}.{:03} µs  {:indent$}{text}", ns / 1000, ns % 1000, ""),
+        None => writeln!(out, "{:1$}{text}", "", indent + 16),
     }
 }
 

@@ -8,6 +8,9 @@ use textwrap::{Options, WordSeparator, WordSplitter, WrapAlgorithm};
 /// A wrapped line keeps at least this much room after its indent.
 const LEAST_ROOM: usize = 16;
 
+/// In less, a scrap of a name's start tells nothing.
+const LEAST_FOR_HEAD: usize = 40;
+
 /// Template arguments go first, then parameters, then outer namespaces, and last the middle.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     let name = abridge(name, width);
@@ -21,8 +24,9 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
         };
         letters.take_while(fits).collect()
     };
-    let head = take(&mut name.chars(), width / 4);
-    let tail = take(&mut name.chars().rev(), (width - width / 4).saturating_sub(1));
+    let head_width = if width < LEAST_FOR_HEAD { 0 } else { width / 4 };
+    let head = take(&mut name.chars(), head_width);
+    let tail = take(&mut name.chars().rev(), (width - head_width).saturating_sub(1));
     head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect::<String>().into()
 }
 
@@ -121,7 +125,7 @@ mod tests {
                 "rocksdb::cache::Sharded<rocksdb::Shard<…>>::Lookup(rocksdb::Slice const&)",
                 "rocksdb::cache::Sharded<…>::Lookup(rocksdb::Slice const&)",
                 "rocksdb::cache::Sharded<…>::Lookup(…)",
-                "…cache…rded<…>::Lookup(…)",
+                "…e::Sharded<…>::Lookup(…)",
             ]
         );
         let name = "<app::store::Table<u64> as core::ops::drop::Drop>::drop";

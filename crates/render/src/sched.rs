@@ -10,6 +10,9 @@ use crate::table::Table;
 use crate::timehist::name;
 use crate::{Style, plain};
 
+/// What perf's layout of the summary takes.
+const SUMMARY_WIDTH: usize = 142;
+
 /// Milliseconds, cut off at the microsecond. It takes a width.
 struct Ms(u64);
 
@@ -20,20 +23,7 @@ impl Display for Ms {
     }
 }
 
-pub fn run_summary(
-    out: &mut dyn Write,
-    summary: &RunSummary,
-    by_state: bool,
-    idle_only: bool,
-) -> io::Result<()> {
-    let (title, time) = if idle_only {
-        ("Idle-time", "idle")
-    } else if by_state {
-        ("Wait-time", "run")
-    } else {
-        ("Runtime", "run")
-    };
-    writeln!(out, "\n{title} summary")?;
+fn tasks(out: &mut dyn Write, summary: &RunSummary, by_state: bool, time: &str) -> io::Result<()> {
     write!(out, "{:>30}{:>8}{:>11}{:>13}", "comm", "parent", "sched-in", format!("{time}-time"))?;
     let names = if by_state {
         ["sleep", "iowait", "preempt", "delay"].map(String::from).to_vec()
@@ -78,6 +68,55 @@ pub fn run_summary(
             )?;
         }
         writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn narrow_tasks(
+    out: &mut dyn Write,
+    summary: &RunSummary,
+    by_state: bool,
+    time: &str,
+) -> io::Result<()> {
+    let mut table = Table::new("lrrrrrr");
+    let parts = if by_state {
+        ["sleep", "iowait", "preempt", "delay"]
+    } else {
+        ["avg", "p50", "p99", "max"]
+    };
+    table.heading(["comm", "sched-in", &format!("{time}-time")].into_iter().chain(parts));
+    for task in &summary.tasks {
+        let it = task.times.unwrap_or_default();
+        let parts = match by_state {
+            true => [it.waits.sleep_ns, it.waits.iowait_ns, it.waits.preempt_ns, it.waits.delay_ns],
+            false => [it.average_run_ns, it.median_run_ns, it.p99_run_ns, it.max_run_ns],
+        };
+        table.row(
+            [name(task.task), count(task.runs), duration(it.run_ns)]
+                .into_iter()
+                .chain(parts.map(duration)),
+        );
+    }
+    table.write(out, 0)
+}
+
+pub fn run_summary(
+    out: &mut dyn Write,
+    summary: &RunSummary,
+    by_state: bool,
+    idle_only: bool,
+) -> io::Result<()> {
+    let (title, time) = if idle_only {
+        ("Idle-time", "idle")
+    } else if by_state {
+        ("Wait-time", "run")
+    } else {
+        ("Runtime", "run")
+    };
+    writeln!(out, "\n{title} summary")?;
+    match Style::current().width {
+        Some(..SUMMARY_WIDTH) => narrow_tasks(out, summary, by_state, time)?,
+        _ => tasks(out, summary, by_state, time)?,
     }
     let duration_ns = summary.quality.duration_ns;
     write!(out, "{}", if summary.idle_ns.is_empty() { "" } else { "\nIdle stats:\n" })?;

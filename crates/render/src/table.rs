@@ -71,7 +71,18 @@ impl Table {
             for (column, ((cell, &width), side)) in
                 row.iter().zip(&widths).zip(self.alignment.chars()).enumerate()
             {
-                let cell = if room.is_some() && Some(column) < last {
+                // What a row is about keeps its whole name, on a line of its own.
+                let stands_alone = column == 0
+                    && side == 'l'
+                    && room.is_some()
+                    && cell.width() > width
+                    && last > Some(0);
+                if stands_alone {
+                    line += &format!("{cell}\n{:indent$}", "");
+                }
+                let cell = if stands_alone {
+                    "".into()
+                } else if room.is_some() && Some(column) < last {
                     shorten(cell, width)
                 } else {
                     cell.into()

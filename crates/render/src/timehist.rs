@@ -7,9 +7,12 @@ use holdup_analyze::sched::{Row, RowKind};
 use holdup_trace::StackId;
 use rustc_hash::FxHashMap;
 
-use crate::plain;
+use crate::{Style, plain, shorten};
 
 const NAME_WIDTH: usize = 30;
+const LEAST_NAME_WIDTH: usize = 12;
+/// A row without its name.
+const FIGURES_WIDTH: usize = 57;
 
 /// The optional columns of `timehist`.
 #[derive(Clone, Copy)]
@@ -22,6 +25,8 @@ pub struct Columns {
 
 pub struct TimehistPrinter {
     columns: Columns,
+    /// Of the names, on a terminal that is too narrow for perf's layout. Stacks then go below.
+    narrow: Option<usize>,
     line: Vec<u8>,
     /// By tid: the pid and name that it had, and its padded column.
     names: FxHashMap<u32, (u32, String, String)>,
@@ -39,14 +44,22 @@ pub(crate) fn name(task: Task) -> String {
 impl TimehistPrinter {
     pub fn new(columns: Columns) -> Self {
         let (line, names, stacks) = Default::default();
-        Self { columns, line, names, stacks }
+        let figures = FIGURES_WIDTH
+            + 7 * usize::from(columns.state)
+            + columns.visual.map_or(0, |it| it as usize + 2);
+        let room = Style::current().width.map(|width| width.saturating_sub(figures));
+        let narrow = room
+            .filter(|&room| room < 3 * NAME_WIDTH)
+            .map(|room| room.clamp(LEAST_NAME_WIDTH, NAME_WIDTH));
+        Self { columns, narrow, line, names, stacks }
     }
 
     /// The first comes with the heading.
     pub fn print(&mut self, out: &mut dyn Write, row: &Row) -> io::Result<()> {
         let (columns, line) = (self.columns, &mut self.line);
+        let (width, is_narrow) = (self.narrow.unwrap_or(NAME_WIDTH), self.narrow.is_some());
         if line.is_empty() {
-            heading(out, columns)?;
+            heading(out, columns, width)?;
         }
         line.clear();
         decimal::<15, 6>(line, row.time_ns / 1000);
@@ -74,14 +87,23 @@ impl TimehistPrinter {
         if let Some(task) = row.task {
             let (pid, comm, column) = self.names.entry(task.tid).or_default();
             if column.is_empty() || (*pid, &**comm) != (task.pid, task.comm) {
-                (*pid, *comm, *column) =
-                    (task.pid, task.comm.into(), format!(" {:NAME_WIDTH$}", name(task)));
+                (*pid, *comm, *column) = (
+                    task.pid,
+                    task.comm.into(),
+                    format!(" {:width$}", shorten(&name(task), self.narrow.unwrap_or(usize::MAX))),
+                );
             }
             line.extend(column.as_bytes());
         } else {
-            write!(line, " {:NAME_WIDTH$}", "<interrupt>")?;
+            write!(line, " {:width$}", "<interrupt>")?;
         }
-        let gap = if columns.state { 42 } else { 35 };
+        let gap = if is_narrow {
+            2
+        } else if columns.state {
+            42
+        } else {
+            35
+        };
         match &row.kind {
             RowKind::Wakeup { woken } => write!(line, "{:gap$}awakened: {}", "", name(*woken))?,
             RowKind::Migration { moved, from, to } => {
@@ -107,7 +129,11 @@ impl TimehistPrinter {
                     if labels.is_empty() {
                         String::new()
                     } else {
-                        format!("    {}", plain(&labels.join(" <- ")))
+                        format!(
+                            "{}    {}",
+                            if is_narrow { "\n" } else { "" },
+                            plain(&labels.join(" <- "))
+                        )
                     }
                 });
                 line.extend(frames.as_bytes());
@@ -136,7 +162,7 @@ fn decimal<const WIDTH: usize, const DECIMALS: usize>(line: &mut Vec<u8>, mut nu
     line.extend_from_slice(&text[ROOM - WIDTH..]);
 }
 
-fn heading(out: &mut dyn Write, columns: Columns) -> io::Result<()> {
+fn heading(out: &mut dyn Write, columns: Columns, width: usize) -> io::Result<()> {
     let digits: String =
         (0..columns.visual.unwrap_or(0)).filter_map(|cpu| char::from_digit(cpu % 16, 16)).collect();
     let lines = [
@@ -146,7 +172,7 @@ fn heading(out: &mut dyn Write, columns: Columns) -> io::Result<()> {
             "---------------",
             "------",
             &"-".repeat(digits.len()),
-            &"-".repeat(30),
+            &"-".repeat(width),
             "---------",
             "---------",
             "---------",
@@ -158,7 +184,7 @@ fn heading(out: &mut dyn Write, columns: Columns) -> io::Result<()> {
             if digits.is_empty() { String::new() } else { format!(" {visual:0$} ", digits.len()) };
         let state = if columns.state { state } else { "" };
         let line = format!(
-            "{time:>15} {cpu:>6} {visual} {task:<30}  {wait:>9}  {delay:>9}  {run:>9}  {state}"
+            "{time:>15} {cpu:>6} {visual} {task:<width$}  {wait:>9}  {delay:>9}  {run:>9}  {state}"
         );
         writeln!(out, "{}", line.trim_end())?;
     }

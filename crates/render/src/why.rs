@@ -21,7 +21,9 @@ pub fn why(out: &mut dyn Write, why: &Why, limit: usize) -> io::Result<()> {
     words::warn(out, &why.quality, &why.unseen)?;
     why.deadlocks.iter().try_for_each(|it| deadlock(out, it))?;
     let total = why.chains.iter().fold(0, |total: u64, chain| total.saturating_add(chain.lost_ns));
-    if total == 0 {
+    if total == 0 && why.quality.is_partial() {
+        writeln!(out, "No waiting shows in what this recording has.")?;
+    } else if total == 0 {
         writeln!(
             out,
             "No thread waited for a lock, a CPU, the disk or another thread in {}.",

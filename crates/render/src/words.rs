@@ -141,10 +141,7 @@ pub fn headline(summary: &Summary) -> String {
 /// What stands in place of findings when there are none.
 pub fn verdict(summary: &Summary) -> Option<&'static str> {
     let quality = &summary.quality;
-    let is_partial = !quality.limits.is_empty()
-        || !summary.unseen.is_empty()
-        || quality.damaged
-        || quality.lost_events > 0;
+    let is_partial = quality.is_partial() || !summary.unseen.is_empty();
     summary.findings.is_empty().then_some(if quality.switches == 0 && summary.threads.is_empty() {
         "No thread was recorded."
     } else if is_partial {

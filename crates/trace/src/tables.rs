@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use crate::{
@@ -12,6 +12,8 @@ use crate::{
 
 /// Inlined ones included. Analyses recurse over a stack's frames.
 const MAX_FRAMES: usize = 4096;
+
+const FEW_FUTEXES: usize = 10_000;
 
 #[derive(Default)]
 pub struct Tables {
@@ -24,6 +26,7 @@ pub struct Tables {
     kernel_locks: FxHashMap<KernelLockId, KernelLock>,
     fields: FxHashMap<FutexId, Field>,
     origins: FxHashMap<FutexId, Origin>,
+    futexes_kept: usize,
 }
 
 /// One line of a stack as users see it. An inlined function is a frame of its own.
@@ -90,6 +93,14 @@ impl Tables {
 
     pub(crate) fn forget(&mut self, thread: ThreadId) {
         self.threads.remove(&thread);
+        // Its process may have gone with it. That is looked into only as the futexes double.
+        if self.futexes.len() >= 2 * self.futexes_kept.max(FEW_FUTEXES) {
+            let pids: FxHashSet<_> =
+                self.threads.values().filter(|it| it.recorded).map(|it| it.pid).collect();
+            self.futexes.retain(|_, futex| pids.contains(&futex.pid));
+            self.fields.retain(|id, _| self.futexes.contains_key(id));
+            self.futexes_kept = self.futexes.len();
+        }
     }
 
     pub fn rename(&mut self, id: ThreadId, thread: &Thread) {

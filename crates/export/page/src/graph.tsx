@@ -125,7 +125,7 @@ const { shown, total } = data.chains;
 const drawn = shown.filter((chain) => chain.lost >= total / NEGLIGIBLE).slice(0, MAX_DRAWN);
 
 export function Chains(): JSX.Element {
-  if (shown.length === 0) return <p class="card">No thread waited for another, or for a CPU.</p>;
+  if (shown.length === 0) return <p class="card">No chain of waiting shows in this recording.</p>;
   return (
     <>
       <p class="quiet">

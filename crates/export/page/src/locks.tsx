@@ -108,7 +108,7 @@ export function Locks({ path }: { path: string[] }): JSX.Element {
   useEffect(() => {
     if (path.length > 0) detail.current?.focus();
   }, [path]);
-  if (!lock) return <p class="card">No lock was contended.</p>;
+  if (!lock) return <p class="card">No contended lock shows in this recording.</p>;
   return (
     <>
       <article class="card" tabIndex={-1} ref={detail}>

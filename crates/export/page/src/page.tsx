@@ -37,7 +37,7 @@ function Page(): JSX.Element {
       <header>
         <h1>{data.headline}</h1>
         <p class="quiet">
-          {[data.machine, when, "recorded by holdup"].filter(Boolean).join(" · ")}
+          {[data.machine, when, "a report by holdup"].filter(Boolean).join(" · ")}
         </p>
         <nav>
           {VIEWS.map(([it, title]) => (

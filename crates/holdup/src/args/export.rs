@@ -23,7 +23,7 @@ pub struct ExportArgs {
     /// For svg, folded and pprof: show or hide waiting for work [default: hide in svg]
     #[arg(long, value_name = "show|hide", value_parser = is_shown)]
     idle: Option<bool>,
-    /// For svg, folded and pprof: show or hide the kernel's frames [default: hide in svg]
+    /// For svg, folded and pprof: show or hide the kernel's frames [default: show in folded]
     #[arg(long, value_name = "show|hide", value_parser = is_shown)]
     kernel: Option<bool>,
     #[command(flatten)]
@@ -61,6 +61,9 @@ impl ExportArgs {
                 format.name
             )));
         }
+        if format.name == "pprof" && self.weight.is_some() {
+            return Err(Usage("pprof has both weights: choose with its -sample_index".into()));
+        }
         let usual = if format.name == "folded" {
             "-".into()
         } else {
@@ -70,7 +73,7 @@ impl ExportArgs {
         let options = Options {
             weight: self.weight.unwrap_or(Weight::Time),
             with_idle: self.idle.unwrap_or(is_data),
-            with_kernel: self.kernel.unwrap_or(is_data),
+            with_kernel: self.kernel.unwrap_or(format.name == "folded"),
         };
         Ok((format, self.output.clone().unwrap_or(usual.into()), options))
     }

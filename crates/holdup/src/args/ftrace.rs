@@ -98,6 +98,10 @@ pub struct FtraceArgs {
     #[arg(short, long, value_parser = duration, help_heading = "What to trace")]
     pub duration: Option<Duration>,
 
+    /// Run the command as the user who ran sudo, not as root
+    #[arg(long, requires = "command", help_heading = "What to trace")]
+    pub as_user: bool,
+
     /// function_graph (the default) or function
     #[arg(short, long, value_parser = tracer, help_heading = "Which functions")]
     tracer: Option<Tracer>,

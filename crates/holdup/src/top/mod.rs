@@ -14,11 +14,12 @@ use holdup_analyze::{Scope, Timeline};
 use holdup_record::{Options, Signals};
 use holdup_render::Board;
 use holdup_trace::{Tables, Time, What, Window};
+use nix::sys::signal::{SigSet, Signal};
 
 use crate::args::TopArgs;
 use crate::live::{self, Live};
 use crate::terminal::{self, Manner};
-use crate::{is_closed_pipe, read, record};
+use crate::{is_closed_pipe, read, record, say};
 
 const USUAL_STRETCH: Duration = Duration::from_secs(5);
 
@@ -36,21 +37,30 @@ pub fn run(args: &TopArgs) -> Result<u8> {
         args.last.unwrap_or(if is_live { USUAL_STRETCH.max(args.interval) } else { args.interval });
     let [stretch_ns, interval_ns] =
         [stretch, args.interval].map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX));
+    // Reports that follow on from each other need all since the last, however late they are.
+    let kept_ns =
+        if is_live || args.last.is_some() { stretch_ns } else { interval_ns.saturating_mul(4) };
     let signals = Signals::block()?;
+    if is_live {
+        // Stopped, it would leave the terminal taken over, and lose events.
+        SigSet::from(Signal::SIGTSTP).thread_block()?;
+    }
     let follow = |live| match is_live {
         true => show(live, interval_ns),
         false => print(live, interval_ns, args),
     };
-    let (finished, followed) = match live::record(
-        &options,
-        &signals,
-        |_| {},
-        Window::new(stretch_ns, MAX_BYTES),
-        follow,
-    ) {
-        Err(error) if !options.command.is_empty() => return Ok(record::failure_status(&error)),
-        outcome => outcome?,
-    };
+    let (finished, followed) =
+        match live::record(&options, &signals, |_| {}, Window::new(kept_ns, MAX_BYTES), follow) {
+            Err(error) if !options.command.is_empty() => return Ok(record::failure_status(&error)),
+            outcome => outcome?,
+        };
+    if let (true, Some(status @ 1..128)) =
+        (is_live, finished.command.as_ref().and_then(|it| it.status()))
+    {
+        say(format_args!(
+            "the command failed with status {status}; with --stdio its messages are shown"
+        ));
+    }
     match (followed.err().filter(|error| !is_closed_pipe(error)), finished.command) {
         (failure, Some(command)) => Ok(record::wait_for(command, &signals, failure)),
         (failure, None) => failure.map_or(Ok(0), Err),
@@ -60,7 +70,7 @@ pub fn run(args: &TopArgs) -> Result<u8> {
 fn print(live: Live, interval_ns: u64, args: &TopArgs) -> Result<()> {
     let mut out =
         terminal::open(io::stdout(), if args.json { Manner::Raw } else { Manner::Fitted })?;
-    each_interval(live, interval_ns, |summary, tables| {
+    each_interval(live, interval_ns, args.last.is_none(), |summary, tables| {
         match args.json {
             true => read::json(&mut out, summary)?,
             false => Board::new(summary, &Breakdown::new(summary, tables))
@@ -75,7 +85,7 @@ fn show(live: Live, interval_ns: u64) -> Result<()> {
     std::thread::scope(|threads| {
         let screen =
             std::thread::Builder::new().spawn_scoped(threads, move || screen::run(&inbox))?;
-        let analysed = each_interval(live, interval_ns, move |summary, tables| {
+        let analysed = each_interval(live, interval_ns, false, move |summary, tables| {
             // A screen that is slow or closed misses this one.
             let _ = boards.try_send(Board::new(summary, &Breakdown::new(summary, tables)));
             Ok(())
@@ -85,18 +95,21 @@ fn show(live: Live, interval_ns: u64) -> Result<()> {
     })
 }
 
-/// Also once at the end, unless the last time was a moment before.
+/// With `follows_on`, each stretch starts where the last one ended. There is one at the end too.
 fn each_interval(
     mut live: Live,
     interval_ns: u64,
+    follows_on: bool,
     mut take: impl FnMut(&Summary, &Tables) -> Result<()>,
 ) -> Result<()> {
-    let (mut due, mut has_reported) = (None, false);
+    let (mut due, mut reported) = (None, None);
     while let Some(event) = live.next()? {
         let due = due.get_or_insert(event.time.0.saturating_add(interval_ns));
         let is_due = match event.what {
             What::Pulse => event.time >= Time(*due),
-            What::End(_) => !has_reported || Time(*due).since(event.time) < interval_ns / 2,
+            What::End(_) => {
+                reported.is_none() || follows_on || Time(*due).since(event.time) < interval_ns / 2
+            }
             _ => false,
         };
         if !is_due {
@@ -104,7 +117,7 @@ fn each_interval(
         }
         let ((window, tables), began) = (live.parts(), std::time::Instant::now());
         let mut scope = Scope::default();
-        scope.from = window.trim()?;
+        scope.from = window.trim()?.max(reported.filter(|_| follows_on).unwrap_or_default());
         let mut timeline = Timeline::new(scope, Summarizer::default());
         window.replay(|event| timeline.feed(&event, tables))?;
         let (observer, mut quality) = timeline.finish(tables);
@@ -112,7 +125,7 @@ fn each_interval(
         take(&Summary::new(observer, quality, tables), tables)?;
         // It skips turns rather than fall behind, or take more than half a CPU.
         let earliest = event.time.0.saturating_add(2 * began.elapsed().as_nanos() as u64);
-        (*due, has_reported) = (due.saturating_add(interval_ns).max(earliest), true);
+        (*due, reported) = (due.saturating_add(interval_ns).max(earliest), Some(event.time));
     }
     Ok(())
 }

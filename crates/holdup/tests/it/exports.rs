@@ -168,6 +168,9 @@ fn a_bad_export_says_why_and_loses_nothing() {
         .exits(1)
         .says("not a holdup trace");
     bench.holdup(&["export", "-o", "old.svg", "--tid", "1"]).exits(1);
+    bench.shell("ln -s old.svg link.svg; $HOLDUP export -o link.svg; $HOLDUP ftrace -o link.svg true; rm link.svg").says("symbolic link");
+    bench.shell("$HOLDUP ftrace -o old.svg ./missing").exits(127);
+    bench.shell("$HOLDUP export -f svg -o /dev/fd/3 3>out; head -c 5 out; rm out").prints("<?xml");
     bench.shell("cmp copy holdup.trace; cat old.svg; ls -A | wc -l").ok().prints("kept\n3\n");
     bench.shell("set -o pipefail; for f in html parquet pprof; do $HOLDUP export -f $f -o - | true || exit; done").ok();
 }

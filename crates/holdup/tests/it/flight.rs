@@ -31,15 +31,16 @@ fn a_stall_is_caught_with_its_holder_and_the_end_is_kept_too() {
 #[test]
 fn sigusr1_writes_a_trace_and_does_not_reach_the_command() {
     let bench = Bench::new();
+    bench.shell("echo earlier > holdup.trace").ok();
     let mut holdup = bench.start(
         HOLDUP,
         &["record", "--last", "200ms", "sh", "-c", "sleep 0.6; echo; read x; exit 3"],
     );
     holdup.stdout_line();
-    assert!(!bench.path("holdup.trace").exists());
     holdup.signal(Signal::SIGUSR1);
     assert!(holdup.stderr_line().ends_with("on SIGUSR1"));
     assert_eq!(bench.json(&["summary"])["damaged"], false);
     holdup.finish().exits(3);
+    bench.shell("cat holdup.trace.old").prints("earlier");
     bench.holdup(&["record", "--trigger", "1s", "true"]).exits(2).says("--last");
 }

@@ -9,7 +9,7 @@ use nix::pty::{Winsize, openpty};
 use nix::sys::signal::Signal;
 use nix::sys::termios::{Termios, tcgetattr};
 
-use crate::support::{Bench, HOLDUP, Running, wait_until};
+use crate::support::{Bench, HOLDUP, Json, Running, wait_until};
 use crate::workloads::workload;
 
 struct Terminal {
@@ -135,7 +135,7 @@ fn top_restores_the_terminal_on_every_exit() {
         let ledger = bench.start(&workload("ledger.c"), &["100000"]);
         let target = match ending {
             "duration" => format!("-p {} -d 1", ledger.pid()),
-            "command" => format!("{} 100000", workload("ledger.c")),
+            "command" => format!("bash -c '{} 100000; exit'", workload("ledger.c")),
             _ => format!("-p {}", ledger.pid()),
         };
         let mut top =
@@ -154,6 +154,18 @@ fn top_restores_the_terminal_on_every_exit() {
             "{ending}"
         );
     }
+    // A terminal that is closed. Only `script` has its other end.
+    let ledger = bench.start(&workload("ledger.c"), &["100000"]);
+    let line = format!(
+        "stty rows 30 cols 100; echo $$ > pid; TERM=xterm exec $HOLDUP top -I 200ms -p {}",
+        ledger.pid()
+    );
+    let window = bench.start("script", &["-qfc", &line, "shown"]);
+    let read = |file: &str| std::fs::read_to_string(bench.path(file)).unwrap_or_default();
+    wait_until(|| read("shown").contains("ledger_lock"));
+    drop(window);
+    wait_until(|| std::fs::read_link(format!("/proc/{}/exe", read("pid").trim())).is_err());
+
     let mut top = Terminal::run(&bench, "$HOLDUP top -p 999999999", 30, 100);
     assert_eq!(top.ends_as_found(), Some(1));
 }
@@ -169,7 +181,9 @@ fn without_a_terminal_top_reports_each_interval() {
         it["findings"][0]["title"].as_str().is_some_and(|it| it.contains("sleep under a lock"))
     });
     assert!(reports.len() >= 4 && (1..=2).contains(&stalled.count()), "{reports:?}");
-    assert!(reports.iter().all(|it| it["threads"].as_array().unwrap().len() == 5));
+    let end = |it: &serde_json::Value| it.number("start_ns") + it.number("duration_ns");
+    assert!(reports.windows(2).all(|pair| end(&pair[0]) == pair[1].number("start_ns")));
+    assert!(reports[..4].iter().all(|it| it["threads"].as_array().unwrap().len() == 5));
 }
 
 #[test]

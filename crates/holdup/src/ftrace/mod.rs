@@ -1,29 +1,29 @@
 //! Runs `holdup ftrace` until its target, its command or its time ends.
 
-use std::fs::File;
+mod outlet;
+
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use holdup_analyze::calls::{FunctionKey, Profiler, Slowest, Step};
 use holdup_analyze::units::{count, counted};
 use holdup_ftrace::{Plan, Request, Session, Tracer};
 use holdup_record::{Command, Gate, Signals, Target};
 use holdup_render::calls::{self as render, StepPrinter};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::json;
 
+use self::outlet::Outlet;
 use crate::args::{FtraceAction, FtraceArgs, Usage};
-use crate::{is_closed_pipe, read, record, say};
+use crate::{is_closed_pipe, read, record, say, terminal};
 
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// After a signal, what is left in the buffers has this long to be printed.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// A pipe that has any room has this much.
-const PIPE_BUF: usize = 4096;
+/// On a narrower terminal, a line of the trace has no thread name.
+const FULL_WIDTH: usize = 120;
 
 enum View {
     Steps(StepPrinter),
@@ -44,7 +44,9 @@ pub fn run(out: &mut dyn Write, action: FtraceAction) -> Result<u8> {
             }
             (_, Some(wanted)) => (trace.args, View::Slowest(Slowest::new(wanted as usize))),
             _ => {
-                let printer = StepPrinter::new(trace.args.shows_context());
+                let is_narrow = trace.args.output.is_none()
+                    && terminal::size(io::stdout()).is_some_and(|it| it.0 < FULL_WIDTH);
+                let printer = StepPrinter::new(trace.args.shows_context(), is_narrow);
                 (trace.args, View::Steps(printer))
             }
         },
@@ -59,8 +61,12 @@ pub fn run(out: &mut dyn Write, action: FtraceAction) -> Result<u8> {
     if matches!(view, View::Steps(_)) && args.json {
         return Err(Usage("--json goes with `latency`, `profile` or --slowest".into()).into());
     }
+    let outlet = match Outlet::open(args.output.as_deref()) {
+        Err(error) if !args.command.is_empty() => return Ok(record::failure_status(&error)),
+        outlet => outlet?,
+    };
     let (signals, mut command) = (Signals::block()?, None);
-    let outcome = trace(&args, &request, view, &signals, &mut command);
+    let outcome = trace(&args, &request, view, outlet, &signals, &mut command);
     match (outcome.err().filter(|error| !is_closed_pipe(error)), command) {
         (Some(error), None) if !args.command.is_empty() => Ok(record::failure_status(&error)),
         (failure, Some(command)) => Ok(record::wait_for(command, &signals, failure)),
@@ -72,20 +78,15 @@ fn trace(
     args: &FtraceArgs,
     request: &Request,
     mut view: View,
+    mut outlet: Outlet,
     signals: &Signals,
     command: &mut Option<Command>,
 ) -> Result<()> {
     let plan = Plan::new(request)?;
     let tracer = plan.tracer.clone();
-    let gate = Gate::spawn(&args.command, signals)?;
+    let gate = Gate::spawn(&args.command, args.as_user, signals)?;
     let program = args.command.first().map(|it| it.to_string_lossy()).unwrap_or_default();
     let mut session = plan.start(gate.as_ref().map(|gate| (gate.pid(), &*program)))?;
-    let file = match &args.output {
-        Some(path) => {
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))?
-        }
-        None => io::stdout().as_fd().try_clone_to_owned()?.into(),
-    };
     if signals.pause(Duration::ZERO, None).is_some() {
         say("interrupted before tracing was on");
         return session.close();
@@ -103,7 +104,7 @@ fn trace(
     }
     *command = gate.map(Gate::open).transpose()?;
 
-    let mut outlet = Outlet { file, waiting: Vec::new(), sent: 0 };
+    outlet.begin()?;
     if let View::Steps(printer) = &view {
         printer.header(&mut outlet.waiting, tracer != Ok(Tracer::Function))?;
     }
@@ -113,6 +114,11 @@ fn trace(
     };
     let ended = follow(&mut session, &mut view, &mut outlet, until, signals, command)?;
     let lost = session.lost_events();
+    if !session.has_seen_any {
+        say(
+            "nothing was traced. A thread that sleeps throughout calls nothing; `holdup -p PID` shows where it sleeps",
+        );
+    }
     session.close()?;
     let head = json!({
         "source": tracer.map_or("tracepoints", Tracer::name),
@@ -188,40 +194,6 @@ fn follow(
             if is_gone && !until.is_launched {
                 say("the target has exited");
             }
-        }
-    }
-}
-
-/// Output that never blocks, so that a stalled pager cannot keep a signal or `-d` from ending the trace.
-struct Outlet {
-    file: File,
-    waiting: Vec<u8>,
-    sent: usize,
-}
-
-impl Outlet {
-    /// Returns whether all is sent.
-    fn send(&mut self) -> io::Result<bool> {
-        let piece = if self.file.metadata()?.is_file() { usize::MAX } else { PIPE_BUF };
-        loop {
-            let (rest, patience) = (&self.waiting[self.sent..], PAUSE.as_millis() as u8);
-            let mut watched = [PollFd::new(self.file.as_fd(), PollFlags::POLLOUT)];
-            let is_ready = poll(
-                &mut watched,
-                if rest.is_empty() { PollTimeout::ZERO } else { patience.into() },
-            )? > 0;
-            if watched[0].revents().is_some_and(|it| it.contains(PollFlags::POLLERR)) {
-                return Err(io::ErrorKind::BrokenPipe.into());
-            }
-            if rest.is_empty() {
-                self.waiting.clear();
-                self.sent = 0;
-                return Ok(true);
-            }
-            if !is_ready {
-                return Ok(false);
-            }
-            self.sent += self.file.write(&rest[..rest.len().min(piece)])?;
         }
     }
 }
