@@ -247,7 +247,7 @@ mod tests {
         let functor = "shop::Till<int, std::string>::operator()";
         assert_eq!(
             [functor, "void java.lang.Thread.run()"].map(without_return_type),
-            [functor, "java.lang.Thread.run()"]
+            [functor, "java.lang.Thread.run"]
         );
         assert_eq!(
             [functor, "void java.lang.Thread.run()"].map(bare),
