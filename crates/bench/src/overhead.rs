@@ -145,8 +145,6 @@ fn compare(setup: &mut Setup, workload: &Workload) -> Result<()> {
         let ratio = with_own_cpu(own) / with_own_cpu(full);
         setup.target(ratio <= 0.2, format_args!("with the recorders' own CPU time, {ratio:.2}× that of perf with DWARF stacks (at most 1/5)"));
     }
-    let bytes = own.bytes / own.switches;
-    setup.target(bytes <= 12.0, format_args!("{bytes:.1} bytes a switch (at most 12)"));
     setup.target(
         own.peak_mb < 150.0,
         format_args!("the recorder takes {:.0} MB (under 150)", own.peak_mb),

@@ -22,6 +22,14 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         )
     };
     let own = median((0..ROUNDS).map(|_| lag(&[&setup.holdup, "--"])).collect::<Result<_>>()?);
+    let summary: serde_json::Value =
+        serde_json::from_str(&run(&[&setup.holdup, "summary", "--json"])?.stdout)?;
+    let bytes = std::fs::metadata("holdup.trace")?.len() as f64
+        / summary["switches"].as_f64().context("no count")?;
+    setup.target(
+        bytes <= 12.0,
+        format_args!("its trace has {bytes:.1} bytes a switch (at most 12)"),
+    );
     let perf = lag(&words(PERF_FULL))? + time(&words(PERF_REPORT))?;
     setup.target(
         own <= 0.5 && perf >= 10.0 * own,

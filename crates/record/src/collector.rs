@@ -94,7 +94,8 @@ impl Collector {
                 }
                 Some(rename(task, message.identity.name()))
             }
-            Body::Contention(sched, lock) => {
+            Body::Contention(both) => {
+                let (sched, lock) = *both;
                 self.contention(probe, time, sched, lock);
                 None
             }

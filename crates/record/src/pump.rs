@@ -27,6 +27,12 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// repeated until one finds nothing new.
 const MAX_PASSES: usize = 64;
 
+/// A hook takes several times as long. Finer times would be noise, and a fifth of the trace.
+pub fn rounded(time: Time) -> Time {
+    const GRAIN_NS: u64 = 128;
+    Time(time.0 / GRAIN_NS * GRAIN_NS)
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub switches: u64,
@@ -218,14 +224,15 @@ impl<'obj> Pump<'obj> {
         if switches + others > 0 {
             self.losses.switches += switches;
             self.losses.others += others;
-            let span_ns = self.probe.now().since(self.done_until);
+            let span_ns = self.probe.now().since(rounded(self.done_until));
             let loss = Loss { span_ns, events: switches + others, switches };
             self.emit(Event { time: self.done_until, what: What::Loss(loss) });
         }
         switches + others > 0
     }
 
-    fn emit(&mut self, event: Event) {
+    fn emit(&mut self, mut event: Event) {
+        event.time = rounded(event.time);
         match &event.what {
             What::Switch(switch) => {
                 self.totals.switches += u64::from(self.recording.counts(switch))

@@ -17,7 +17,7 @@ use crate::command::{self, Command, Signals};
 use crate::hold::{self, Preload};
 use crate::output::Output;
 use crate::probe::{Probe, Settings};
-use crate::pump::{Pump, Sources, Totals};
+use crate::pump::{Pump, Sources, Totals, rounded};
 use crate::scribe::Scribe;
 use crate::sideband::Sideband;
 use crate::ticker::Ticker;
@@ -159,8 +159,10 @@ fn run(
     let scribe =
         Scribe::start(file, options.debug_dirs.clone()).context("cannot write the trace")?;
 
-    let (recording, started) =
-        (describe(options, resolved.description, probe.now(), cpus.len())?, Instant::now());
+    let (recording, started) = (
+        describe(options, resolved.description, rounded(probe.now()), cpus.len())?,
+        Instant::now(),
+    );
     let sources = Sources { sideband, ticker, tables };
     let mut pump =
         Pump::new(probe, sources, scribe, Recording { limits, ..recording }, options.hold);

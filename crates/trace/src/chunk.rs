@@ -49,7 +49,7 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let body = zstd::bulk::compress(&self.records, 1)?;
+        let body = zstd::bulk::compress(&self.records, 3)?;
         if body.len().max(self.records.len()) > MAX_BYTES {
             return Err(io::Error::other("a chunk of the trace is over 16 MiB"));
         }

@@ -18,6 +18,9 @@ pub struct Message {
     pub body: Body,
 }
 
+// Each is moved several times, and a larger one would be moved by a call.
+const _: () = assert!(size_of::<Message>() <= 128);
+
 pub enum Body {
     Switch(Sched),
     Waking(Sched),
@@ -25,7 +28,7 @@ pub enum Body {
     LateBirth(thread_message),
     Exec(thread_message),
     Migration(u32, migration_message),
-    Contention(Sched, kernel_lock),
+    Contention(Box<(Sched, kernel_lock)>),
     ContentionEnd(contention_end_message),
     Tick(Box<Tick>),
     /// A process has begun to count its locks for `--hold`.
@@ -197,10 +200,10 @@ impl Assembler {
             kind::MESSAGE_LATE_BIRTH => Some(Body::LateBirth(parse(bytes)?.0)),
             kind::MESSAGE_EXEC => Some(Body::Exec(parse(bytes)?.0)),
             kind::MESSAGE_MIGRATION => Some(Body::Migration(self.cpu, parse(bytes)?.0)),
-            kind::MESSAGE_CONTENTION => Some(Body::Contention(
+            kind::MESSAGE_CONTENTION => Some(Body::Contention(Box::new((
                 self.sched(bytes)?,
                 parse::<contention_message>(bytes)?.0.lock,
-            )),
+            )))),
             kind::MESSAGE_CONTENTION_END => Some(Body::ContentionEnd(parse(bytes)?.0)),
             kind::MESSAGE_TICK => {
                 let tick_message { period_ns, in_kernel, registers, .. } = parse(bytes)?.0;
