@@ -111,8 +111,11 @@ FRAME void quick(void)
     if (is("once")) {
         round_begun ? pthread_once(&onces[(round_begun - 1) % ONCES], initialise) : 0;
     } else if (is("malloc")) {
+        int64_t computed = clock_ns(CLOCK_THREAD_CPUTIME_ID);
         void *volatile block = malloc(5000);
+
         free(block);
+        before += clock_ns(CLOCK_THREAD_CPUTIME_ID) - computed;
     } else if (is("condvar")) {
         pthread_mutex_lock(&mutex);
         pthread_cond_wait(&condition, &mutex);

@@ -4,22 +4,22 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub const HOLDUP: &str = env!("CARGO_BIN_EXE_holdup");
 
-/// Two recordings at once would disturb each other's timing.
-static MACHINE: Mutex<()> = Mutex::new(());
+/// A second recording, or a compiler, would disturb a recording's timing.
+pub static MACHINE: ReentrantMutex<()> = ReentrantMutex::new(());
 
 pub struct Bench {
     folder: TempDir,
-    _turn: MutexGuard<'static, ()>,
+    _turn: ReentrantMutexGuard<'static, ()>,
 }
 
 pub struct Outcome {
@@ -34,7 +34,7 @@ impl Bench {
             nix::unistd::geteuid().is_root(),
             "THIS TEST CANNOT RUN: it loads BPF and needs root. Use `make test`."
         );
-        let turn = MACHINE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let turn = MACHINE.lock();
         let folder = TempDir::new().unwrap();
         std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o755)).unwrap();
         Self { folder, _turn: turn }

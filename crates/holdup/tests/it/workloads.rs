@@ -33,6 +33,7 @@ pub fn build(file: &str, flags: &[&str]) -> String {
         .hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{:x}", hasher.finish()));
     let program = folder.join(name);
+    let _turn = crate::support::MACHINE.lock();
     if !program.exists() {
         std::fs::create_dir_all(&folder).unwrap();
         let c_flags =
