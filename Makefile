@@ -75,6 +75,7 @@ verify: bench-tools
 	$(BENCH) verify flight
 	HOLDUP_RUNS=10 $(TEST) findings::
 	HOLDUP_RUNS=50 $(TEST) fuzz::
+	HOLDUP_RUNS=2 $(TEST) guests::
 
 bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong uncontended ledger frames extremes stall dovecot-load.sh crunch.py memcached-client.py)
 	cargo build --release --locked --workspace --bins --example holdup-bench

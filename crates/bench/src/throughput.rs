@@ -13,7 +13,9 @@ use crate::overhead::{estimate, median};
 use crate::process::{numbers_before, run, words};
 use crate::{DB_READ, Setup};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 7;
+/// Of each run. What a recorder does once, at its first sight of a program, falls within it.
+const SECONDS: f64 = 3.0;
 /// Enough for each recorder to attach.
 const HEAD_START: Duration = Duration::from_millis(600);
 const USUAL_RATE: f64 = 20_000.0;
@@ -68,11 +70,11 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         anyhow::Ok(truth["elapsed_ns"].as_f64().context("no time")? / 2000.0)
     };
     let steps = 100_000.0 * (1e9 / USUAL_RATE - turn_ns(0)?) / (turn_ns(100_000)? - turn_ns(0)?);
-    let a_second = |said: &str| Some((numbers_before(said, " ops/sec").pop()?, 1.0));
+    let a_second = |said: &str| Some((numbers_before(said, " ops/sec").pop()?, SECONDS));
     let loads = [
         Load {
             title: "db_bench",
-            command: DB_READ.into(),
+            command: format!("{DB_READ} --duration={SECONDS}"),
             server: None,
             confinement: "",
             rate: a_second,
@@ -80,7 +82,7 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         Load {
             title: "memcached",
             command: format!(
-                "python3 {} memcached.socket 1",
+                "python3 {} memcached.socket {SECONDS}",
                 setup.workload("memcached-client.py")
             ),
             server: Some(&memcached),
@@ -89,7 +91,7 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         },
         Load {
             title: "sysbench threads",
-            command: "sysbench threads --threads=8 --time=1 run".into(),
+            command: format!("sysbench threads --threads=8 --time={SECONDS} run"),
             server: None,
             confinement: "",
             rate: |said| {
@@ -100,13 +102,13 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
                         .next()?
                         .parse()
                         .ok()?,
-                    1.0,
+                    SECONDS,
                 ))
             },
         },
         Load {
             title: "computing and switching, on one CPU with the recorder",
-            command: format!("{ping_pong} 20000 {steps:.0}"),
+            command: format!("{ping_pong} {} {steps:.0}", SECONDS * USUAL_RATE / 2.0),
             server: None,
             confinement: "taskset -c 0",
             rate: |said| {

@@ -226,6 +226,9 @@ fn the_functions_are_those_that_perf_sees() {
     let functions = |tool: &str, tracer: &str| {
         let trace =
             bench.shell(&format!("{tool} ftrace -t {tracer} {filter} {naps} 12 20000")).ok().stdout;
+        // The workload's own line can land in the middle of one of the tracer's.
+        let (before, rest) = trace.split_once("{\"").unwrap();
+        let trace = [before, rest.split_once('\n').unwrap().1].concat();
         let lines = trace.lines().filter(|line| !line.starts_with('#'));
         let name = |line: &str| {
             words(line.split_once("()").or(line.split_once(" <-"))?.0).pop().map(str::to_owned)

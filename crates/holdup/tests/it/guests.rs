@@ -4,22 +4,34 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Bench, Outcome, cannot_run};
+use crate::support::{Bench, Outcome, cannot_run, runs};
 use crate::workloads::{build, workload};
 
-/// Parts of tests' names. The rest need more speed than an emulator has, or no kernel at all.
-const IN_GUESTS: &[&str] = &[
+/// Parts of the names of tests that only a guest can run, or that differ most between kernels.
+const ALWAYS: &[&str] = &[
     "machine::",
+    "ftrace::a_pid",
+    "ftrace::a_tid",
+    "ftrace::every_end",
+    "ftrace::known_sleeps",
+    "ftrace::someone_elses",
+    "ftrace::the_functions",
+    "kernel_locks::a_global",
+    "kernel_locks::hold",
+    "attach::blocked",
+    "stacks::hard_frames",
+    "causes::each_way",
+];
+/// With `HOLDUP_RUNS` above 1. The rest need more speed than an emulator has, or no kernel at all.
+const THOROUGH: &[&str] = &[
     "attach::",
     "ftrace::",
     "kernel_locks::",
     "traps::",
     "deadlocks::a_relock",
-    "stacks::hard_frames",
     "stacks::a_timer",
     "counts::each_threads",
     "counts::every_switch",
-    "causes::each_way",
     "command::stdio",
     "doctor::this_machine",
 ];
@@ -67,7 +79,7 @@ fn debians_6_1_and_6_12_kernels() {
 /// The emulator can stall a guest at any moment, so a test that fails gets a second run, and is
 /// reported all the same. A wrong stack is never a matter of timing.
 fn boot_twice(series: &str) -> Outcome {
-    let first = boot(series, IN_GUESTS);
+    let first = boot(series, &[ALWAYS, if runs() > 1 { THOROUGH } else { &[] }].concat());
     let failed: Vec<_> = first
         .stdout
         .lines()
@@ -86,6 +98,6 @@ fn boot(series: &str, tests: &[&str]) -> Outcome {
     let mut command = Command::new(root.join("scripts/guest-run"));
     command.arg(series).arg(std::env::current_exe().unwrap()).current_dir(root);
     command.args(["--include-ignored", "--test-threads=1", "--skip", "ten_thousand"]).args(tests);
-    command.envs([("HOLDUP_GUEST", "1"), ("GUEST_ENV", "HOLDUP_GUEST"), ("GUEST_TIMEOUT", "500")]);
+    command.envs([("HOLDUP_GUEST", "1"), ("GUEST_ENV", "HOLDUP_GUEST"), ("GUEST_TIMEOUT", "1800")]);
     command.output().unwrap().into()
 }

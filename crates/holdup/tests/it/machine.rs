@@ -15,24 +15,29 @@ fn guest() -> Bench {
 #[ignore = "runs in a guest"]
 fn the_whole_machine_agrees_with_proc_stat() {
     let bench = guest();
-    bench.holdup(&words("record -e cs -g -a -c 1 -- sleep 2")).ok();
+    bench.holdup(&words("record --debug-dir none -e cs -g -a -c 1 -- sleep 1")).ok();
     bench.holdup(&["script"]).ok().prints("swapper").prints("do_nanosleep");
     bench.holdup(&["report"]).ok().prints("no work");
     bench.holdup(&["sched", "timehist"]).ok().prints("<idle>");
 
-    let count = "grep ctxt /proc/stat | cut -d' ' -f2";
+    let mark = "grep -h -e '^[0-9]' -e ctxt /proc/uptime /proc/stat";
     let script = format!(
-        "{count}; {} 1000 >/dev/null; {} 30000 >/dev/null; {count}",
+        "{mark}; {} 500 >/dev/null; {} 15000 >/dev/null; {mark}",
         workload("ledger.c"),
         workload("ping_pong.c")
     );
-    let counts = bench.holdup(&["record", "-a", "--", "sh", "-c", &script]).ok().lines();
-    let summary = bench.json(&["summary"]);
+    let marks = bench
+        .holdup(&["record", "--debug-dir", "none", "-a", "--", "sh", "-c", &script])
+        .ok()
+        .stdout;
+    let marks: Vec<_> = marks.split_whitespace().collect();
+    let [from, _, _, before, to, _, _, after] = marks[..] else { panic!("{marks:?}") };
     assert_close(
-        summary.number("switches"),
-        counts[1].as_u64().unwrap() - counts[0].as_u64().unwrap(),
+        bench.json(&["summary", "--time", &format!("{from},{to}")]).number("switches"),
+        after.parse::<u64>().unwrap() - before.parse::<u64>().unwrap(),
         1,
     );
+    let summary = bench.json(&["summary"]);
     // A thread that switches just as it is taken in has a moment that is unknown.
     assert!(
         summary.number("lost_events") == 0
@@ -47,7 +52,7 @@ fn the_whole_machine_agrees_with_proc_stat() {
 #[ignore = "runs in a guest"]
 fn only_the_chosen_cpu_is_reported() {
     let bench = guest();
-    bench.holdup(&["record", "-C", "1", "--", &workload("counts.c")]).ok();
+    bench.holdup(&["record", "--debug-dir", "none", "-C", "1", "--", &workload("counts.c")]).ok();
     let script = bench.script();
     assert!(
         script.iter().any(|line| line["comm"] == "counts")

@@ -85,8 +85,10 @@ fn a_static_musl_program_in_a_chroot_is_named_through_its_libc() {
     bench.record(&["chroot", "jail", "/ledger", "500"]);
     bench.whole_summary();
     let lock = &bench.json(&["lock"])["locks"][0];
+    // In an emulator, handover can outweigh every holder.
+    let holder = lock.list("holders").iter().find(|it| !it["spot"].is_null()).unwrap();
     assert_eq!(
-        [&lock["name"], &lock["type"], &lock["holders"][0]["spot"]["frame"]["function"]],
+        [&lock["name"], &lock["type"], &holder["spot"]["frame"]["function"]],
         ["ledger_lock", "mutex", "rebuild_index"]
     );
     assert!(
