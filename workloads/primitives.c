@@ -111,11 +111,8 @@ FRAME void quick(void)
     if (is("once")) {
         round_begun ? pthread_once(&onces[(round_begun - 1) % ONCES], initialise) : 0;
     } else if (is("malloc")) {
-        int64_t computed = clock_ns(CLOCK_THREAD_CPUTIME_ID);
         void *volatile block = malloc(5000);
-
         free(block);
-        before += clock_ns(CLOCK_THREAD_CPUTIME_ID) - computed;
     } else if (is("condvar")) {
         pthread_mutex_lock(&mutex);
         pthread_cond_wait(&condition, &mutex);
@@ -175,6 +172,11 @@ static void set_up(void)
     }
     for (int i = 0; is("malloc") && i < 600000; i += 2) {
         free(blocks[i]);
+    }
+    // Each call sorts 10,000 of those, which would keep a quick taker in the lock for long.
+    for (int i = 0; is("malloc") && i < 40; i++) {
+        blocks[0] = malloc(5000);
+        free(blocks[0]);
     }
 }
 

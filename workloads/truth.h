@@ -15,17 +15,12 @@
 // After a call, keeps it from becoming a jump.
 #define NO_TAIL_CALL() __asm__ volatile("")
 
-static inline int64_t clock_ns(clockid_t clock)
+static inline int64_t now_ns(void)
 {
     struct timespec now;
 
-    clock_gettime(clock, &now);
+    clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
-static inline int64_t now_ns(void)
-{
-    return clock_ns(CLOCK_MONOTONIC);
 }
 
 static inline void spin_us(int64_t us)

@@ -12,7 +12,7 @@ static void *nothing(void *unused)
 
 int main(void)
 {
-    int64_t lock_ns = INT64_MAX, reading_ns = INT64_MAX;
+    int64_t lock_ns = INT64_MAX, clock_ns = INT64_MAX;
 
     // glibc skips the atomic instructions until a process has had a second thread.
     pthread_join(start(nothing, NULL), NULL);
@@ -29,8 +29,8 @@ int main(void)
         }
         int64_t end = now_ns();
         lock_ns = middle - begin < lock_ns ? middle - begin : lock_ns;
-        reading_ns = end - middle < reading_ns ? end - middle : reading_ns;
+        clock_ns = end - middle < clock_ns ? end - middle : clock_ns;
     }
     printf("{\"lock_ns\": %.2f, \"clock_ns\": %.2f}\n", (double)lock_ns / PAIRS,
-           (double)reading_ns / PAIRS);
+           (double)clock_ns / PAIRS);
 }

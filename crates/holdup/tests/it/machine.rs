@@ -20,7 +20,8 @@ fn the_whole_machine_agrees_with_proc_stat() {
     bench.holdup(&["report"]).ok().prints("no work");
     bench.holdup(&["sched", "timehist"]).ok().prints("<idle>");
 
-    let mark = "grep -h -e '^[0-9]' -e ctxt /proc/uptime /proc/stat";
+    // The count is read on both sides of the time, since the emulator can stall in between.
+    let mark = "grep -ohP '^(ctxt )?\\K[0-9.]+' /proc/stat /proc/uptime /proc/stat";
     let script = format!(
         "{mark}; {} 500 >/dev/null; {} 15000 >/dev/null; {mark}",
         workload("ledger.c"),
@@ -30,13 +31,11 @@ fn the_whole_machine_agrees_with_proc_stat() {
         .holdup(&["record", "--debug-dir", "none", "-a", "--", "sh", "-c", &script])
         .ok()
         .stdout;
-    let marks: Vec<_> = marks.split_whitespace().collect();
-    let [from, _, _, before, to, _, _, after] = marks[..] else { panic!("{marks:?}") };
-    assert_close(
-        bench.json(&["summary", "--time", &format!("{from},{to}")]).number("switches"),
-        after.parse::<u64>().unwrap() - before.parse::<u64>().unwrap(),
-        1,
-    );
+    let marks: Vec<f64> = marks.lines().map(|it| it.parse().unwrap()).collect();
+    let [first, from, second, third, to, fourth] = marks[..] else { panic!("{marks:?}") };
+    let seen = bench.json(&["summary", "--time", &format!("{from},{to}")]).number("switches");
+    let counted = 0.99 * (third - second)..1.01 * (fourth - first);
+    assert!(counted.contains(&(seen as f64)), "{seen} is not in {counted:?}");
     let summary = bench.json(&["summary"]);
     // A thread that switches just as it is taken in has a moment that is unknown.
     assert!(
