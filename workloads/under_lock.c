@@ -220,5 +220,6 @@ int main(int argc, char **argv)
         start(request, NULL);
     }
     start(hold, NULL);
-    usleep(1000 * argument(argc, argv, 3, 500));
+    // The last hold never ends, so its holder is unknown. An inverted one can last 250 ms.
+    usleep(1000 * argument(argc, argv, 3, is("inversion") ? 1500 : 500));
 }
