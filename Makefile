@@ -16,7 +16,7 @@ BPF_SOURCES := $(wildcard crates/record/bpf/*.c)
 TIDY_FLAGS := -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
 BPF_FLAGS := -target bpf -mcpu=v3 -Wall -idirafter target/libbpf
 
-.PHONY: build package demo deps test-packages test-deps page lint test bench bench-ftrace verify bench-tools
+.PHONY: build package demo deps test-packages test-deps page lint check test bench bench-ftrace verify bench-tools
 
 build: deps
 	cargo build --release --locked
@@ -60,6 +60,10 @@ lint: test-deps
 	clang-tidy --quiet $(BPF_SOURCES) -- $(BPF_FLAGS)
 	clang-tidy --quiet $(C_SOURCES) crates/record/preload/*.c -- $(TIDY_FLAGS)
 	clang-tidy --quiet workloads/*.cpp -- -std=c++17 $(TIDY_FLAGS)
+
+# All that needs no root: `it` is the one test binary that records.
+check: lint
+	cargo test --workspace --locked --no-fail-fast --lib --bins --test damage --test snapshots
 
 test: lint
 	$(TEST)
