@@ -72,6 +72,9 @@ pub struct Recording {
     pub departures_only: bool,
     /// What this recording cannot tell, a sentence each.
     pub limits: Vec<String>,
+    /// Every thread of each recorded process is recorded.
+    #[serde(skip)]
+    pub whole_processes: bool,
 }
 
 impl Recording {
@@ -126,6 +129,9 @@ pub struct Location {
     /// Inlined functions first, then the function that they were inlined into.
     pub symbols: Vec<Symbol>,
 }
+
+/// The function of the frame that a signal handler returns to, where no symbol names it.
+pub const SIGNAL_RETURN: &str = "[signal handler]";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Symbol {

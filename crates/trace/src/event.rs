@@ -77,6 +77,9 @@ pub struct Departure {
     /// `SCHED_IDLE`. It is 0 if it is not known.
     #[serde(skip)]
     pub niceness: i8,
+    /// It is a futex sleep that is known to have no timeout.
+    #[serde(skip)]
+    pub endless: bool,
 }
 
 impl Departure {
@@ -93,6 +96,7 @@ impl Departure {
             skipped,
             place,
             niceness: 0,
+            endless: false,
         }
     }
 
@@ -315,8 +319,9 @@ impl KernelSpins {
     }
 }
 
-/// As the recording ended, the memory around a sleeper's futex named an owner. That is true only if
-/// the futex is of the kind that `layout` says, which the sleeper's stack tells.
+/// Just after this time, the memory around a sleeper's futex named an owner. That is true only if
+/// the futex is of the kind that `layout` says, which the sleeper's stack tells. It is read during
+/// long sleeps, and as the recording ends.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ownership {
     pub waiter: ThreadId,

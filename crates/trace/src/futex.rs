@@ -1,12 +1,7 @@
 //! Reads a futex call from a system call's number and arguments.
 
 use crate::FutexOp;
-
-const FUTEX: u32 = 202;
-const FUTEX_WAITV: u32 = 449;
-const FUTEX_WAKE: u32 = 454;
-const FUTEX_WAIT: u32 = 455;
-const FUTEX_REQUEUE: u32 = 456;
+use crate::x86_64::{FUTEX, FUTEX_REQUEUE, FUTEX_WAIT, FUTEX_WAITV, FUTEX_WAKE};
 
 const PRIVATE: u32 = 128;
 const COMMAND_MASK: u32 = 127;
@@ -30,6 +25,14 @@ pub fn decode(syscall: u32, arguments: [u32; 3]) -> Option<Call> {
     };
     let compares = matches!(op, FutexOp::Wait | FutexOp::WaitBitset);
     Some(Call { op, shared: flags & PRIVATE == 0, expects_two: compares && expected == 2 })
+}
+
+/// Whether it is a sleep that is known to have no timeout. That of `futex_wait` is not among these
+/// arguments.
+pub fn is_endless(syscall: u32, arguments @ [_, _, timeout]: [u32; 3]) -> bool {
+    matches!(syscall, FUTEX | FUTEX_WAITV)
+        && timeout == 0
+        && decode(syscall, arguments).is_some_and(|call| call.op.sleeps())
 }
 
 fn classic(command: u32) -> Option<FutexOp> {
@@ -61,6 +64,15 @@ mod tests {
     fn waking_two_threads_is_not_expecting_two() {
         let call = decode(libc::SYS_futex as u32, [libc::FUTEX_WAKE as u32, 2, 0]);
         assert_eq!(call, Some(Call { op: FutexOp::Wake, shared: true, expects_two: false }));
+    }
+
+    #[test]
+    fn only_a_sleep_without_a_timeout_is_endless() {
+        let [wait, wake] = [libc::FUTEX_WAIT, libc::FUTEX_WAKE].map(|it| it as u32);
+        assert!(is_endless(FUTEX, [wait, 2, 0]));
+        assert!(!is_endless(FUTEX, [wait, 2, 0x1000]));
+        assert!(!is_endless(FUTEX, [wake, 1, 0]));
+        assert!(!is_endless(FUTEX_WAIT, [2, u32::MAX, 0]));
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod record;
 mod tables;
 mod window;
 mod writer;
+pub mod x86_64;
 
 pub use definition::*;
 pub use event::*;

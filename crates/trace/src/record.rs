@@ -7,7 +7,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Definition, Event, KernelWait, Module, Switch, Time, What};
+use crate::{Definition, Event, Found, KernelWait, Module, Recording, Switch, Time, What};
 
 const RECORDING: u32 = 1;
 const THREAD: u32 = 2;
@@ -46,6 +46,7 @@ pub struct Encoder {
 impl Encoder {
     pub fn definition(&mut self, definition: &Definition) -> postcard::Result<()> {
         match definition {
+            Definition::Recording(it) if it.whole_processes => self.put(RECORDING, 0, &(it, true)),
             Definition::Recording(recording) => self.put(RECORDING, 0, recording),
             Definition::Thread(id, thread) => self.put(THREAD, 0, &(id, thread)),
             Definition::Module(id, module) => self.put(MODULE, 0, &(id, module, module.go)),
@@ -61,8 +62,10 @@ impl Encoder {
     pub fn event(&mut self, delta: u64, what: &What) -> postcard::Result<()> {
         match what {
             What::Switch(switch) => {
-                match (switch.departure.map_or(0, |it| it.niceness), switch.after_throttling) {
-                    (0, false) => self.put(SWITCH, delta, switch),
+                let (niceness, endless) =
+                    switch.departure.map_or((0, false), |it| (it.niceness, it.endless));
+                match (niceness, switch.after_throttling, endless) {
+                    (0, false, false) => self.put(SWITCH, delta, switch),
                     added => self.put(SWITCH, delta, &(switch, added)),
                 }
             }
@@ -74,6 +77,9 @@ impl Encoder {
             What::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
             What::Loss(loss) => self.put(LOSS, delta, loss),
             What::End(end) => self.put(END, delta, end),
+            What::Found(found) if found.departure.is_some_and(|it| it.endless) => {
+                self.put(FOUND, delta, &(found, true))
+            }
             What::Found(found) => self.put(FOUND, delta, found),
             What::Dismissal(id) => self.put(DISMISSAL, delta, id),
             What::Migration(migration) => self.put(MIGRATION, delta, migration),
@@ -109,7 +115,10 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
     let event = |what| Record::Event(Event { time: *time, what });
     let define = Record::Definition;
     let record = match kind {
-        RECORDING => define(Definition::Recording(parse(body)?)),
+        RECORDING => {
+            let (recording, whole_processes) = parse_extended(body)?;
+            define(Definition::Recording(Recording { whole_processes, ..recording }))
+        }
         THREAD => parse(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
         MODULE => {
             let ((id, module), go) = parse_extended(body)?;
@@ -122,8 +131,12 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         FUTEX => parse(body).map(|(id, it)| define(Definition::Futex(id, it)))?,
         KERNEL_LOCK => parse(body).map(|(id, it)| define(Definition::KernelLock(id, it)))?,
         SWITCH => {
-            let (mut switch, (niceness, after_throttling)): (Switch, _) = parse_extended(body)?;
-            switch.departure.iter_mut().for_each(|it| it.niceness = niceness);
+            let (mut switch, rest): (Switch, _) = postcard::take_from_bytes(body)?;
+            let ((niceness, after_throttling), rest) = take_added(rest)?;
+            let (endless, _) = take_added(rest)?;
+            if let Some(departure) = &mut switch.departure {
+                (departure.niceness, departure.endless) = (niceness, endless);
+            }
             event(What::Switch(Switch { after_throttling, ..switch }))
         }
         KERNEL_SPINS => event(What::KernelSpins(parse(body)?)),
@@ -134,7 +147,11 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         RENAME => parse(body).map(|(id, it)| event(What::Rename(id, it)))?,
         LOSS => event(What::Loss(parse(body)?)),
         END => event(What::End(parse(body)?)),
-        FOUND => event(What::Found(parse(body)?)),
+        FOUND => {
+            let (mut found, endless): (Found, _) = parse_extended(body)?;
+            found.departure.iter_mut().for_each(|it| it.endless = endless);
+            event(What::Found(found))
+        }
         DISMISSAL => event(What::Dismissal(parse(body)?)),
         MIGRATION => event(What::Migration(parse(body)?)),
         RUNTIME => parse(body).map(|(id, ns)| event(What::Runtime(id, ns)))?,
@@ -154,8 +171,51 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
 fn parse_extended<T: DeserializeOwned, Added: DeserializeOwned + Default>(
     body: &[u8],
 ) -> postcard::Result<(T, Added)> {
-    match postcard::take_from_bytes(body)? {
-        (fields, []) => Ok((fields, Added::default())),
-        (fields, rest) => Ok((fields, postcard::from_bytes(rest)?)),
+    let (fields, rest) = postcard::take_from_bytes(body)?;
+    Ok((fields, take_added(rest)?.0))
+}
+
+fn take_added<Added: DeserializeOwned + Default>(rest: &[u8]) -> postcard::Result<(Added, &[u8])> {
+    if rest.is_empty() { Ok((Added::default(), rest)) } else { postcard::take_from_bytes(rest) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Departure, Place, TaskState, ThreadId};
+
+    fn decoded(encode: impl FnOnce(&mut Encoder) -> postcard::Result<()>) -> Record {
+        let mut encoder = Encoder::default();
+        encode(&mut encoder).unwrap();
+        decode(&encoder.bytes, &mut Time(0)).unwrap().0
+    }
+
+    fn switch(niceness: i8, endless: bool) -> Switch {
+        let asleep = Departure::new(TaskState::Sleeping, Place::default());
+        let departure = Some(Departure { niceness, endless, ..asleep });
+        Switch { cpu: 0, prev: Some(ThreadId(1)), next: None, departure, after_throttling: false }
+    }
+
+    #[test]
+    fn added_fields_come_back() {
+        let found = Found { thread: ThreadId(1), cpu: 0, departure: switch(0, true).departure };
+        for what in
+            [What::Switch(switch(0, true)), What::Switch(switch(5, false)), What::Found(found)]
+        {
+            assert!(
+                matches!(decoded(|to| to.event(0, &what)), Record::Event(it) if it.what == what)
+            );
+        }
+        let whole =
+            Definition::Recording(Recording { whole_processes: true, ..Recording::default() });
+        assert!(
+            matches!(decoded(|to| to.definition(&whole)), Record::Definition(it) if it == whole)
+        );
+    }
+
+    #[test]
+    fn a_switch_with_only_the_earlier_additions_is_read() {
+        let record = decoded(|to| to.put(SWITCH, 0, &(switch(0, false), (5i8, false))));
+        assert!(matches!(record, Record::Event(it) if it.what == What::Switch(switch(5, false))));
     }
 }

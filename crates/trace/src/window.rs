@@ -9,8 +9,8 @@ use std::io::{self, Write};
 use crate::record::{self, Record};
 use crate::writer::{EventBatch, Writer};
 use crate::{
-    Definition, Departure, End, Event, Found, Place, Recording, Tables, TaskState, ThreadId, Time,
-    UNKNOWN_CPU, What,
+    Definition, Departure, End, Event, Found, Ownership, Place, Recording, Tables, TaskState,
+    ThreadId, Time, UNKNOWN_CPU, What,
 };
 
 /// The stretch is trimmed in this many steps.
@@ -35,12 +35,14 @@ pub struct Window {
     start: Option<Time>,
     now: Time,
     threads: BTreeMap<ThreadId, Found>,
+    /// The latest reading for each thread that still sleeps: one for each layout that fitted.
+    owners: BTreeMap<ThreadId, (Time, Vec<Ownership>)>,
     exited: VecDeque<(Time, ThreadId)>,
 }
 
 impl Window {
     pub fn new(span_ns: u64, max_bytes: usize) -> Self {
-        let (packed, open, threads, exited) = Default::default();
+        let (packed, open, threads, owners, exited) = Default::default();
         Self {
             span_ns,
             max_bytes,
@@ -50,6 +52,7 @@ impl Window {
             start: None,
             now: Time(0),
             threads,
+            owners,
             exited,
         }
     }
@@ -86,6 +89,7 @@ impl Window {
     fn remember(&mut self, event: &Event) {
         let mut put = |thread, cpu, departure| {
             self.threads.insert(thread, Found { thread, cpu, departure });
+            self.owners.remove(&thread);
         };
         match &event.what {
             What::Found(found) => put(found.thread, found.cpu, found.departure),
@@ -104,9 +108,11 @@ impl Window {
                 }
                 if let Some(found) = switch.next.and_then(|next| self.threads.get_mut(&next)) {
                     (found.cpu, found.departure) = (switch.cpu, None);
+                    self.owners.remove(&found.thread);
                 }
             }
             What::Wakeup(wakeup) => {
+                self.owners.remove(&wakeup.thread);
                 if let Some(departure) =
                     self.threads.get_mut(&wakeup.thread).and_then(|it| it.departure.as_mut())
                 {
@@ -116,9 +122,24 @@ impl Window {
                     );
                 }
             }
-            What::Dismissal(thread) => _ = self.threads.remove(thread),
+            What::Dismissal(thread) => {
+                self.threads.remove(thread);
+                self.owners.remove(thread);
+            }
+            What::Ownership(ownership) if self.is_asleep(ownership.waiter) => {
+                let (time, reading) = self.owners.entry(ownership.waiter).or_default();
+                if std::mem::replace(time, event.time) != event.time {
+                    reading.clear();
+                }
+                reading.push(*ownership);
+            }
             _ => {}
         }
+    }
+
+    fn is_asleep(&self, thread: ThreadId) -> bool {
+        let departure = self.threads.get(&thread).and_then(|it| it.departure);
+        departure.is_some_and(|it| it.state == TaskState::Sleeping)
     }
 
     /// A thread that nothing here or later refers to.
@@ -158,10 +179,20 @@ impl Window {
     /// The stretch as the events of a whole recording.
     pub fn replay(&mut self, mut take: impl FnMut(Event)) -> io::Result<()> {
         self.seal()?;
+        let mut latest = Time(0);
+        let mut take = |event: Event| {
+            latest = latest.max(event.time);
+            take(Event { time: latest, ..event });
+        };
         if let Some(time) = self.start {
             self.threads
                 .values()
                 .for_each(|found| take(Event { time, what: What::Found(found.clone()) }));
+            // An owner is believed only of a sleep that began before the reading.
+            let time = Time(time.0.saturating_add(1));
+            for &ownership in self.owners.values().flat_map(|(_, reading)| reading) {
+                take(Event { time, what: What::Ownership(ownership) });
+            }
         }
         self.packed.iter().try_for_each(|packed| packed.replay(&mut take))?;
         take(Event { time: self.now, what: What::End(End::default()) });
@@ -205,7 +236,7 @@ impl Packed {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Switch;
+    use crate::{Owner, OwnerLayout, Switch, Waker, Wakeup};
 
     fn leaves(time: u64, thread: u32, state: TaskState) -> Event {
         let departure = Some(Departure::new(state, Place::default()));
@@ -239,6 +270,25 @@ mod tests {
             [Some(ThreadId(2)), None]
         );
         assert_eq!(window.shortfall(), None);
+    }
+
+    #[test]
+    fn the_latest_owner_is_kept_for_as_long_as_its_waiter_sleeps() {
+        let owned = |waiter, tid| {
+            let (waiter, layout, owner) = (ThreadId(waiter), OwnerLayout::GlibcMutex, Owner::Gone);
+            What::Ownership(Ownership { waiter, layout, tid, owner, timed: false })
+        };
+        let woken = What::Wakeup(Wakeup { cpu: 0, thread: ThreadId(2), waker: Waker::Unknown });
+        let asleep = [1, 2].map(|thread| leaves(0, thread, TaskState::Sleeping).what);
+        let story = asleep.into_iter().chain([owned(1, 7), owned(2, 7), owned(1, 8), woken]);
+        let mut window = Window::new(20, 1 << 20);
+        for (time, what) in (1..100).zip(story.chain(std::iter::repeat(What::Pulse))) {
+            window.push(&Event { time: Time(time), what }).unwrap();
+        }
+        let mut events = Vec::new();
+        window.replay(|event| events.push(event.what)).unwrap();
+        assert!(matches!(events[..2], [What::Found(_), What::Found(_)]));
+        assert_eq!(events[2..4], [owned(1, 8), What::Pulse]);
     }
 
     #[test]
