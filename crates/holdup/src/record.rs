@@ -3,16 +3,21 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::sync_channel;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
+use holdup_analyze::Scope;
 use holdup_analyze::units::{count, counted};
+use holdup_analyze::why::Follower;
 use holdup_record::{
     Command, Finished, Notice, Options, Signals, StackStats, StartError, Target, Totals,
 };
 
 use crate::args::RecordOptions;
 use crate::flight::Flight;
-use crate::input::Input;
+use crate::input::{Input, Pass};
 use crate::terminal::{self, Manner, StatusLine};
 use crate::{is_closed_pipe, say};
 
@@ -20,6 +25,9 @@ use crate::{is_closed_pipe, say};
 const OWN_FAILURE: u8 = 125;
 
 const MAX_PIDS_SHOWN: usize = 5;
+
+/// A larger trace is of a busy target, and is not searched for a deadlock while it is written.
+const MAX_SEARCHED_BYTES: u64 = 2 << 20;
 
 pub type Report<'a> = &'a dyn Fn(&mut dyn Write, &Input) -> Result<()>;
 
@@ -30,18 +38,19 @@ pub fn run(
     command: &[OsString],
     report: Option<Report>,
 ) -> Result<u8> {
-    let mut options = args.with_command(command)?;
-    options.ends_at_deadlock = report.is_some()
+    let options = args.with_command(command)?;
+    let ends_at_deadlock = report.is_some()
         && options.duration.is_none()
         && args.last.is_none()
         && command.is_empty()
         && matches!(options.target, Target::Processes(_) | Target::Threads(_));
     let mut signals = Signals::block()?;
-    let Finished { trace, totals, command } = match start(args, &options, &mut signals) {
-        Ok(finished) => finished,
-        Err(error) if command.is_empty() => return Err(error),
-        Err(error) => return Ok(failure_status(&error)),
-    };
+    let Finished { trace, totals, command } =
+        match start(args, &options, ends_at_deadlock, &mut signals) {
+            Ok(finished) => finished,
+            Err(error) if command.is_empty() => return Err(error),
+            Err(error) => return Ok(failure_status(&error)),
+        };
     let conclude = |out: &mut dyn Write| {
         let (file, Totals { switches, lost_events, stacks }) = (trace?, totals);
         if let Some(report) = report {
@@ -68,15 +77,60 @@ pub fn run(
     Ok(wait_for(command, &signals, failure.filter(|error| !is_closed_pipe(error))))
 }
 
-fn start(args: &RecordOptions, options: &Options, signals: &mut Signals) -> Result<Finished<File>> {
+fn start(
+    args: &RecordOptions,
+    options: &Options,
+    ends_at_deadlock: bool,
+    signals: &mut Signals,
+) -> Result<Finished<File>> {
     // The flight recorder's own messages come at any time too.
-    let mut status = StatusLine::new(!options.command.is_empty() || args.last.is_some());
-    let notify = |notice| notify(notice, args, options, &mut status);
-    match args.last {
-        Some(last) => Flight { path: &args.output, last, trigger: args.trigger }
-            .record(options, signals, notify),
-        None => holdup_record::record(options, &args.output, signals, notify),
+    let status = Mutex::new(StatusLine::new(!options.command.is_empty() || args.last.is_some()));
+    let status = || status.lock().unwrap_or_else(PoisonError::into_inner);
+    let tell = |notice| notify(notice, args, options, &mut status());
+    if let Some(last) = args.last {
+        let flight = Flight { path: &args.output, last, trigger: args.trigger };
+        return flight.record(options, signals, tell);
     }
+    let (traces, inbox) = sync_channel::<File>(1);
+    let search = || {
+        let is_small = |it: &File| it.metadata().is_ok_and(|it| it.len() <= MAX_SEARCHED_BYTES);
+        let mut inputs =
+            inbox.into_iter().filter(is_small).map(|it| Input::new(it, args.output.clone()));
+        if inputs.any(|it| is_deadlocked(&it).unwrap_or(false))
+            && !options.stop.load(Ordering::Relaxed)
+        {
+            let mut status = status();
+            status.clear();
+            if ends_at_deadlock {
+                say("the target is deadlocked, so the recording ends here; -d makes it go on");
+                options.stop.store(true, Ordering::Relaxed);
+            } else {
+                say("the target is deadlocked; `holdup why` will say how");
+            }
+        }
+    };
+    std::thread::scope(|threads| {
+        // Started first, so that it does not inherit the recorder's priority.
+        if options.target != Target::Command {
+            std::thread::Builder::new()
+                .name("holdup-search".into())
+                .spawn_scoped(threads, search)?;
+        }
+        let finished =
+            holdup_record::record(options, &args.output, signals, move |notice| match notice {
+                Notice::LongSleep(trace) => _ = traces.try_send(trace),
+                notice => tell(notice),
+            });
+        options.stop.store(true, Ordering::Relaxed);
+        finished
+    })
+}
+
+fn is_deadlocked(input: &Input) -> Result<bool> {
+    let Pass { observer, quality, tables } =
+        input.stream(Scope::default(), Follower::default(), |_| Ok(()))?;
+    let (_, why) = observer.finish(false, quality, &tables);
+    Ok(!why.deadlocks.is_empty())
 }
 
 /// Says why the command did not run, and returns the exit status.
@@ -121,10 +175,7 @@ fn notify(notice: Notice, args: &RecordOptions, options: &Options, status: &mut 
                 if is_open_ended { "; Ctrl-C ends it" } else { "" }
             ));
         }
-        Notice::Deadlocked if options.ends_at_deadlock => {
-            say("the target is deadlocked, so the recording ends here; -d makes it go on")
-        }
-        Notice::Deadlocked => say("the target is deadlocked; `holdup why` will say how"),
+        Notice::LongSleep(_) => {}
         Notice::TargetEnded => say("the target has exited; the trace is whole up to there"),
         Notice::Outlived(mut pids) => {
             pids.sort_unstable();

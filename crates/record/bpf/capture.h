@@ -187,6 +187,7 @@ static __always_inline void capture_syscall(struct thread_state *thread, struct 
         place->address = (u32)regs->bx;
         place->arguments[0] = regs->cx;
         place->arguments[1] = regs->dx;
+        place->arguments[2] = regs->si;
         return;
     }
 

@@ -11,15 +11,17 @@ use crate::files::{self, Files};
 use crate::futexes::{Futexes, User};
 use crate::hold::Harvest;
 use crate::kernel_locks::KernelLocks;
-use crate::owners;
+use crate::owners::OwnerReader;
 use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
 use crate::sideband::{Note, Region};
+use crate::sleepers::{self, Sleepers};
 use crate::stacks::{Context, KernelStacks, Recognizer, StackStats, UserStacks};
 use crate::tasks::{Task, Tasks};
 
 pub struct Collector {
     pub orders: Orders,
     tasks: Tasks,
+    sleepers: Sleepers,
     files: Files,
     futexes: Futexes,
     kernel_locks: KernelLocks,
@@ -38,6 +40,7 @@ impl Collector {
         Self {
             orders,
             tasks,
+            sleepers: Sleepers::default(),
             files,
             futexes,
             kernel_locks,
@@ -74,6 +77,7 @@ impl Collector {
             Body::Dismissal(number) => {
                 let task = self.tasks.get(number)?;
                 self.tasks.remove(number);
+                self.sleepers.forget(number);
                 Some(What::Dismissal(task.id))
             }
             Body::Migration(cpu, raw) => {
@@ -137,7 +141,18 @@ impl Collector {
 
     /// Who owns the locks that threads are asleep on now.
     pub fn owners(&self) -> Vec<Ownership> {
-        owners::read(&self.tasks)
+        let mut reader = OwnerReader::new(&self.tasks, usize::MAX);
+        self.tasks.all().flat_map(|task| reader.read(task, None)).collect()
+    }
+
+    /// The same for some of the threads that have slept long, when that is due.
+    pub fn owners_of_long_sleeps(&mut self, now: Time) -> Vec<Ownership> {
+        self.sleepers.read_owners(now, &self.tasks)
+    }
+
+    /// Whether a thread has been in a futex wait without a timeout ever since it was found.
+    pub fn has_slept_since_attach(&self) -> bool {
+        self.sleepers.any_since_attach()
     }
 
     pub fn note_loss(&mut self) {
@@ -217,7 +232,9 @@ impl Collector {
                 &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
             let kernel_stack = self.kernel_stacks.intern(cx, &snapshot.kernel_frames, true);
             let place = self.place(probe, time, task, sched, Some(kernel_stack));
-            Departure { io_wait: sched.raw.io_wait != 0, ..Departure::new(sched.state(), place) }
+            self.sleepers.found(snapshot.thread.header.thread, time, sched);
+            let (io_wait, endless) = (sched.raw.io_wait != 0, sleepers::is_endless(sched));
+            Departure { io_wait, endless, ..Departure::new(sched.state(), place) }
         });
         Some(What::Found(Found { thread: task.id, cpu: sched.cpu, departure }))
     }
@@ -272,7 +289,9 @@ impl Collector {
     fn switch(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> What {
         let raw = sched.raw;
         let (leaving, arriving) = (self.tasks.get(raw.header.thread), self.tasks.get(raw.other));
+        self.sleepers.forget(raw.other);
         let departure = leaving.map(|task| {
+            self.sleepers.leaves(raw.header.thread, time, &sched);
             let kernel_stack = self.kernel_stack(probe, &sched, false).map(|(id, _)| id);
             Departure {
                 state: sched.state(),
@@ -283,6 +302,7 @@ impl Collector {
                 unseen_run_ns: (raw.unseen_run_ns != 0).then_some(raw.unseen_run_ns),
                 skipped: 0,
                 niceness: raw.niceness,
+                endless: sleepers::is_endless(&sched),
                 place: self.place(probe, time, task, &mut sched, kernel_stack),
             }
         });

@@ -20,6 +20,7 @@ mod pump;
 mod scribe;
 mod session;
 mod sideband;
+mod sleepers;
 mod stacks;
 mod target;
 mod tasks;

@@ -5,8 +5,10 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use holdup_trace::{FutexOp, Owner, OwnerLayout, Ownership, ThreadId, futex};
+use holdup_trace::x86_64::FUTEX;
+use holdup_trace::{FutexOp, Owner, OwnerLayout, Ownership, futex};
 use rustc_hash::FxHashMap;
 
 use crate::target::status_field;
@@ -21,35 +23,75 @@ const WRITE_LOCKED: u32 = 3;
 /// What musl keeps in a mutex that does not know its owner.
 const MUSL_BUSY: u32 = 16;
 
-pub fn read(tasks: &Tasks) -> Vec<Ownership> {
-    let (mut found, mut known_as) = (Vec::new(), FxHashMap::default());
-    for task in tasks.all() {
-        let Some(sleep) = Sleep::of(task.tid) else { continue };
-        for (layout, tid) in
-            sleep.candidates(task.tid).into_iter().filter(|(_, tid)| (1..MAX_TID).contains(tid))
-        {
-            let siblings = known_as.entry(task.pid).or_insert_with(|| threads_of(task.pid));
-            let owner =
-                find(tid, task, sleep.shared && layout != OwnerLayout::Join, siblings, tasks);
-            if owner != Owner::Gone || layout != OwnerLayout::Join {
-                found.push(Ownership { waiter: task.id, layout, tid, owner, timed: sleep.timed });
-            }
-        }
-    }
-    found
+/// Reads owners at one moment.
+pub struct OwnerReader<'a> {
+    tasks: &'a Tasks,
+    /// A process in another pid namespace is passed over if it has more threads than this.
+    most_threads: usize,
+    known_as: FxHashMap<u32, Option<FxHashMap<u32, u32>>>,
 }
 
-/// The waits that are in a cycle, or for an owner that is gone.
-pub fn hopeless(all: &[Ownership]) -> Vec<Ownership> {
-    let waits: FxHashMap<ThreadId, _> =
-        all.iter().filter(|it| !it.timed).map(|it| (it.waiter, *it)).collect();
-    let next = |wait: &Ownership| {
-        if let Owner::Recorded(owner) = wait.owner { waits.get(&owner).copied() } else { None }
-    };
-    let is_in_cycle = |wait: &Ownership| {
-        std::iter::successors(next(wait), next).take(waits.len()).any(|it| it == *wait)
-    };
-    waits.values().filter(|wait| wait.owner == Owner::Gone || is_in_cycle(wait)).copied().collect()
+impl<'a> OwnerReader<'a> {
+    pub fn new(tasks: &'a Tasks, most_threads: usize) -> Self {
+        Self { tasks, most_threads, known_as: FxHashMap::default() }
+    }
+
+    /// With an `address`, only if that is what the thread sleeps on.
+    pub fn read(&mut self, task: Task, address: Option<u64>) -> Vec<Ownership> {
+        let sleep = Sleep::of(task.tid).filter(|it| address.is_none_or(|at| at == it.address));
+        let Some(sleep) = sleep else { return Vec::new() };
+        let ownership = |(layout, tid)| {
+            let owner = self.find(tid, task, sleep.shared && layout != OwnerLayout::Join)?;
+            (owner != Owner::Gone || layout != OwnerLayout::Join).then_some(Ownership {
+                waiter: task.id,
+                layout,
+                tid,
+                owner,
+                timed: sleep.timed,
+            })
+        };
+        let candidates = sleep.candidates(task.tid).into_iter();
+        candidates.filter(|(_, tid)| (1..MAX_TID).contains(tid)).filter_map(ownership).collect()
+    }
+
+    fn find(&mut self, tid: u32, waiter: Task, may_be_elsewhere: bool) -> Option<Owner> {
+        // A child of fork has its parent's tid in a mutex that it took before the fork.
+        let outer = if inner_tid(waiter.tid)? == waiter.tid {
+            let is_sibling = || Path::new(&format!("/proc/{}/task/{tid}", waiter.pid)).exists();
+            inner_tid(tid).filter(|_| may_be_elsewhere || is_sibling()).map(|_| tid)
+        } else {
+            let siblings = self.known_as.entry(waiter.pid);
+            let siblings = siblings.or_insert_with(|| threads_of(waiter.pid, self.most_threads));
+            match siblings.as_ref()?.get(&tid) {
+                None if may_be_elsewhere => return Some(Owner::NotRecorded),
+                outer => outer.copied(),
+            }
+        };
+        match outer {
+            Some(outer) => Some(
+                self.tasks.by_tid(outer).map_or(Owner::NotRecorded, |it| Owner::Recorded(it.id)),
+            ),
+            // The whole process may have ended meanwhile.
+            None => inner_tid(waiter.tid).map(|_| Owner::Gone),
+        }
+    }
+}
+
+/// Whether a sleep could fit a layout, by its call alone.
+pub fn may_have_owner(syscall: u32, arguments @ [_, expected, _]: [u32; 3]) -> bool {
+    let call = futex::decode(syscall, arguments).filter(|_| syscall == FUTEX);
+    call.is_some_and(|futex::Call { op, shared, expects_two }| match op {
+        FutexOp::LockPi => true,
+        FutexOp::WaitBitset if expected == 3 || shared && (4..MAX_TID).contains(&expected) => true,
+        FutexOp::Wait | FutexOp::WaitBitset => {
+            expects_two || tid_in_word(expected).is_some_and(|it| (1..MAX_TID).contains(&it))
+        }
+        _ => false,
+    })
+}
+
+fn tid_in_word(word: u32) -> Option<u32> {
+    (word & HAS_WAITERS != 0 && word & TID_MASK != MUSL_BUSY).then_some(word & TID_MASK)
 }
 
 struct Sleep {
@@ -69,7 +111,7 @@ impl Sleep {
         let [address, command, expected, timeout] =
             [argument()?, argument()?, argument()?, argument()?];
         let call = futex::decode(number, [command as u32, expected as u32, 0])
-            .filter(|_| number == libc::SYS_futex as u32)?;
+            .filter(|_| number == FUTEX)?;
         call.op.sleeps().then_some(Self {
             address,
             op: call.op,
@@ -105,13 +147,11 @@ impl Sleep {
                 && at(start, 0)? & WRITE_LOCKED == WRITE_LOCKED)
                 .then_some(at(start, 24)?)
         };
-        let in_word =
-            (word & HAS_WAITERS != 0 && word & TID_MASK != MUSL_BUSY).then_some(word & TID_MASK);
         let joined = (self.op == FutexOp::WaitBitset && self.shared && word > 3).then_some(word);
         let all = [
             (OwnerLayout::GlibcMutex, mutex()),
             (OwnerLayout::GlibcRwlock, rwlock()),
-            (OwnerLayout::MutexWord, in_word),
+            (OwnerLayout::MutexWord, tid_in_word(word)),
             (OwnerLayout::Join, joined),
         ];
         all.into_iter().filter_map(|(layout, tid)| Some((layout, tid?))).collect()
@@ -119,12 +159,12 @@ impl Sleep {
 }
 
 /// A process's living threads: by the tid that it knows them by, the tid that holdup does.
-fn threads_of(pid: u32) -> FxHashMap<u32, u32> {
-    let folders = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    folders
-        .filter_map(|it| it.file_name().to_str()?.parse().ok())
-        .filter_map(|tid| Some((inner_tid(tid)?, tid)))
-        .collect()
+fn threads_of(pid: u32, most: usize) -> Option<FxHashMap<u32, u32>> {
+    let folders = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+    let tids = folders.filter_map(|it| it.file_name().to_str()?.parse().ok());
+    let tids: Vec<u32> = tids.take(most.saturating_add(1)).collect();
+    (tids.len() <= most)
+        .then(|| tids.into_iter().filter_map(|tid| Some((inner_tid(tid)?, tid))).collect())
 }
 
 /// In the thread's own pid namespace. `None` if it is dead.
@@ -135,21 +175,20 @@ fn inner_tid(tid: u32) -> Option<u32> {
     status_field(&status, "NSpid")?.rsplit('\t').next()?.parse().ok()
 }
 
-fn find(
-    tid: u32,
-    waiter: Task,
-    may_be_elsewhere: bool,
-    siblings: &FxHashMap<u32, u32>,
-    tasks: &Tasks,
-) -> Owner {
-    let shares_namespace = siblings.get(&waiter.tid) == Some(&waiter.tid);
-    let outer = match siblings.get(&tid) {
-        Some(&outer) => outer,
-        // A child of fork has its parent's tid in a mutex that it took before the fork.
-        None if !may_be_elsewhere => return Owner::Gone,
-        None if !shares_namespace => return Owner::NotRecorded,
-        None if inner_tid(tid).is_none() => return Owner::Gone,
-        None => tid,
-    };
-    tasks.by_tid(outer).map_or(Owner::NotRecorded, |task| Owner::Recorded(task.id))
+#[cfg(test)]
+mod tests {
+    use libc::{FUTEX_LOCK_PI, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE};
+
+    use super::*;
+
+    #[test]
+    fn a_lock_or_a_join_may_have_an_owner_and_an_idle_wait_has_none() {
+        let shared = |command: i32, expected| may_have_owner(FUTEX, [command as u32, expected, 0]);
+        let private = |command, expected| shared(command | FUTEX_PRIVATE_FLAG, expected);
+        assert!(private(FUTEX_WAIT, 2) && private(FUTEX_WAIT_BITSET, 3));
+        assert!(private(FUTEX_LOCK_PI, 0) && private(FUTEX_WAIT, HAS_WAITERS | 4321));
+        assert!(shared(FUTEX_WAIT_BITSET, 4321));
+        assert!(!private(FUTEX_WAIT_BITSET, 0) && !private(FUTEX_WAIT_BITSET, 4321));
+        assert!(!private(FUTEX_WAIT_BITSET, u32::MAX) && !private(FUTEX_WAKE, 2));
+    }
 }

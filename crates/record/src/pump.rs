@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use holdup_stacks::Order;
-use holdup_trace::{Definition, End, Event, EventBatch, Loss, Ownership, Recording, Time, What};
+use holdup_trace::{Definition, End, Event, EventBatch, Loss, Recording, Time, What};
 
 use crate::collector::Collector;
 use crate::hold::{self, TableReceiver};
-use crate::owners;
 use crate::probe::{Losses, Message, Probe};
 use crate::scribe::Scribe;
 use crate::sideband::Sideband;
@@ -135,9 +134,19 @@ impl<'obj> Pump<'obj> {
         self.flush();
     }
 
-    /// The waits that can never end, as things stand.
-    pub fn deadlocked(&self) -> Vec<Ownership> {
-        owners::hopeless(&self.collector.owners())
+    pub fn has_slept_since_attach(&self) -> bool {
+        self.collector.has_slept_since_attach()
+    }
+
+    /// Hands all events so far to the writer. Returns what to give to [`Self::has_written`].
+    pub fn hand_over(&mut self) -> u64 {
+        self.emit(Event { time: self.done_until, what: What::Pulse });
+        self.flush();
+        self.scribe.submitted()
+    }
+
+    pub fn has_written(&self, batches: u64) -> bool {
+        self.scribe.written() >= batches
     }
 
     /// One round. Returns whether a stack had to be unwound.
@@ -146,7 +155,12 @@ impl<'obj> Pump<'obj> {
         if moves != self.cgroup_moves && self.adopt(true).is_ok() {
             self.cgroup_moves = moves;
         }
-        self.round(Time(self.probe.now().0 - STRAGGLER_NS), false)
+        let until = Time(self.probe.now().0 - STRAGGLER_NS);
+        let has_unwound = self.round(until, false);
+        for ownership in self.collector.owners_of_long_sleeps(until) {
+            self.emit(Event { time: until, what: What::Ownership(ownership) });
+        }
+        has_unwound
     }
 
     pub fn close(mut self) -> (io::Result<File>, Totals) {

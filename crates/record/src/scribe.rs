@@ -6,6 +6,8 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
@@ -18,12 +20,16 @@ const QUEUE_LENGTH: usize = 256;
 pub struct Scribe {
     queue: SyncSender<(Vec<Order>, EventBatch)>,
     thread: JoinHandle<io::Result<File>>,
+    submitted: u64,
+    written: Arc<AtomicU64>,
 }
 
 impl Scribe {
     pub fn start(file: File, debug_dirs: Vec<PathBuf>) -> io::Result<Self> {
         let mut writer = Writer::new(file)?;
         let (queue, inbox) = sync_channel::<(Vec<Order>, EventBatch)>(QUEUE_LENGTH);
+        let written = Arc::<AtomicU64>::default();
+        let progress = written.clone();
         let thread = std::thread::Builder::new().name("holdup-scribe".into()).spawn(move || {
             let mut namer = Namer::new(debug_dirs);
             for (orders, events) in inbox {
@@ -31,17 +37,28 @@ impl Scribe {
                     namer.fulfil(order).try_for_each(|definition| writer.define(&definition))?;
                 }
                 writer.events(events)?;
+                progress.fetch_add(1, Ordering::Release);
             }
             namer.revise().iter().try_for_each(|definition| writer.define(definition))?;
             writer.events(EventBatch::default())?;
             Ok(writer.into_inner())
         })?;
-        Ok(Self { queue, thread })
+        Ok(Self { queue, thread, submitted: 0, written })
     }
 
     /// False if writing has failed. [`Self::finish`] says why.
-    pub fn submit(&self, orders: &mut Orders, events: EventBatch) -> bool {
+    pub fn submit(&mut self, orders: &mut Orders, events: EventBatch) -> bool {
+        self.submitted += 1;
         self.queue.send((orders.take(), events)).is_ok()
+    }
+
+    pub fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
+    /// How many of the batches that were submitted are in the file.
+    pub fn written(&self) -> u64 {
+        self.written.load(Ordering::Acquire)
     }
 
     pub fn finish(self) -> io::Result<File> {

@@ -3,9 +3,12 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -36,8 +39,10 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a process must outlive the command to be worth a notice.
 const DAEMON_DELAY: Duration = Duration::from_millis(100);
 
-/// A target that was running already is looked at twice for a deadlock, this far apart.
-const DEADLOCK_LOOK: Duration = Duration::from_millis(350);
+/// When to tell of threads that have slept ever since they were attached to.
+const LONG_SLEEP_NOTICES: [Duration; 3] =
+    [Duration::from_millis(700), Duration::from_millis(1500), Duration::from_secs(3)];
+
 /// All rings together, unless that leaves each less than the minimum.
 const RING_BUDGET: u32 = 32 << 20;
 const MIN_RING: u32 = 1 << 20;
@@ -64,8 +69,8 @@ pub struct Options {
     pub verify: bool,
     /// Count and time every hold of a lock, as far as that can be done.
     pub hold: bool,
-    /// End at once if the target turns out to have been deadlocked all along.
-    pub ends_at_deadlock: bool,
+    /// Setting this ends the recording.
+    pub stop: Arc<AtomicBool>,
 }
 
 /// Something that the user should hear at once.
@@ -76,8 +81,9 @@ pub enum Notice {
     Outlived(Vec<u32>),
     /// All threads that were attached to have ended.
     TargetEnded,
-    /// Some of the threads that were attached to are deadlocked.
-    Deadlocked,
+    /// A thread has been in a futex wait without a timeout ever since it was attached to. This is
+    /// the trace so far, to read. It comes up to three times, in the first seconds.
+    LongSleep(File),
     /// It has gone on for this long. This comes a few times a second.
     Progress(Duration, Totals),
 }
@@ -156,6 +162,8 @@ fn run(
     let (preload, tables) =
         (options.hold && *target == Target::Command).then(Preload::prepare).transpose()?.unzip();
     limits.extend((options.hold && preload.is_none()).then(|| hold::NOT_LAUNCHED.into()));
+    let watched =
+        (output.is_some() && *target != Target::Command).then(|| file.try_clone()).transpose()?;
     let scribe =
         Scribe::start(file, options.debug_dirs.clone()).context("cannot write the trace")?;
 
@@ -194,7 +202,8 @@ fn run(
     pump.catch_up();
     if named.is_ok() {
         adopted.into_iter().for_each(|threads| notify(Notice::Attached(threads)));
-        follow(&mut pump, options, started, signals, command.as_mut(), notify);
+        let long_sleeps = watched.map(LongSleepNotices::new);
+        follow(&mut pump, options, started, signals, command.as_mut(), long_sleeps, notify);
     }
     let (trace, totals) = pump.close();
     Ok(Finished { trace: named.and(trace.map_err(Into::into)), totals, command })
@@ -210,15 +219,17 @@ fn follow(
     started: Instant,
     signals: &Signals,
     mut command: Option<&mut Command>,
+    mut long_sleeps: Option<LongSleepNotices>,
     mut notify: impl FnMut(Notice),
 ) {
     let is_launched = options.target == Target::Command;
-    let (mut pause, mut looks) = (SHORT_PAUSE, Vec::<Vec<_>>::new());
+    let mut pause = SHORT_PAUSE;
     let (mut interrupted, mut exited, mut told) = (None, None, false);
     let mut reported = Instant::now();
     let waited = |since: Option<Instant>, time| since.is_some_and(|it| it.elapsed() >= time);
     let grace = if is_launched { GRACE } else { Duration::ZERO };
-    while !pump.has_failed() && !waited(interrupted, grace) {
+    while !pump.has_failed() && !options.stop.load(Ordering::Relaxed) && !waited(interrupted, grace)
+    {
         let left =
             options.duration.map_or(pause, |duration| duration.saturating_sub(started.elapsed()));
         if left.is_zero() {
@@ -237,24 +248,8 @@ fn follow(
         if exited.is_some() && (all_ended || !is_launched) {
             return;
         }
-        if looks.len() < 2
-            && !is_launched
-            && started.elapsed() >= DEADLOCK_LOOK * (looks.len() as u32 + 1)
-        {
-            looks.push(if looks.first().is_some_and(Vec::is_empty) {
-                Vec::new()
-            } else {
-                pump.deadlocked()
-            });
-            if let [first, second] = &looks[..]
-                && !first.is_empty()
-                && first.iter().all(|it| second.contains(it))
-            {
-                notify(Notice::Deadlocked);
-                if options.ends_at_deadlock {
-                    return;
-                }
-            }
+        if let Some(trace) = long_sleeps.as_mut().and_then(|it| it.poll(pump)) {
+            notify(Notice::LongSleep(trace));
         }
         if reported.elapsed() >= PROGRESS_INTERVAL {
             reported = Instant::now();
@@ -265,6 +260,34 @@ fn follow(
             told = true;
             notify(Notice::Outlived(pump.pids()));
         }
+    }
+}
+
+struct LongSleepNotices {
+    trace: File,
+    attached: Instant,
+    given: usize,
+    /// The next notice waits until the writer, which symbols can hold up, has got this far.
+    awaited: Option<u64>,
+}
+
+impl LongSleepNotices {
+    fn new(trace: File) -> Self {
+        Self { trace, attached: Instant::now(), given: 0, awaited: None }
+    }
+
+    fn poll(&mut self, pump: &mut Pump) -> Option<File> {
+        let due = *LONG_SLEEP_NOTICES.get(self.given)?;
+        if !pump.has_slept_since_attach() || self.attached.elapsed() < due {
+            return None;
+        }
+        let awaited = *self.awaited.get_or_insert_with(|| pump.hand_over());
+        if !pump.has_written(awaited) {
+            return None;
+        }
+        (self.given, self.awaited) = (self.given + 1, None);
+        // A copy of the descriptor would share the writer's position.
+        File::open(format!("/proc/self/fd/{}", self.trace.as_raw_fd())).ok()
     }
 }
 
@@ -287,6 +310,9 @@ fn describe(
         whole_machine: options.target == Target::Machine,
         only_cpus: options.cpus.clone(),
         kernel_locks: true,
+        whole_processes: options.inherit
+            && options.cpus.is_empty()
+            && !matches!(options.target, Target::Threads(_)),
         ..Recording::default()
     })
 }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use holdup_trace::{
-    self as trace, Definition, Futex, FutexId, Location, LocationId, ModuleId, Stack, StackId,
-    Symbol,
+    self as trace, Definition, Futex, FutexId, Location, LocationId, ModuleId, SIGNAL_RETURN,
+    Stack, StackId, Symbol,
 };
 use rustc_hash::FxHashMap;
 
-use crate::{KernelFrame, Module, RawFrame, Symbolizer};
+use crate::{FrameKind, KernelFrame, Module, RawFrame, Symbolizer};
 
 /// perf's name for the kernel, which tools that read its output look for.
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -140,7 +140,11 @@ impl Namer {
 
     fn symbols(&mut self, frame: RawFrame) -> Vec<Symbol> {
         let module = frame.module.and_then(|id| self.modules.get(&id));
-        module.map(|module| self.symbolizer.symbols(module, frame)).unwrap_or_default()
+        let symbols = module.map(|it| self.symbolizer.symbols(it, frame)).unwrap_or_default();
+        if frame.kind == FrameKind::SignalReturn && symbols.iter().all(|it| it.function.is_none()) {
+            return vec![Symbol { function: Some(SIGNAL_RETURN.into()), ..Symbol::default() }];
+        }
+        symbols
     }
 
     fn user_location(&mut self, frame: RawFrame) -> LocationId {
