@@ -296,9 +296,7 @@ impl Converter {
         let (flags, kernel) =
             (fields.number(2), self.stacks.kernel_stack(sample, true, &mut self.tables));
         let by_stack = kernel.and_then(|it| it.is_interrupt);
-        let is_interrupt =
-            flags & IN_INTERRUPT != 0 || flags & IN_SOFTIRQ != 0 && by_stack != Some(false);
-        match self.current(sample).filter(|_| !is_interrupt) {
+        match self.current(sample).filter(|_| !is_interrupt(flags, by_stack)) {
             Some(thread) => Waker::Thread(
                 thread,
                 self.stacks.place(sample, pid(sample), kernel, &mut self.tables),
@@ -346,10 +344,27 @@ impl Converter {
     }
 }
 
+/// The flags need no stack. But only a stack can show that a softirq is the thread's own doing.
+fn is_interrupt(flags: u64, by_stack: Option<bool>) -> bool {
+    flags & IN_INTERRUPT != 0 || by_stack.unwrap_or(flags & IN_SOFTIRQ != 0)
+}
+
 fn pid(sample: &Sample) -> u32 {
     sample.pid.unwrap_or(GONE)
 }
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interrupt_is_known_by_its_flags_or_by_its_stack() {
+        assert!(is_interrupt(0x08, None) && is_interrupt(IN_SOFTIRQ, None));
+        assert!(is_interrupt(0, Some(true)) && is_interrupt(0x08, Some(false)));
+        assert!(!is_interrupt(0, None) && !is_interrupt(IN_SOFTIRQ, Some(false)));
+    }
 }

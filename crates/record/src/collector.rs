@@ -331,6 +331,7 @@ impl Collector {
             (Some((stack, true)), _) => Waker::Interrupt(Some(stack)),
             (stack, _) if is_idle => Waker::Interrupt(stack.map(|(id, _)| id)),
             (None, _) => Waker::Unknown,
+            (Some((stack, _)), _) if self.kernel_stacks.is_cut_short(stack) => Waker::Unknown,
             (Some((stack, false)), Some(task)) => {
                 Waker::Thread(task.id, self.place(probe, time, task, &mut sched, Some(stack)))
             }

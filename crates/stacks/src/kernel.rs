@@ -6,9 +6,11 @@ use std::sync::Arc;
 const PLUMBING: [&str; 4] = ["__bpf_trace_", "perf_trace_", "__traceiter_", "trace_sched_"];
 
 /// What a frame says of the context of those below it, by the start of its name.
-const CONTEXTS: [(&str, Boundary); 12] = [
+const CONTEXTS: [(&str, Boundary); 14] = [
     ("__sysvec_", Boundary::Interrupt),
     ("sysvec_", Boundary::Interrupt),
+    ("asm_sysvec_", Boundary::Interrupt),
+    ("asm_common_interrupt", Boundary::Interrupt),
     ("__common_interrupt", Boundary::Interrupt),
     ("common_interrupt", Boundary::Interrupt),
     ("__irq_exit_rcu", Boundary::Interrupt),
@@ -19,6 +21,19 @@ const CONTEXTS: [(&str, Boundary); 12] = [
     ("irqentry_exit", Boundary::Thread),
     ("exit_to_user_mode", Boundary::Thread),
     ("task_work_run", Boundary::Thread),
+];
+
+/// Where a thread's own work in the kernel begins: a system call, a fault, or its start.
+const THREAD_ENTRIES: [&str; 9] = [
+    "do_syscall_",
+    "entry_SYS",
+    "entry_INT80",
+    "do_int80_",
+    "int80_emulation",
+    "do_fast_syscall_",
+    "exc_",
+    "asm_exc_",
+    "ret_from_fork",
 ];
 
 /// Delivers packets that were sent on this machine.
@@ -76,13 +91,34 @@ pub fn interrupt_handler(frames: &[Arc<KernelFrame>]) -> Option<(usize, bool)> {
     }
 }
 
+/// Whether a stack without an interrupt handler goes far enough to show that it has none. One that
+/// is cut short, or has no names, may be the top of an interrupt's.
+pub fn reaches_thread_entry(frames: &[Arc<KernelFrame>]) -> bool {
+    let returns = CONTEXTS.iter().filter(|(_, it)| *it == Boundary::Thread).map(|(name, _)| name);
+    THREAD_ENTRIES.iter().chain(returns).any(|name| frames.iter().any(|it| it.starts_with(name)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn classify(functions: &str) -> Option<(usize, bool)> {
+    fn frames(functions: &str) -> Vec<Arc<KernelFrame>> {
         let frame = |name| Arc::new(KernelFrame::parse(&format!("{name}+0x1/0x2")).unwrap());
-        interrupt_handler(&functions.split(' ').map(frame).collect::<Vec<_>>())
+        functions.split_whitespace().map(frame).collect()
+    }
+
+    fn classify(functions: &str) -> Option<(usize, bool)> {
+        interrupt_handler(&frames(functions))
+    }
+
+    #[test]
+    fn a_stack_that_is_missing_or_cut_short_is_not_known_to_be_the_threads() {
+        let is_own = |functions| reaches_thread_entry(&frames(functions));
+        assert!(is_own("try_to_wake_up futex_wake do_syscall_64"));
+        assert!(is_own("try_to_wake_up worker_thread kthread ret_from_fork"));
+        assert!(is_own("try_to_wake_up do_exit irqentry_exit_to_user_mode"));
+        assert!(!is_own("") && !is_own("try_to_wake_up hrtimer_wakeup"));
+        assert!(!reaches_thread_entry(&[Arc::default()]));
     }
 
     #[test]

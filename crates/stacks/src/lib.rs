@@ -18,7 +18,7 @@ pub mod x86;
 
 pub use address_space::{AddressSpace, Mapping};
 pub use frame::{FrameKind, RawFrame};
-pub use kernel::{KernelFrame, interrupt_handler, tracepoint_plumbing};
+pub use kernel::{KernelFrame, interrupt_handler, reaches_thread_entry, tracepoint_plumbing};
 pub use module::Module;
 pub use naming::{Namer, Order, Orders};
 pub use open::{Account, map, open_regular_file};

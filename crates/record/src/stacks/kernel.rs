@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdup_stacks::{
     Check, Evidence, KernelFrame, Order, Source, interrupt_handler, kernel_recipe,
-    tracepoint_plumbing,
+    reaches_thread_entry, tracepoint_plumbing,
 };
 use holdup_trace::StackId;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,6 +22,7 @@ pub struct KernelStacks {
     frames: FxHashMap<u64, Arc<KernelFrame>>,
     ids: FxHashMap<Vec<u64>, StackId>,
     in_programs: FxHashSet<StackId>,
+    cut_short: FxHashSet<StackId>,
     pub counts: StackCounts,
 }
 
@@ -54,10 +55,18 @@ impl KernelStacks {
         let (end, interrupt) =
             cut.map_or((frames.len(), false), |(length, it)| (shown + length, it));
         let id = self.intern(cx, &sample.frames[shown..end], cut.is_none());
-        if learn && let Some(recipe) = recipe(sample, &sample.frames[first..end]) {
+        // Its recipe would also match every whole stack that starts the same.
+        if is_waker && cut.is_none() && !reaches_thread_entry(&frames[shown..]) {
+            self.cut_short.insert(id);
+        } else if learn && let Some(recipe) = recipe(sample, &sample.frames[first..end]) {
             cx.recognizer.learn(cx.probe, sample.bucket, &recipe, sample, (id, interrupt));
         }
         Some((id, interrupt))
+    }
+
+    /// Whether a waker's stack stops before it shows whose it is: a thread's or an interrupt's.
+    pub fn is_cut_short(&self, stack: StackId) -> bool {
+        self.cut_short.contains(&stack)
     }
 
     /// Whether a stack runs through a BPF program, as it does when ours contend for a lock.
