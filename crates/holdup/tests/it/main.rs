@@ -13,6 +13,7 @@ mod counts;
 mod deadlocks;
 mod diff;
 mod doctor;
+mod evidence;
 mod exports;
 mod faults;
 mod files;
