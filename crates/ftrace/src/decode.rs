@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use holdup_analyze::calls::{Move, Step};
-use holdup_import::{Fields, Kallsyms, Layout};
+use holdup_linux::{Fields, Kallsyms, Layout};
 use rustc_hash::FxHashMap;
 
 use crate::Tracer;

@@ -53,7 +53,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn add(&mut self, tracefs: &Tracefs, buffer: &str) -> Result<()> {
-        for cpu in holdup_record::doctor::online_cpus()? {
+        for cpu in holdup_linux::online_cpus()? {
             let name = format!("{buffer}/per_cpu/cpu{cpu}/trace_pipe_raw");
             let file = File::options()
                 .read(true)

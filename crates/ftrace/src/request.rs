@@ -1,6 +1,6 @@
 //! What the user asks to have traced.
 
-use holdup_record::Target;
+use holdup_linux::Target;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tracer {

@@ -7,8 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use holdup_analyze::calls::Step;
 use holdup_analyze::units::counted;
-use holdup_record::doctor::{self, Check};
-use holdup_record::{Resolved, Target};
+use holdup_linux::{Check, Resolved, Target, require_online};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::decode::Decoder;
@@ -54,7 +53,7 @@ pub struct Session {
 impl<'a> Plan<'a> {
     pub fn new(request: &'a Request) -> Result<Self> {
         let (resolved, tracefs) = (request.target.resolve()?, Rc::new(open()?));
-        doctor::require_online(&request.cpus)?;
+        require_online(&request.cpus)?;
         let tracer = request.tracer.unwrap_or(Tracer::Graph);
         let tracer = match functions::obstacle(&tracefs, tracer) {
             None => Ok(tracer),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
-use holdup_record::Target;
+use holdup_linux::Target;
 
 use crate::journal::Journal;
 use crate::tracefs::Tracefs;
@@ -46,7 +46,7 @@ impl Setup {
         let dead_mans_switches = Vec::new();
         let mut setup = Self { dead_mans_switches, journal, tracefs, tracer, tasks, calls };
         let cpus = setup.tracefs.list("per_cpu").len();
-        let bytes = request.buffer_bytes.unwrap_or(holdup_record::default_ring_bytes(cpus));
+        let bytes = request.buffer_bytes.unwrap_or(holdup_linux::default_ring_bytes(cpus));
         for (buffer, kb) in [(setup.tasks.clone(), TASKS_KB), (setup.calls.clone(), bytes / 1024)] {
             setup.prepare(&buffer, kb, request)?;
         }

@@ -3,8 +3,7 @@
 use std::fs;
 use std::rc::Rc;
 
-use holdup_import::Fields;
-use holdup_record::{Target, status, status_field};
+use holdup_linux::{Fields, Target, status, status_field};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::decode::{Event, Kind};

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use holdup_analyze::calls::Move;
-use holdup_import::Fields;
+use holdup_linux::Fields;
 use rustc_hash::FxHashMap;
 
 use crate::decode::{Event, Kind};

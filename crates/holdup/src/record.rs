@@ -11,9 +11,8 @@ use anyhow::{Result, ensure};
 use holdup_analyze::Scope;
 use holdup_analyze::units::{count, counted};
 use holdup_analyze::why::Follower;
-use holdup_record::{
-    Command, Finished, Notice, Options, Signals, StackStats, StartError, Target, Totals,
-};
+use holdup_linux::Target;
+use holdup_record::{Command, Finished, Notice, Options, Signals, StackStats, StartError, Totals};
 
 use crate::args::RecordOptions;
 use crate::flight::Flight;

@@ -13,14 +13,13 @@ use linux_perf_data::linux_perf_event_reader::{
 use linux_perf_data::{DsoKey, PerfFile};
 use rustc_hash::FxHashMap;
 
-use crate::SymbolSources;
 use crate::describe::Contents;
 use crate::events::{Fields, Kind, Layout};
-use crate::kallsyms::Kernel;
 use crate::locks::{Attempt, LockEvents};
 use crate::records::{FIRST_USER_RECORD, Record, SAMPLE, THREAD_MAP};
 use crate::sample::{Sample, word};
 use crate::stacks::{KernelStack, Stacks, long_lived_registers};
+use crate::symbols::{Kernel, SymbolSources};
 use crate::tasks::{GONE, Tasks};
 
 /// In an `MMAP2` record.

@@ -4,10 +4,10 @@ use linux_perf_data::AttributeDescription;
 use linux_perf_data::linux_perf_event_reader::{PerfEventType, SoftwareCounterType};
 use tracepoint_decode::PerfEventFormat;
 
-pub type Layout = crate::fields::Layout<Kind>;
+pub type Layout = holdup_linux::Layout<Kind>;
 
 /// In the order of [`TRACEPOINTS`].
-pub type Fields<'a> = crate::fields::Fields<'a, Kind>;
+pub type Fields<'a> = holdup_linux::Fields<'a, Kind>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

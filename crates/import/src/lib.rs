@@ -4,36 +4,25 @@ mod container;
 mod convert;
 mod describe;
 mod events;
-mod fields;
-mod kallsyms;
 mod locks;
 mod records;
 mod sample;
 mod stacks;
+mod symbols;
 mod tasks;
 
 use std::fs::File;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use holdup_trace::{Damage, Event, Tables};
 
 use crate::container::Container;
 use crate::convert::Converter;
-pub use crate::fields::{Fields, Layout};
-pub use crate::kallsyms::Kallsyms;
 use crate::records::Records;
+pub use crate::symbols::SymbolSources;
 
 /// The first bytes of a `perf.data` file.
 pub const MAGIC: [u8; 8] = *b"PERFILE2";
-
-/// Where to look for names.
-#[derive(Clone, Default)]
-pub struct SymbolSources {
-    pub debug_dirs: Vec<PathBuf>,
-    /// A copy of `/proc/kallsyms` from the recorded machine.
-    pub kallsyms: Option<PathBuf>,
-}
 
 pub struct Importer {
     records: Records,

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use holdup_linux::Kallsyms;
 use holdup_stacks::x86::{REGISTERS, RSP};
 use holdup_stacks::{
     Account, AddressSpace, JitMap, KernelFrame, Mapping, Module, Namer, Order, Orders, RawFrame,
@@ -20,8 +21,8 @@ use linux_perf_data::linux_perf_event_reader::constants::{
 use linux_perf_data::linux_perf_event_reader::{Mmap2FileId, Mmap2Record};
 use rustc_hash::FxHashMap;
 
-use crate::kallsyms::{Kallsyms, Kernel, perf_cache};
 use crate::sample::Sample;
+use crate::symbols::{Kernel, kernel_frame, perf_cache};
 
 /// perf's number for each register, in DWARF's order.
 const PERF_REGISTERS: [u32; REGISTERS] =
@@ -187,7 +188,7 @@ impl Stacks {
             return Some(known);
         }
         let mut frames: Vec<Arc<KernelFrame>> =
-            self.chain.iter().map(|&it| self.kallsyms().frame(it).into()).collect();
+            self.chain.iter().map(|&it| kernel_frame(self.kallsyms(), it).into()).collect();
         frames.drain(..tracepoint_plumbing(&frames));
         let handler = is_waker.then(|| interrupt_handler(&frames)).flatten();
         frames.truncate(handler.map_or(usize::MAX, |(length, _)| length));

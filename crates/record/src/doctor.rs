@@ -4,26 +4,16 @@ use std::mem::MaybeUninit;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use holdup_linux::{Check, Target, online_cpus};
 use procfs::KernelVersion;
-use serde::Serialize;
 
 use crate::probe::{Probe, Settings};
 use crate::sideband::Sideband;
-use crate::{Target, parse_cpus};
 
 const OLDEST_KERNEL: (u8, u8) = (6, 1);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
-
-#[derive(Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    /// `None` if it could not be tried, because an earlier check failed.
-    pub ok: Option<bool>,
-    /// What was found, or the cause and the fix.
-    pub detail: String,
-}
 
 type Examination = (&'static str, fn() -> Result<String>);
 
@@ -95,18 +85,6 @@ pub(crate) fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
         "Run again with HOLDUP_BPF_LOG=1 for the details"
     };
     anyhow!("the kernel refused the recorder: {error:#}. {fix}")
-}
-
-pub fn require_online(cpus: &[u32]) -> Result<()> {
-    let online = online_cpus()?;
-    let missing = cpus.iter().find(|cpu| !online.contains(cpu));
-    missing.map_or(Ok(()), |cpu| bail!("there is no CPU {cpu} online"))
-}
-
-pub fn online_cpus() -> Result<Vec<u32>> {
-    const LIST: &str = "/sys/devices/system/cpu/online";
-    let list = std::fs::read_to_string(LIST).with_context(|| format!("cannot read {LIST}"))?;
-    parse_cpus(&list)
 }
 
 fn kernel() -> Result<String> {

@@ -10,11 +10,11 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use holdup_linux::{status, status_field};
 use holdup_stacks::{Account, JitMap, Module, Order, Orders, open_regular_file};
 use rustc_hash::FxHashMap;
 
 use crate::sideband::{FileKey, Region};
-use crate::target::{status, status_field};
 
 const VDSO: &str = "[vdso]";
 

@@ -22,7 +22,6 @@ mod session;
 mod sideband;
 mod sleepers;
 mod stacks;
-mod target;
 mod tasks;
 mod ticker;
 
@@ -31,6 +30,5 @@ pub use command::{Command, Signals, StartError};
 pub use gate::Gate;
 pub use output::Output;
 pub use pump::Totals;
-pub use session::{Finished, Notice, Options, default_ring_bytes, record, stream};
+pub use session::{Finished, Notice, Options, record, stream};
 pub use stacks::{StackCounts, StackStats};
-pub use target::{Resolved, Target, parse_cpus, status, status_field};

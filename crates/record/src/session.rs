@@ -12,11 +12,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use holdup_linux::{Target, default_ring_bytes, online_cpus, require_online};
 use holdup_trace::{Recording, Time};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::caller::Caller;
 use crate::command::{self, Command, Signals};
+use crate::doctor;
 use crate::hold::{self, Preload};
 use crate::output::Output;
 use crate::probe::{Probe, Settings};
@@ -24,7 +26,6 @@ use crate::pump::{Pump, Sources, Totals, rounded};
 use crate::scribe::Scribe;
 use crate::sideband::Sideband;
 use crate::ticker::Ticker;
-use crate::{Target, doctor};
 
 /// The rings are read this often: soon while stacks are being learned, since each is copied
 /// whole until it is, and seldom otherwise.
@@ -42,11 +43,6 @@ const DAEMON_DELAY: Duration = Duration::from_millis(100);
 /// When to tell of threads that have slept ever since they were attached to.
 const LONG_SLEEP_NOTICES: [Duration; 3] =
     [Duration::from_millis(700), Duration::from_millis(1500), Duration::from_secs(3)];
-
-/// All rings together, unless that leaves each less than the minimum.
-const RING_BUDGET: u32 = 32 << 20;
-const MIN_RING: u32 = 1 << 20;
-const MAX_RING: u32 = 16 << 20;
 
 #[derive(Default)]
 pub struct Options {
@@ -133,8 +129,8 @@ fn run(
     signals: &Signals,
     mut notify: impl FnMut(Notice),
 ) -> Result<Finished<File>> {
-    let (resolved, cpus) = (options.target.resolve()?, doctor::online_cpus()?);
-    doctor::require_online(&options.cpus)?;
+    let (resolved, cpus) = (options.target.resolve()?, online_cpus()?);
+    require_online(&options.cpus)?;
     let caller = options.as_user.then(Caller::find).transpose()?.flatten();
     let ring_bytes = options.ring_bytes.unwrap_or(default_ring_bytes(cpus.len()));
     let Options { target, inherit, verify, .. } = options;
@@ -207,10 +203,6 @@ fn run(
     }
     let (trace, totals) = pump.close();
     Ok(Finished { trace: named.and(trace.map_err(Into::into)), totals, command })
-}
-
-pub fn default_ring_bytes(cpus: usize) -> u32 {
-    (RING_BUDGET / cpus.next_power_of_two() as u32).clamp(MIN_RING, MAX_RING)
 }
 
 fn follow(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use holdup_analyze::calls::FunctionKey;
 use holdup_ftrace::{Filters, Request, Tracer};
-use holdup_record::Target;
+use holdup_linux::Target;
 
 use super::record::ring_bytes;
 use super::target::duration;

@@ -198,7 +198,7 @@ fn names(text: &str) -> Result<List<String>, String> {
 }
 
 fn cpus(text: &str) -> Result<List<u32>, String> {
-    holdup_record::parse_cpus(text).map(List).map_err(|error| error.to_string())
+    holdup_linux::parse_cpus(text).map(List).map_err(|error| error.to_string())
 }
 
 /// One of some words, in any letter case.

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use holdup_record::{Options, Target};
+use holdup_linux::Target;
+use holdup_record::Options;
 
 use super::{List, all, cpus, ids, names};
 

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::Args;
-use holdup_record::{Options, Target};
+use holdup_linux::Target;
+use holdup_record::Options;
 
 use super::record::ring_bytes;
 use super::target::{TargetArgs, duration};

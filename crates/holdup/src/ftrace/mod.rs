@@ -9,7 +9,8 @@ use anyhow::Result;
 use holdup_analyze::calls::{FunctionKey, Profiler, Slowest, Step};
 use holdup_analyze::units::{count, counted};
 use holdup_ftrace::{Plan, Request, Session, Tracer};
-use holdup_record::{Command, Gate, Signals, Target};
+use holdup_linux::Target;
+use holdup_record::{Command, Gate, Signals};
 use holdup_render::calls::{self as render, StepPrinter};
 use serde_json::json;
 

@@ -13,6 +13,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
+use holdup_linux::Target;
 use holdup_stacks::Limits;
 use holdup_trace::Time;
 use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
@@ -30,7 +31,6 @@ pub use self::skeleton::types::{
     thread_message as ThreadMessage,
 };
 use self::skeleton::{RecorderSkel, RecorderSkelBuilder};
-use crate::Target;
 
 /// Failed checks in one walk of the recognition tree, past which unwinding is no dearer.
 const MAX_DETOURS: u32 = 256;

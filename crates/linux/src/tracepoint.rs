@@ -57,12 +57,12 @@ impl<'a, K: Copy> Fields<'a, K> {
 }
 
 impl<K> Layout<K> {
-    pub(crate) fn bare(kind: K) -> Self {
+    pub fn bare(kind: K) -> Self {
         Self { kind, fields: Default::default() }
     }
 
     /// A field whose name ends in `?` may be missing, and then reads as 0.
-    pub(crate) fn new(kind: K, format: &PerfEventFormat, names: &[&str]) -> Option<Self> {
+    pub fn new(kind: K, format: &PerfEventFormat, names: &[&str]) -> Option<Self> {
         let mut layout = Self::bare(kind);
         for (field, name) in layout.fields.iter_mut().zip(names) {
             match format.fields().iter().find(|it| it.name() == name.trim_end_matches('?')) {

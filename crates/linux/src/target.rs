@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use procfs::process::Process;
 
+use crate::status::{status, status_field};
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Target {
     /// The command. With any other target, a command only sets how long to record.
@@ -59,7 +61,7 @@ impl Target {
     }
 
     /// Whether there is nothing left to record once all recorded threads have ended.
-    pub(crate) fn can_end(&self) -> bool {
+    pub fn can_end(&self) -> bool {
         !matches!(self, Self::Cgroups(_) | Self::Machine)
     }
 }
@@ -77,15 +79,6 @@ fn task(id: u32, noun: &str) -> Result<(u32, String)> {
     Ok((pid, status_field(&status, "Name").unwrap_or_default().into()))
 }
 
-/// `/proc/TID/status`, which is not always UTF-8, as the `procfs` crate needs it to be.
-pub fn status(tid: u32) -> Option<String> {
-    Some(String::from_utf8_lossy(&std::fs::read(format!("/proc/{tid}/status")).ok()?).into())
-}
-
-pub fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))
-}
-
 /// A cgroup's id is its folder's inode number.
 fn cgroup(path: &Path) -> Result<u64> {
     let mounts = Process::myself()?.mountinfo()?;
@@ -100,19 +93,4 @@ fn cgroup(path: &Path) -> Result<u64> {
         Some(folder) => Ok(folder.ino()),
         None => bail!("there is no cgroup {} under {}", path.display(), root.display()),
     }
-}
-
-/// Reads a list such as `0-3,8`.
-pub fn parse_cpus(list: &str) -> Result<Vec<u32>> {
-    const MAX_CPU: u32 = 8191;
-    let mut cpus = Vec::new();
-    for range in list.split(',').map(str::trim).filter(|range| !range.is_empty()) {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        match (first.trim().parse(), last.trim().parse()) {
-            (Ok(first), Ok(last @ 0..=MAX_CPU)) if first <= last => cpus.extend(first..=last),
-            _ => bail!("{range} is not a CPU or a range of CPUs, such as 0-3"),
-        }
-    }
-    ensure!(!cpus.is_empty(), "the list of CPUs is empty");
-    Ok(cpus)
 }

@@ -1,9 +1,6 @@
-//! Names for the recorded kernel's addresses. perf.data has none of its own.
+//! Names for a kernel's addresses, from a list in the form of `/proc/kallsyms`.
 
 use std::fs;
-use std::path::PathBuf;
-
-use holdup_stacks::KernelFrame;
 
 /// The list has no sizes. An address further than this from a function's start is not in it.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
@@ -23,49 +20,6 @@ pub struct Kallsyms {
     shift: u64,
 }
 
-/// What a file says of its kernel.
-#[derive(Default)]
-pub struct Kernel {
-    pub build_id: Option<Vec<u8>>,
-    pub release: String,
-    pub host: String,
-    /// A symbol, and its address at the time.
-    pub anchor: Option<(String, u64)>,
-    pub given_list: Option<PathBuf>,
-}
-
-/// perf keeps copies of what it recorded here.
-pub fn perf_cache() -> Option<PathBuf> {
-    Some(PathBuf::from(std::env::var_os("HOME")?).join(".debug"))
-}
-
-impl Kernel {
-    fn is_running(&self) -> bool {
-        let says = |file, text: &str| {
-            fs::read_to_string(format!("/proc/sys/kernel/{file}")).is_ok_and(|it| it.trim() == text)
-        };
-        match &self.build_id {
-            Some(id) => fs::read("/sys/kernel/notes")
-                .is_ok_and(|notes| memchr::memmem::find(&notes, id).is_some()),
-            None => says("osrelease", &self.release) && says("hostname", &self.host),
-        }
-    }
-
-    /// Empty if no list for this kernel can be read.
-    pub fn symbols(&self) -> Kallsyms {
-        let cached = self.build_id.as_ref().and_then(|id| {
-            Some(perf_cache()?.join("[kernel.kallsyms]").join(hex::encode(id)).join("kallsyms"))
-        });
-        let lists =
-            [self.given_list.clone(), cached, self.is_running().then(|| "/proc/kallsyms".into())];
-        let mut parsed =
-            lists.into_iter().flatten().filter_map(|path| fs::read(path).ok()).map(|bytes| {
-                Kallsyms::parse(String::from_utf8_lossy(&bytes).into_owned(), self.anchor.as_ref())
-            });
-        parsed.find(|list| !list.is_empty()).unwrap_or_default()
-    }
-}
-
 impl Kallsyms {
     pub fn running() -> Self {
         Self::parse(fs::read_to_string("/proc/kallsyms").unwrap_or_default(), None)
@@ -78,7 +32,8 @@ impl Kallsyms {
     }
 
     /// Without privilege every address is 0, and the list comes out empty.
-    fn parse(text: String, anchor: Option<&(String, u64)>) -> Self {
+    /// `anchor` is a symbol and its address in the boot that is to be named.
+    pub fn parse(text: String, anchor: Option<&(String, u64)>) -> Self {
         let symbol = |line: &str| {
             let (address, rest) =
                 line.trim_start_matches('\u{feff}').trim().split_once(char::is_whitespace)?;
@@ -125,19 +80,11 @@ impl Kallsyms {
         ))
     }
 
-    pub fn frame(&self, return_address: u64) -> KernelFrame {
-        match self.nearest(return_address.wrapping_sub(1)) {
-            Some((symbol, offset, name, module))
-                if symbol.is_code && offset < MAX_FUNCTION_BYTES =>
-            {
-                KernelFrame {
-                    function: name.split('.').next().map(str::to_owned),
-                    offset: offset + 1,
-                    module: module.map(str::to_owned),
-                }
-            }
-            _ => KernelFrame { offset: return_address, ..KernelFrame::default() },
-        }
+    /// The function that a return address is in, how far into it, and its module.
+    pub fn caller(&self, return_address: u64) -> Option<(&str, u64, Option<&str>)> {
+        let (symbol, offset, name, module) = self.nearest(return_address.wrapping_sub(1))?;
+        let function = name.split('.').next()?;
+        (symbol.is_code && offset < MAX_FUNCTION_BYTES).then_some((function, offset + 1, module))
     }
 
     /// The variable that starts exactly here.
@@ -157,7 +104,7 @@ mod tests {
         let text =
             "2000 T _text\r\n2100 t wait.isra.0\n\n3000 D tasklist_lock\n9000 t sync\t[xfs]\n";
         let list = Kallsyms::parse(text.into(), Some(&("_text".into(), 0x1000)));
-        assert_eq!([0x1110, 0x8010].map(|it| list.frame(it).function), [Some("wait".into()), None]);
+        assert_eq!([0x1110, 0x8010].map(|it| list.caller(it)), [Some(("wait", 0x10, None)), None]);
         assert_eq!(
             [0x2000, 0x2008].map(|it| list.variable(it)),
             [Some("tasklist_lock".into()), None]

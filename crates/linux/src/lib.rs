@@ -1,0 +1,16 @@
+//! What the recorder, the importer and ftrace all need of Linux: tasks, CPUs, the kernel's symbols
+//! and its tracepoints' records.
+
+mod check;
+mod cpus;
+mod kallsyms;
+mod status;
+mod target;
+mod tracepoint;
+
+pub use check::Check;
+pub use cpus::{default_ring_bytes, online_cpus, parse_cpus, require_online};
+pub use kallsyms::Kallsyms;
+pub use status::{status, status_field};
+pub use target::{Resolved, Target};
+pub use tracepoint::{Fields, Layout};
