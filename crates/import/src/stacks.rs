@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use holdup_linux::Kallsyms;
-use holdup_stacks::x86::{REGISTERS, RSP};
+use holdup_stacks::x86::{
+    PERF_CS, PERF_LONG_LIVED, PERF_REGISTERS, RSP, SYSCALL_ARGUMENTS, USER32_CS,
+};
 use holdup_stacks::{
     Account, AddressSpace, JitMap, KernelFrame, Mapping, Module, Namer, Order, Orders, RawFrame,
     StackCopy, Unwinder, UserSample, interrupt_handler, open_regular_file, tracepoint_plumbing,
 };
-use holdup_trace::{FutexCall, FutexId, Place, StackId, Tables, Time, futex};
+use holdup_trace::{FutexCall, FutexId, Place, StackId, Tables, Time, futex, x86_64};
 use linux_perf_data::linux_perf_event_reader::constants::{
     PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER,
 };
@@ -24,13 +26,7 @@ use rustc_hash::FxHashMap;
 use crate::sample::Sample;
 use crate::symbols::{Kernel, kernel_frame, perf_cache};
 
-/// perf's number for each register, in DWARF's order.
-const PERF_REGISTERS: [u32; REGISTERS] =
-    [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
-const PERF_CS: u32 = 10;
-const USER32_CS: u64 = 0x23;
 const PROT_EXEC: u32 = 4;
-const SYS_FUTEX: u32 = 202;
 
 /// A thread that is under one of these did not ask to leave its CPU.
 const INVOLUNTARY: [&str; 7] = [
@@ -226,9 +222,8 @@ impl Stacks {
         if let Some(copy) = user_sample(sample) {
             let process = self.processes.entry(pid).or_default();
             let unwound = self.unwinder.unwind(&copy, &process.code);
-            // `rdi`, `rsi`, `rdx` and `r10` still hold the call's arguments.
-            let [address, arguments @ ..] = [5, 4, 1, 10].map(|number| copy.registers[number]);
-            let call = futex::decode(SYS_FUTEX, arguments.map(|it| it as u32))
+            let [address, arguments @ ..] = SYSCALL_ARGUMENTS.map(|number| copy.registers[number]);
+            let call = futex::decode(x86_64::FUTEX, arguments.map(|it| it as u32))
                 .filter(|_| kernel.is_some_and(|it| it.in_futex) && !copy.is_32_bit);
             place.futex = call.map(|futex::Call { op, shared, expects_two }| {
                 let futex = *process.futexes.entry(address).or_insert_with(|| {
@@ -300,7 +295,6 @@ fn user_sample(sample: &Sample) -> Option<UserSample> {
     Some(UserSample { registers, space: 0, is_32_bit, syscall: None, reach: 1 << 20, stack })
 }
 
-/// The registers that a loop around a futex call has no reason to change.
 pub fn long_lived_registers(sample: &Sample) -> [Option<u64>; 8] {
-    [1, 6, 16, 17, 20, 21, 22, 23].map(|number| sample.register(number))
+    PERF_LONG_LIVED.map(|number| sample.register(number))
 }

@@ -1,4 +1,7 @@
 //! The numbers of system calls on x86-64, which are those that a trace holds.
+//!
+//! Registers and instructions are in `stacks/src/x86`, and the BPF programs have their own numbers
+//! in `record/bpf/kernel.h`.
 
 pub const SCHED_YIELD: u32 = 24;
 pub const CLONE: u32 = 56;

@@ -6,6 +6,7 @@ mod tables;
 
 use std::rc::Rc;
 
+use holdup_trace::x86_64::THREAD_STARTING_CALLS;
 use holdup_trace::{ModuleId, Time};
 use rustc_hash::FxHashMap;
 
@@ -13,7 +14,7 @@ use self::machine::{Machine, Stop};
 pub use self::sample::{StackCopy, UserSample};
 pub(crate) use self::tables::{Cfa, Recovery, Rule, UnwindTables};
 use crate::recognize::Check;
-use crate::x86::{self, RAX, RIP, guess};
+use crate::x86::{RAX, RIP, guess};
 use crate::{AddressSpace, FrameKind, Mapping, Module, RawFrame};
 
 /// A deeper stack keeps its innermost frames and counts as truncated.
@@ -205,5 +206,5 @@ fn is_new_thread(sample: &UserSample, mapping: &Mapping) -> bool {
     let pc = sample.registers[RIP].wrapping_sub(mapping.bias);
     let in_code = || mapping.module.as_ref().is_some_and(|it| guess::follows_clone(it, pc));
     sample.registers[RAX] == 0
-        && sample.syscall.map_or_else(in_code, |call| x86::THREAD_STARTING_CALLS.contains(&call))
+        && sample.syscall.map_or_else(in_code, |call| THREAD_STARTING_CALLS.contains(&call))
 }

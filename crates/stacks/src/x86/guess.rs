@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use holdup_trace::x86_64::THREAD_STARTING_CALLS;
 use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
@@ -197,7 +198,7 @@ pub fn follows_clone(module: &Module, pc: u64) -> bool {
     let before = module.code(pc.wrapping_sub(REACH)).and_then(|it| it.get(..REACH as usize));
     let loads_number = |bytes: &[u8]| {
         let is_number = |call: &u32| bytes[1..] == call.to_le_bytes();
-        bytes[0] == MOV_EAX && super::THREAD_STARTING_CALLS.iter().any(is_number)
+        bytes[0] == MOV_EAX && THREAD_STARTING_CALLS.iter().any(is_number)
     };
     before.is_some_and(|code| code.ends_with(&SYSCALL) && code.windows(5).any(loads_number))
 }
