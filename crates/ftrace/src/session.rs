@@ -135,7 +135,7 @@ impl Session {
         let more = self.reader.read(until, RECORDS_A_ROUND, |it| self.decoder.take(it, emit));
         if !more && now > self.tidied + TIDY_INTERVAL_NS {
             self.tidied = now;
-            self.decoder.tasks.forget_the_dead(now);
+            self.decoder.tasks.forget_exited(now);
         }
         more
     }

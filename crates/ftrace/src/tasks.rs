@@ -16,7 +16,7 @@ pub const EVENTS: [Event; 4] = [
 ];
 
 /// A thread runs on in the kernel after its exit is announced. Later its id may be another's.
-const AFTERLIFE_NS: u64 = 5_000_000_000;
+const KEPT_AFTER_EXIT_NS: u64 = 5_000_000_000;
 
 struct Thread {
     name: Rc<str>,
@@ -91,8 +91,8 @@ impl Tasks {
         }
     }
 
-    pub fn forget_the_dead(&mut self, now: u64) {
-        self.threads.retain(|_, it| it.died.is_none_or(|died| now < died + AFTERLIFE_NS));
+    pub fn forget_exited(&mut self, now: u64) {
+        self.threads.retain(|_, it| it.died.is_none_or(|died| now < died + KEPT_AFTER_EXIT_NS));
     }
 
     /// It asks /proc as well, in case a death was lost.

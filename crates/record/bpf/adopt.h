@@ -48,55 +48,55 @@ static __always_inline bool is_listed(u64 id)
     return bpf_map_lookup_elem(&wanted, &id);
 }
 
-struct climb {
+struct search {
     void *at;
     bool found;
 };
 
-static long climb_processes(u32 depth, struct climb *climb)
+static long search_processes(u32 depth, struct search *search)
 {
-    struct task_struct *task = climb->at;
+    struct task_struct *task = search->at;
 
     if (!BPF_CORE_READ(task, pid) || BPF_CORE_READ(task, tgid) == recorder_tgid)
         return 1;
-    climb->found = is_listed(visible_id(BPF_CORE_READ(task, group_leader, thread_pid)));
-    climb->at = BPF_CORE_READ(task, real_parent);
-    return climb->found || !inherit;
+    search->found = is_listed(visible_id(BPF_CORE_READ(task, group_leader, thread_pid)));
+    search->at = BPF_CORE_READ(task, real_parent);
+    return search->found || !inherit;
 }
 
-static long climb_cgroups(u32 depth, struct climb *climb)
+static long search_cgroups(u32 depth, struct search *search)
 {
-    struct cgroup *cgroup = climb->at;
+    struct cgroup *cgroup = search->at;
 
-    climb->found = is_listed(BPF_CORE_READ(cgroup, kn, id));
-    climb->at = BPF_CORE_READ(cgroup, self.parent, cgroup);
-    return climb->found || !climb->at;
+    search->found = is_listed(BPF_CORE_READ(cgroup, kn, id));
+    search->at = BPF_CORE_READ(cgroup, self.parent, cgroup);
+    return search->found || !search->at;
 }
 
 static __always_inline bool is_in_cgroups(struct task_struct *task)
 {
-    struct climb climb = {.at = BPF_CORE_READ(task, cgroups, dfl_cgrp)};
+    struct search search = {.at = BPF_CORE_READ(task, cgroups, dfl_cgrp)};
 
-    bpf_loop(MAX_ANCESTORS, climb_cgroups, &climb, 0);
-    return climb.found;
+    bpf_loop(MAX_ANCESTORS, search_cgroups, &search, 0);
+    return search.found;
 }
 
 static __always_inline bool is_wanted(struct task_struct *task)
 {
-    struct climb climb = {.at = BPF_CORE_READ(task, group_leader)};
+    struct search search = {.at = BPF_CORE_READ(task, group_leader)};
 
     if (target == TARGET_THREADS)
         return is_listed(visible_id(BPF_CORE_READ(task, thread_pid)));
     if (target == TARGET_CGROUPS)
         return is_in_cgroups(task);
     if (target == TARGET_PROCESSES)
-        bpf_loop(MAX_ANCESTORS, climb_processes, &climb, 0);
-    return climb.found || target == TARGET_MACHINE;
+        bpf_loop(MAX_ANCESTORS, search_processes, &search, 0);
+    return search.found || target == TARGET_MACHINE;
 }
 
 // Whether a new task is to be recorded. `from` is its parent's state.
-static __always_inline bool is_heir(struct task_struct *parent, struct thread_state *from,
-                                    struct task_struct *task)
+static __always_inline bool is_child_wanted(struct task_struct *parent, struct thread_state *from,
+                                            struct task_struct *task)
 {
     if (target == TARGET_CGROUPS)
         return is_in_cgroups(task);
@@ -119,11 +119,11 @@ static __always_inline struct thread_state *adopt(struct task_struct *task, bool
     publish(thread);
     // It may have made its last switch before the hooks could see it.
     if (task->__state & TASK_DEAD)
-        bury(thread);
+        mark_ended(thread);
     return thread;
 }
 
-static __always_inline void photograph(struct task_struct *task, struct thread_state *thread)
+static __always_inline void take_snapshot(struct task_struct *task, struct thread_state *thread)
 {
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
     struct sched_message *message = &snapshot.message;
@@ -165,7 +165,7 @@ int find_tasks(struct bpf_iter__task *ctx)
     snapshot.count = 0;
     if (thread && !belongs && target == TARGET_CGROUPS && !(task->flags & PF_EXITING)) {
         snapshot.condition = CONDITION_DISMISSED;
-        bury(thread);
+        mark_ended(thread);
     } else if (!belongs || (thread && thread->described)) {
         return 0;
     } else {
@@ -173,7 +173,7 @@ int find_tasks(struct bpf_iter__task *ctx)
         if (!thread)
             return 0;
         thread->described = true;
-        photograph(task, thread);
+        take_snapshot(task, thread);
     }
     snapshot.thread.header.time = time;
     snapshot.thread.header.thread = thread->id;

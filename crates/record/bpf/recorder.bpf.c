@@ -101,7 +101,7 @@ int on_switch(u64 *ctx)
                                     .place.syscall = -1};
 
     if (arriving) {
-        message.other = introduce(next, arriving, time);
+        message.other = announced_id(next, arriving, time);
         message.after_throttling =
             arriving->knows_throttlings && throttlings(next) > arriving->throttlings;
         arriving->knows_throttlings = false;
@@ -118,7 +118,7 @@ int on_switch(u64 *ctx)
         return 0;
     }
 
-    message.header.thread = introduce(prev, leaving, time);
+    message.header.thread = announced_id(prev, leaving, time);
     // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
     if (!(bool)ctx[0] && prev->__state)
         message.state = ctx[3] | prev->exit_state;
@@ -145,7 +145,7 @@ int on_switch(u64 *ctx)
     else if (arriving)
         arriving->thought_absent = false;
     if (message.state & TASK_DEAD)
-        bury(leaving);
+        mark_ended(leaving);
     return 0;
 }
 
@@ -168,9 +168,9 @@ int on_waking(u64 *ctx)
                                     .place.syscall = -1};
 
     note_runnable(task, woken);
-    message.header.thread = introduce(task, woken, time);
+    message.header.thread = announced_id(task, woken, time);
     if (waker)
-        message.other = introduce(current, waker, time);
+        message.other = announced_id(current, waker, time);
     else
         name_bystander(current, &message);
     capture(CONTEXT_SCHEDULER, ctx, current, waker, &message);
@@ -187,7 +187,7 @@ int on_fork(u64 *ctx)
     struct thread_state *from = recorded(parent);
     struct thread_state *thread;
 
-    if (!is_heir(parent, from, task))
+    if (!is_child_wanted(parent, from, task))
         return 0;
     thread = claim(task);
     if (!thread)
@@ -225,7 +225,7 @@ int on_exec(u64 *ctx)
     thread->first_sp = 0;
     u64 time = bpf_ktime_get_ns();
 
-    introduce(task, thread, time);
+    announced_id(task, thread, time);
     if (!describe(task, thread, MESSAGE_EXEC, time))
         __sync_fetch_and_add(&lost_others, 1);
     return 0;
@@ -263,7 +263,7 @@ u64 caller_time;
 // Tells the programs who the recorder is, and the recorder what the time is outside any time
 // namespace.
 SEC("syscall")
-int meet_caller(void *ctx)
+int note_caller(void *ctx)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct pid *pid = BPF_CORE_READ(task, thread_pid);

@@ -81,7 +81,7 @@ static __always_inline void publish(struct thread_state *thread)
     __sync_lock_test_and_set(&thread->id, __sync_fetch_and_add(&last_thread, 1) + 1);
 }
 
-static __always_inline void bury(struct thread_state *thread)
+static __always_inline void mark_ended(struct thread_state *thread)
 {
     if (__sync_lock_test_and_set(&thread->alive, 0))
         __sync_fetch_and_add(&live_threads, -1);
@@ -152,8 +152,8 @@ static __noinline bool describe(struct task_struct *task, struct thread_state *t
 }
 
 // Returns the thread's id, after making sure that user space has been told who it is.
-static __always_inline u32 introduce(struct task_struct *task, struct thread_state *thread,
-                                     u64 time)
+static __always_inline u32 announced_id(struct task_struct *task, struct thread_state *thread,
+                                        u64 time)
 {
     if (!thread->described)
         thread->described = describe(task, thread, MESSAGE_LATE_BIRTH, time);

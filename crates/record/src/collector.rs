@@ -9,7 +9,7 @@ use holdup_trace::{
 
 use crate::files::{self, Files};
 use crate::futexes::{Futexes, User};
-use crate::hold::Harvest;
+use crate::hold::TotalsReader;
 use crate::kernel_locks::KernelLocks;
 use crate::owners::OwnerReader;
 use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
@@ -26,7 +26,7 @@ pub struct Collector {
     futexes: Futexes,
     kernel_locks: KernelLocks,
     /// `None` without `--hold`.
-    holds: Option<Harvest>,
+    holds: Option<TotalsReader>,
     recognizer: Recognizer,
     user_stacks: UserStacks,
     kernel_stacks: KernelStacks,
@@ -34,7 +34,7 @@ pub struct Collector {
 
 impl Collector {
     pub fn new(probe: &Probe, hold: bool) -> Self {
-        let (kernel_locks, holds) = (KernelLocks::default(), hold.then(Harvest::default));
+        let (kernel_locks, holds) = (KernelLocks::default(), hold.then(TotalsReader::default));
         let (orders, tasks, files, futexes, user_stacks, kernel_stacks) = Default::default();
         let recognizer = Recognizer::new(probe.constants());
         Self {
@@ -70,7 +70,7 @@ impl Collector {
                 Some(What::Birth(Birth { thread: task.id, parent }))
             }
             Body::LateBirth(message) => Some(What::Birth(Birth {
-                thread: self.meet(probe, time, &message)?.id,
+                thread: self.add_unknown(probe, time, &message)?.id,
                 parent: None,
             })),
             Body::Found(snapshot) => self.found(probe, time, *snapshot),
@@ -161,7 +161,7 @@ impl Collector {
 
     /// What `--hold` could not count, a sentence each.
     pub fn hold_limits(&self) -> Vec<String> {
-        self.holds.as_ref().map(Harvest::limits).unwrap_or_default()
+        self.holds.as_ref().map(TotalsReader::limits).unwrap_or_default()
     }
 
     fn contention(
@@ -213,7 +213,7 @@ impl Collector {
     }
 
     /// Adds a thread whose birth was not seen. `None` if it is known already.
-    fn meet(&mut self, probe: &Probe, time: Time, message: &ThreadMessage) -> Option<Task> {
+    fn add_unknown(&mut self, probe: &Probe, time: Time, message: &ThreadMessage) -> Option<Task> {
         if self.tasks.get(message.header.thread).is_some() {
             return None;
         }
@@ -225,7 +225,7 @@ impl Collector {
     }
 
     fn found(&mut self, probe: &Probe, time: Time, mut snapshot: Snapshot) -> Option<What> {
-        let task = self.meet(probe, time, &snapshot.thread)?;
+        let task = self.add_unknown(probe, time, &snapshot.thread)?;
         let sched = &mut snapshot.sched;
         let departure = (!snapshot.is_running).then(|| {
             let cx =

@@ -1,7 +1,7 @@
 //! The recorder: BPF hooks in the scheduler, and the threads that turn their messages into a trace.
 //!
-//! `session` starts and ends a recording. On each round the `pump` drains the `probe`'s rings and
-//! the `sideband` and merges them by time, the `collector` makes events of them, and the `scribe`
+//! `session` starts and ends a recording. On each round the `merger` drains the `probe`'s rings and
+//! the `sideband` and merges them by time, the `collector` makes events of them, and the `writer`
 //! names frames and writes.
 
 mod caller;
@@ -13,22 +13,22 @@ mod futexes;
 mod gate;
 mod hold;
 mod kernel_locks;
+mod merger;
 mod output;
 mod owners;
 mod probe;
-mod pump;
-mod scribe;
 mod session;
 mod sideband;
 mod sleepers;
 mod stacks;
 mod tasks;
 mod ticker;
+mod writer;
 
 pub use caller::give_to_caller;
 pub use command::{Command, Signals, StartError};
 pub use gate::Gate;
+pub use merger::Totals;
 pub use output::Output;
-pub use pump::Totals;
 pub use session::{Finished, Notice, Options, record, stream};
 pub use stacks::{StackCounts, StackStats};

@@ -20,12 +20,12 @@ use crate::caller::Caller;
 use crate::command::{self, Command, Signals};
 use crate::doctor;
 use crate::hold::{self, Preload};
+use crate::merger::{EventMerger, Sources, Totals, rounded};
 use crate::output::Output;
 use crate::probe::{Probe, Settings};
-use crate::pump::{Pump, Sources, Totals, rounded};
-use crate::scribe::Scribe;
 use crate::sideband::Sideband;
 use crate::ticker::Ticker;
+use crate::writer::TraceWriter;
 
 /// The rings are read this often: soon while stacks are being learned, since each is copied
 /// whole until it is, and seldom otherwise.
@@ -160,17 +160,17 @@ fn run(
     limits.extend((options.hold && preload.is_none()).then(|| hold::NOT_LAUNCHED.into()));
     let watched =
         (output.is_some() && *target != Target::Command).then(|| file.try_clone()).transpose()?;
-    let scribe =
-        Scribe::start(file, options.debug_dirs.clone()).context("cannot write the trace")?;
+    let writer =
+        TraceWriter::start(file, options.debug_dirs.clone()).context("cannot write the trace")?;
 
     let (recording, started) = (
         describe(options, resolved.description, rounded(probe.now()), cpus.len())?,
         Instant::now(),
     );
     let sources = Sources { sideband, ticker, tables };
-    let mut pump =
-        Pump::new(probe, sources, scribe, Recording { limits, ..recording }, options.hold);
-    pump.is_live = output.is_none();
+    let mut merger =
+        EventMerger::new(probe, sources, writer, Recording { limits, ..recording }, options.hold);
+    merger.is_live = output.is_none();
     let spawn = || {
         let (program, arguments) = options.command.split_first()?;
         let mut command = command::prepare(program, arguments, signals);
@@ -187,26 +187,26 @@ fn run(
         )
     };
     let (mut command, adopted) = if *target == Target::Command {
-        (pump.probe().launch(spawn).transpose()?, None)
+        (merger.probe().launch(spawn).transpose()?, None)
     } else {
-        let adopted = pump.adopt(*inherit && !matches!(target, Target::Threads(_)))?;
+        let adopted = merger.adopt(*inherit && !matches!(target, Target::Threads(_)))?;
         ensure!(adopted > 0 || !target.can_end(), "the target has already exited");
         (spawn().transpose()?, Some(adopted))
     };
     let named = output.map_or(Ok(()), Output::commit);
     claim_resources();
-    pump.catch_up();
+    merger.catch_up();
     if named.is_ok() {
         adopted.into_iter().for_each(|threads| notify(Notice::Attached(threads)));
         let long_sleeps = watched.map(LongSleepNotices::new);
-        follow(&mut pump, options, started, signals, command.as_mut(), long_sleeps, notify);
+        follow(&mut merger, options, started, signals, command.as_mut(), long_sleeps, notify);
     }
-    let (trace, totals) = pump.close();
+    let (trace, totals) = merger.close();
     Ok(Finished { trace: named.and(trace.map_err(Into::into)), totals, command })
 }
 
 fn follow(
-    pump: &mut Pump,
+    merger: &mut EventMerger,
     options: &Options,
     started: Instant,
     signals: &Signals,
@@ -220,7 +220,9 @@ fn follow(
     let mut reported = Instant::now();
     let waited = |since: Option<Instant>, time| since.is_some_and(|it| it.elapsed() >= time);
     let grace = if is_launched { GRACE } else { Duration::ZERO };
-    while !pump.has_failed() && !options.stop.load(Ordering::Relaxed) && !waited(interrupted, grace)
+    while !merger.has_failed()
+        && !options.stop.load(Ordering::Relaxed)
+        && !waited(interrupted, grace)
     {
         let left =
             options.duration.map_or(pause, |duration| duration.saturating_sub(started.elapsed()));
@@ -233,24 +235,24 @@ fn follow(
         if command.as_ref().is_some_and(|command| command.status().is_some()) {
             exited.get_or_insert_with(Instant::now);
         }
-        let all_ended = options.target.can_end() && pump.probe().shared().live_threads() == 0;
+        let all_ended = options.target.can_end() && merger.probe().shared().live_threads() == 0;
         if all_ended && !is_launched {
             return notify(Notice::TargetEnded);
         }
         if exited.is_some() && (all_ended || !is_launched) {
             return;
         }
-        if let Some(trace) = long_sleeps.as_mut().and_then(|it| it.poll(pump)) {
+        if let Some(trace) = long_sleeps.as_mut().and_then(|it| it.poll(merger)) {
             notify(Notice::LongSleep(trace));
         }
         if reported.elapsed() >= PROGRESS_INTERVAL {
             reported = Instant::now();
-            notify(Notice::Progress(started.elapsed(), pump.totals()));
+            notify(Notice::Progress(started.elapsed(), merger.totals()));
         }
-        pause = if pump.step() { SHORT_PAUSE } else { LONG_PAUSE.min(pause * 2) };
+        pause = if merger.step() { SHORT_PAUSE } else { LONG_PAUSE.min(pause * 2) };
         if !told && interrupted.is_none() && waited(exited, DAEMON_DELAY) {
             told = true;
-            notify(Notice::Outlived(pump.pids()));
+            notify(Notice::Outlived(merger.pids()));
         }
     }
 }
@@ -268,13 +270,13 @@ impl LongSleepNotices {
         Self { trace, attached: Instant::now(), given: 0, awaited: None }
     }
 
-    fn poll(&mut self, pump: &mut Pump) -> Option<File> {
+    fn poll(&mut self, merger: &mut EventMerger) -> Option<File> {
         let due = *LONG_SLEEP_NOTICES.get(self.given)?;
-        if !pump.has_slept_since_attach() || self.attached.elapsed() < due {
+        if !merger.has_slept_since_attach() || self.attached.elapsed() < due {
             return None;
         }
-        let awaited = *self.awaited.get_or_insert_with(|| pump.hand_over());
-        if !pump.has_written(awaited) {
+        let awaited = *self.awaited.get_or_insert_with(|| merger.hand_over());
+        if !merger.has_written(awaited) {
             return None;
         }
         (self.given, self.awaited) = (self.given + 1, None);

@@ -17,7 +17,7 @@ use crate::{
 const STEPS: u64 = 20;
 
 /// A few events about a thread come after its exit.
-const AFTERLIFE_NS: u64 = 1_000_000_000;
+const KEPT_AFTER_EXIT_NS: u64 = 1_000_000_000;
 
 struct Packed {
     first: Time,
@@ -146,7 +146,7 @@ impl Window {
     pub fn forgotten_thread(&mut self) -> Option<ThreadId> {
         self.exited
             .front()
-            .filter(|it| self.start.is_some_and(|start| start.since(it.0) > AFTERLIFE_NS))?;
+            .filter(|it| self.start.is_some_and(|start| start.since(it.0) > KEPT_AFTER_EXIT_NS))?;
         self.exited.pop_front().map(|it| it.1)
     }
 
@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_fell_asleep_long_ago_is_found_asleep_and_a_dead_one_is_forgotten() {
-        let mut window = Window::new(AFTERLIFE_NS, 1 << 20);
+        let mut window = Window::new(KEPT_AFTER_EXIT_NS, 1 << 20);
         window.push(&leaves(1, 1, TaskState::Sleeping)).unwrap();
         window.push(&leaves(2, 2, TaskState::Dead)).unwrap();
         (1..=10_000)

@@ -43,7 +43,7 @@ impl Probe<'_> {
             let (raw, _) = parse::<snapshot>(&bytes).context("a task's snapshot is cut short")?;
             let body = match raw.condition {
                 condition::CONDITION_DISMISSED => Body::Dismissal(raw.thread.header.thread),
-                _ => Body::Found(Box::new(self.develop(&raw))),
+                _ => Body::Found(Box::new(self.complete_snapshot(&raw))),
             };
             adopted += usize::from(matches!(body, Body::Found(_)));
             messages.push(Message { time: Time(raw.thread.header.time), body });
@@ -53,7 +53,7 @@ impl Probe<'_> {
         Ok(adopted)
     }
 
-    fn develop(&self, raw: &snapshot) -> Snapshot {
+    fn complete_snapshot(&self, raw: &snapshot) -> Snapshot {
         let mut user = user_capture(&raw.user, self.constants.user_reach)
             .filter(|_| raw.message.has_user_side != 0);
         if let Some(capture) = &mut user {

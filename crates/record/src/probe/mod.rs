@@ -146,7 +146,7 @@ impl<'obj> Probe<'obj> {
         )?;
 
         let programs = &skeleton.progs;
-        programs.meet_caller.test_run(ProgramInput::default())?;
+        programs.note_caller.test_run(ProgramInput::default())?;
         let difference = shared.caller_time().wrapping_sub(own_clock());
         // Outside a time namespace the difference is just the time between the two readings.
         let clock_offset =

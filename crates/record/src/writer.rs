@@ -17,20 +17,20 @@ use holdup_trace::{EventBatch, Writer};
 /// Chunks that can wait to be written: 64 MiB of events. Past that the rings fill, and count it.
 const QUEUE_LENGTH: usize = 256;
 
-pub struct Scribe {
+pub struct TraceWriter {
     queue: SyncSender<(Vec<Order>, EventBatch)>,
     thread: JoinHandle<io::Result<File>>,
     submitted: u64,
     written: Arc<AtomicU64>,
 }
 
-impl Scribe {
+impl TraceWriter {
     pub fn start(file: File, debug_dirs: Vec<PathBuf>) -> io::Result<Self> {
         let mut writer = Writer::new(file)?;
         let (queue, inbox) = sync_channel::<(Vec<Order>, EventBatch)>(QUEUE_LENGTH);
         let written = Arc::<AtomicU64>::default();
         let progress = written.clone();
-        let thread = std::thread::Builder::new().name("holdup-scribe".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("holdup-writer".into()).spawn(move || {
             let mut namer = Namer::new(debug_dirs);
             for (orders, events) in inbox {
                 for order in orders {

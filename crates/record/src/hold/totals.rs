@@ -14,14 +14,14 @@ use crate::tasks::{SharedMemory, Task};
 const MAX_NAMED: usize = 5;
 
 #[derive(Default)]
-pub struct Harvest {
+pub struct TotalsReader {
     /// With the name of the program, where one has just been started.
     watched: Vec<(Task, SharedMemory, Option<String>)>,
     without_table: BTreeSet<String>,
     overflowed: bool,
 }
 
-impl Harvest {
+impl TotalsReader {
     pub fn watch(&mut self, task: Task, memory: &SharedMemory, program: Option<String>) {
         if !self.watched.iter().any(|(_, known, _)| Rc::ptr_eq(known, memory)) {
             self.watched.push((task, memory.clone(), program));

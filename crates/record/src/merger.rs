@@ -1,4 +1,4 @@
-//! Moves what the kernel has sent through the collector to the scribe, a round at a time.
+//! Moves what the kernel has sent through the collector to the writer, a round at a time.
 
 use std::fs::File;
 use std::io;
@@ -11,10 +11,10 @@ use holdup_trace::{Definition, End, Event, EventBatch, Loss, Recording, Time, Wh
 use crate::collector::Collector;
 use crate::hold::{self, TableReceiver};
 use crate::probe::{Losses, Message, Probe};
-use crate::scribe::Scribe;
 use crate::sideband::Sideband;
 use crate::stacks::StackStats;
 use crate::ticker::Ticker;
+use crate::writer::TraceWriter;
 
 /// Newer messages wait for the next round, in case another CPU has an older one under way.
 const STRAGGLER_NS: u64 = 100_000;
@@ -47,11 +47,11 @@ pub struct Sources {
     pub tables: Option<TableReceiver>,
 }
 
-pub struct Pump<'obj> {
+pub struct EventMerger<'obj> {
     probe: Probe<'obj>,
     sources: Sources,
     collector: Collector,
-    scribe: Scribe,
+    writer: TraceWriter,
     recording: Recording,
     /// Drained, and too new to be sure of their order.
     backlog: Vec<Message>,
@@ -67,11 +67,11 @@ pub struct Pump<'obj> {
     totals: Totals,
 }
 
-impl<'obj> Pump<'obj> {
+impl<'obj> EventMerger<'obj> {
     pub fn new(
         probe: Probe<'obj>,
         sources: Sources,
-        scribe: Scribe,
+        writer: TraceWriter,
         recording: Recording,
         hold: bool,
     ) -> Self {
@@ -83,7 +83,7 @@ impl<'obj> Pump<'obj> {
             probe,
             sources,
             collector,
-            scribe,
+            writer,
             recording,
             backlog,
             batch,
@@ -142,11 +142,11 @@ impl<'obj> Pump<'obj> {
     pub fn hand_over(&mut self) -> u64 {
         self.emit(Event { time: self.done_until, what: What::Pulse });
         self.flush();
-        self.scribe.submitted()
+        self.writer.submitted()
     }
 
     pub fn has_written(&self, batches: u64) -> bool {
-        self.scribe.written() >= batches
+        self.writer.written() >= batches
     }
 
     /// One round. Returns whether a stack had to be unwound.
@@ -187,7 +187,7 @@ impl<'obj> Pump<'obj> {
         }
         self.emit(Event { time: end, what: What::End(End { survivors }) });
         self.flush();
-        (self.scribe.finish(), Totals { stacks: self.collector.stats(), ..self.totals })
+        (self.writer.finish(), Totals { stacks: self.collector.stats(), ..self.totals })
     }
 
     /// Makes events of everything older than `until`.
@@ -263,6 +263,6 @@ impl<'obj> Pump<'obj> {
 
     fn flush(&mut self) {
         let batch = std::mem::take(&mut self.batch);
-        self.write_failed |= !self.scribe.submit(&mut self.collector.orders, batch);
+        self.write_failed |= !self.writer.submit(&mut self.collector.orders, batch);
     }
 }
