@@ -8,26 +8,11 @@ use holdup_linux::{Fields, Kallsyms, Layout};
 use rustc_hash::FxHashMap;
 
 use crate::Tracer;
+use crate::events::{Event, Kind};
 use crate::reader::Record;
 use crate::tasks::{self, Tasks};
 use crate::tracefs::Tracefs;
-use crate::tracepoints::{self, Nesting, Point};
-
-#[derive(Clone, Copy)]
-pub enum Kind {
-    Birth,
-    Rename,
-    Exec,
-    Death,
-    Call,
-    Stack,
-    Enter,
-    Return,
-    Point(Point),
-}
-
-/// Its folder under `events`, and the fields that are read. Not all kernels have those with a `?`.
-pub type Event = (&'static str, Kind, &'static [&'static str]);
+use crate::tracepoints::{self, Nesting};
 
 const FUNCTION: [Event; 2] = [
     ("ftrace/function", Kind::Call, &["ip", "parent_ip"]),

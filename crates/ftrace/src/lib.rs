@@ -6,6 +6,7 @@
 //! `decode` makes steps of the records, for the threads that `tasks` knows to be followed.
 
 mod decode;
+mod events;
 mod functions;
 mod journal;
 mod pages;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use holdup_linux::{Fields, Target, status, status_field};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::decode::{Event, Kind};
+use crate::events::{Event, Kind};
 
 pub const EVENTS: [Event; 4] = [
     ("task/task_newtask", Kind::Birth, &["pid", "comm"]),

@@ -7,25 +7,8 @@ use holdup_analyze::calls::Move;
 use holdup_linux::Fields;
 use rustc_hash::FxHashMap;
 
-use crate::decode::{Event, Kind};
+use crate::events::{Event, Kind, Point, Span};
 use crate::tracefs::Tracefs;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Span {
-    SystemCall,
-    Device,
-    SoftInterrupt,
-    Vector(&'static str),
-    OffCpu,
-}
-
-#[derive(Clone, Copy)]
-pub enum Point {
-    Begin(Span),
-    End(Span),
-    Fault,
-    Switch,
-}
 
 const fn begin(event: &'static str, span: Span, fields: &'static [&'static str]) -> Event {
     (event, Kind::Point(Point::Begin(span)), fields)

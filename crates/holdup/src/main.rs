@@ -8,6 +8,7 @@ mod help;
 mod input;
 mod live;
 mod memory;
+mod messages;
 mod outfile;
 mod read;
 mod record;
@@ -15,7 +16,6 @@ mod sched;
 mod terminal;
 mod top;
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -23,6 +23,7 @@ use anyhow::Result;
 
 use crate::args::{Action, Cli, FtraceAction, LockAction, LockArgs, ReadArgs, SchedAction, Usage};
 use crate::input::Input;
+use crate::messages::{is_closed_pipe, say};
 use crate::terminal::Manner;
 
 fn main() -> ExitCode {
@@ -142,15 +143,4 @@ fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {
         writeln!(out, "\n{verdict}")?;
     }
     Ok(u8::from(!ready))
-}
-
-/// One line on stderr, which may be closed.
-fn say(message: impl Display) {
-    let line = format!("holdup: {}\n", holdup_render::plain(&message.to_string()));
-    let _ = io::stderr().write_all(line.as_bytes());
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

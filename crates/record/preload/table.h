@@ -1,4 +1,4 @@
-// The table in which a process counts its locks. `src/hold/table.rs` reads the same layout.
+// The table in which a process counts its locks. `src/hold_table.rs` reads the same layout.
 #pragma once
 
 #include <stdint.h>

@@ -13,9 +13,10 @@ use crate::hold::TotalsReader;
 use crate::kernel_locks::KernelLocks;
 use crate::owners::OwnerReader;
 use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
+use crate::recognizer::Recognizer;
 use crate::sideband::{Note, Region};
 use crate::sleepers::{self, Sleepers};
-use crate::stacks::{Context, KernelStacks, Recognizer, StackStats, UserStacks};
+use crate::stacks::{Context, KernelStacks, StackStats, UserStacks};
 use crate::tasks::{Task, Tasks};
 
 pub struct Collector {

@@ -1,54 +1,18 @@
 //! Gives each futex word one id, even where several processes map it at different addresses.
 
-use std::time::Instant;
-
 use holdup_stacks::{Order, Orders};
 use holdup_trace::{Definition, FutexCall, FutexId, Origin, futex};
 use rustc_hash::FxHashMap;
 
-use crate::files;
-use crate::hold::CountedLock;
+use crate::hold_table::CountedLock;
+use crate::memory::Memory;
 use crate::probe::RawPlace;
-use crate::sideband::{FileKey, Region};
+use crate::sideband::FileKey;
 use crate::stacks::UserStacks;
-use crate::tasks::{Memory, Task};
-
-/// Every `pthread_join` asks for a shared futex, and a process with many threads has long maps.
-/// So they are read again only after this many times as long as the last reading took.
-const PATIENCE: u32 = 10;
-const ALWAYS_CHEAP_US: u128 = 1000;
+use crate::tasks::Task;
 
 /// In one process. Further ones are not told apart, which bounds the recorder's memory.
 const MAX_FUTEXES: usize = 1 << 20;
-
-/// A process's shared mappings, as last read.
-#[derive(Clone, Default)]
-pub struct SharedRegions {
-    regions: Vec<Region>,
-    fresh_until: Option<Instant>,
-}
-
-impl SharedRegions {
-    /// Whether an address was in one when they were last read.
-    pub fn contain(&self, address: u64) -> bool {
-        self.regions.iter().any(|region| region.range.contains(&address))
-    }
-
-    fn locate(&mut self, tid: u32, address: u64) -> Option<(FileKey, u64)> {
-        let start = Instant::now();
-        if self.fresh_until.is_none_or(|until| start >= until)
-            && let Some(regions) = files::shared_regions(tid)
-        {
-            let took = start.elapsed();
-            *self = Self {
-                regions,
-                fresh_until: (took.as_micros() > ALWAYS_CHEAP_US).then(|| start + took * PATIENCE),
-            };
-        }
-        let region = self.regions.iter().find(|region| region.range.contains(&address))?;
-        Some((region.file.clone(), region.file_offset.wrapping_add(address - region.range.start)))
-    }
-}
 
 #[derive(Default)]
 pub struct Futexes {

@@ -10,7 +10,7 @@ use holdup_trace::{Definition, End, Event, EventBatch, Loss, Recording, Time, Wh
 
 use crate::collector::Collector;
 use crate::hold::{self, TableReceiver};
-use crate::probe::{Losses, Message, Probe};
+use crate::probe::{Body, Losses, Message, Probe};
 use crate::sideband::Sideband;
 use crate::stacks::StackStats;
 use crate::ticker::Ticker;
@@ -194,7 +194,9 @@ impl<'obj> EventMerger<'obj> {
     fn round(&mut self, until: Time, last: bool) -> bool {
         let mut messages = std::mem::take(&mut self.backlog);
         self.probe.drain(until, &mut messages);
-        self.sources.sideband.drain(until, &mut messages);
+        self.sources.sideband.drain(until, |time, note| {
+            messages.push(Message { time, body: Body::Note(Box::new(note)) });
+        });
         self.sources.tables.iter_mut().for_each(|it| it.drain(&self.probe, &mut messages));
         // Each ring is in order already, and this sort merges such runs.
         messages.sort_by_key(|message| message.time);

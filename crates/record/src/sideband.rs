@@ -13,8 +13,6 @@ use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
 
-use crate::probe::{Body, Message};
-
 const RING_BYTES: usize = 512 << 10;
 const MISC_COMM_EXEC: u16 = 1 << 13;
 
@@ -72,7 +70,7 @@ impl Sideband {
     }
 
     /// Takes all notes that are older than `until`, and maybe a few more.
-    pub fn drain(&mut self, until: Time, messages: &mut Vec<Message>) {
+    pub fn drain(&mut self, until: Time, mut take: impl FnMut(Time, Note)) {
         for sampler in &mut self.samplers {
             while let Some(record) = sampler.next_record() {
                 // With only the time sampled, it is each record's last word.
@@ -81,7 +79,7 @@ impl Sideband {
                 if let Some(note) =
                     record.parse_record().ok().and_then(|it| note(it, record.misc()))
                 {
-                    messages.push(Message { time, body: Body::Note(Box::new(note)) });
+                    take(time, note);
                 }
                 if time > until {
                     break;

@@ -2,32 +2,13 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use holdup_stacks::{Account, AddressSpace, Module, Order, Orders};
-use holdup_trace::{Definition, FutexId, Thread, ThreadId};
+use holdup_stacks::{Account, Order, Orders};
+use holdup_trace::{Definition, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::futexes::SharedRegions;
-use crate::hold::HoldTable;
+use crate::memory::{Memory, SharedMemory};
 use crate::probe::{Identity, ThreadMessage};
-use crate::stacks::LeafRef;
-
-/// What belongs to one address space. A vfork child shares its parent's.
-#[derive(Default)]
-pub struct Memory {
-    pub code: AddressSpace,
-    /// Stands for the code that no file backs.
-    pub jit: Option<Arc<Module>>,
-    pub futexes: FxHashMap<u64, FutexId>,
-    pub shared: SharedRegions,
-    /// Where the process counts its locks, under `--hold`.
-    pub holds: Option<HoldTable>,
-    /// The stacks learned here, to be withdrawn if their code is replaced.
-    pub leaves: Vec<LeafRef>,
-}
-
-pub type SharedMemory = Rc<RefCell<Memory>>;
 
 #[derive(Clone, Copy)]
 pub struct Task {

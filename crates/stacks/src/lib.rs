@@ -7,6 +7,8 @@
 mod address_space;
 mod bytes;
 mod frame;
+mod image;
+mod jit;
 mod kernel;
 mod module;
 mod naming;
@@ -14,10 +16,12 @@ mod open;
 mod recognize;
 mod symbols;
 mod unwind;
+mod unwind_tables;
 pub mod x86;
 
 pub use address_space::{AddressSpace, Mapping};
 pub use frame::{FrameKind, RawFrame};
+pub use jit::JitMap;
 pub use kernel::{KernelFrame, interrupt_handler, reaches_thread_entry, tracepoint_plumbing};
 pub use module::Module;
 pub use naming::{Namer, Order, Orders};
@@ -25,6 +29,5 @@ pub use open::{Account, map, open_regular_file};
 pub use recognize::{
     Check, Edit, Evidence, Learned, Limits, Link, Node, Source, Test, Tree, kernel_recipe,
 };
-pub use symbols::JitMap;
 use symbols::Symbolizer;
 pub use unwind::{StackCopy, Unwinder, Unwound, UserSample};

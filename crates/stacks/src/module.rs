@@ -1,20 +1,15 @@
 //! One ELF file that a process has mapped, held open so that it outlives the process.
 
-use std::borrow::Cow;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use holdup_trace::ModuleId;
-use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSegment};
 
-use crate::bytes::{Bytes, Section};
-use crate::unwind::UnwindTables;
+use crate::image::Image;
+use crate::unwind_tables::UnwindTables;
 use crate::{Account, JitMap};
-
-/// A section that claims to unpack to more than this is passed over.
-const MAX_UNPACKED_SECTION: u64 = 1 << 30;
 
 pub struct Module {
     pub id: ModuleId,
@@ -37,66 +32,13 @@ struct Segment {
     executable: bool,
 }
 
-/// An ELF file's bytes.
-pub(crate) struct Image {
-    bytes: Bytes,
-    source: Option<(File, Version)>,
-}
-
-#[derive(PartialEq)]
-struct Version(u64, i64, i64);
-
-impl From<Metadata> for Version {
-    fn from(metadata: Metadata) -> Self {
-        Self(metadata.len(), metadata.mtime(), metadata.mtime_nsec())
-    }
-}
-
-impl Image {
-    pub fn map(file: File) -> Option<Self> {
-        let version = file.metadata().ok()?.into();
-        let map = crate::open::map(&file, &memmap2::MmapOptions::new()).ok()?;
-        Some(Self { bytes: Bytes::mapped(map), source: Some((file, version)) })
-    }
-
-    /// False once the file has been rewritten in place, as `cp` does.
-    pub fn is_intact(&self) -> bool {
-        self.source.as_ref().is_none_or(|(file, version)| {
-            file.metadata().is_ok_and(|now| Version::from(now) == *version)
-        })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub fn elf(&self) -> Option<object::File<'_>> {
-        object::File::parse(self.bytes()).ok()
-    }
-
-    /// A section's address and contents, unpacked if need be.
-    pub fn section(&self, name: &str) -> Option<(u64, Section)> {
-        let elf = self.elf()?;
-        let section = elf.section_by_name(name)?;
-        let range = section.compressed_file_range().ok()?;
-        let contents = match range.format {
-            CompressionFormat::None => self.bytes.section(section.file_range()?)?,
-            _ if range.uncompressed_size > MAX_UNPACKED_SECTION => return None,
-            _ => {
-                Bytes::owned(section.uncompressed_data().map(Cow::into_owned).ok()?).into_section()
-            }
-        };
-        Some((section.address(), contents))
-    }
-}
-
 impl Module {
     pub fn from_file(id: ModuleId, path: PathBuf, file: Option<File>) -> Self {
         Self::new(id, path, file.and_then(Image::map))
     }
 
     pub fn from_bytes(id: ModuleId, path: PathBuf, bytes: Vec<u8>) -> Self {
-        Self::new(id, path, Some(Image { bytes: Bytes::owned(bytes), source: None }))
+        Self::new(id, path, Some(Image::owned(bytes)))
     }
 
     /// Stands for all of a process's code that no file backs. Map it at an offset equal to its
@@ -187,6 +129,6 @@ impl Module {
             .iter()
             .find(|it| it.executable && it.memory.contains(&address) && !self.is_32_bit)?;
         let start = segment.file.start.checked_add(address - segment.memory.start)?;
-        self.image.as_ref()?.bytes.get(start as usize..segment.file.end as usize)
+        self.image.as_ref()?.bytes().get(start as usize..segment.file.end as usize)
     }
 }

@@ -6,7 +6,8 @@ use clap::Args;
 use holdup_analyze::report::Weight;
 use holdup_export::{FORMATS, Format, Options};
 
-use super::{ReadArgs, Usage, choice};
+use super::ReadArgs;
+use super::values::{Usage, choice};
 
 #[derive(Args)]
 #[command(mut_arg("json", |arg| arg.hide(true)))]

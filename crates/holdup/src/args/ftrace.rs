@@ -11,7 +11,7 @@ use holdup_linux::Target;
 
 use super::record::ring_bytes;
 use super::target::duration;
-use super::{List, Usage, all, choice, cpus, ids, list};
+use super::values::{List, Usage, all, choice, cpus, ids, list};
 
 const TRACERS: [(&str, Tracer); 2] =
     [("function_graph", Tracer::Graph), ("function", Tracer::Function)];

@@ -6,7 +6,8 @@ use clap::{Args, Subcommand};
 use holdup_analyze::locks::{LockKind, Query, SortKey};
 use holdup_render::LockDetail;
 
-use super::{List, ReadArgs, RecordArgs, RecordOptions, all, choice, list};
+use super::values::{List, all, choice, list};
+use super::{ReadArgs, RecordArgs, RecordOptions};
 
 /// perf's names.
 const KEYS: [(&str, SortKey); 4] = [

@@ -7,22 +7,23 @@ mod read;
 mod record;
 mod target;
 mod top;
+mod values;
 mod views;
 mod why;
 
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::export::ExportArgs;
 pub use self::ftrace::{FtraceAction, FtraceArgs, TraceArgs};
 pub use self::lock::{LockAction, LockArgs};
 pub use self::read::ReadArgs;
-pub use self::record::{DEFAULT_TRACE, RecordOptions};
+pub use self::record::{RecordArgs, RecordOptions};
 pub use self::top::TopArgs;
+pub use self::values::{DEFAULT_TRACE, Usage};
 pub use self::views::{LatencyArgs, MapArgs, ReportArgs, ScriptArgs, TimehistArgs};
-
 pub use self::why::{DiffArgs, WhyArgs};
 use crate::terminal::Manner;
 
@@ -121,15 +122,6 @@ pub enum SchedAction {
     Record(RecordArgs),
 }
 
-#[derive(Args)]
-pub struct RecordArgs {
-    #[command(flatten)]
-    pub options: RecordOptions,
-    /// The command to run and record, with all its threads and descendants
-    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
-    pub command: Vec<OsString>,
-}
-
 pub fn command() -> clap::Command {
     let with_record =
         |command: clap::Command| command.mut_subcommand("record", target::with_perf_names);
@@ -170,60 +162,10 @@ pub fn parse() -> (Cli, Manner) {
     })
 }
 
-/// A wrong use that only shows after parsing.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
-
-/// A comma-separated list. Spaces around its items, and empty items, are ignored.
-#[derive(Clone)]
-pub struct List<T>(pub Vec<T>);
-
-fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
-    let items = text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(item);
-    match items.collect::<Result<Vec<_>, _>>()? {
-        items if items.is_empty() => Err("the list is empty".into()),
-        items => Ok(List(items)),
-    }
-}
-
-fn ids(text: &str) -> Result<List<u32>, String> {
-    list(&text.replace(char::is_whitespace, ","), |id| {
-        id.parse().map_err(|_| format!("{id} is not a process or thread id"))
-    })
-}
-
-fn names(text: &str) -> Result<List<String>, String> {
-    list(text, |name| Ok(name.into()))
-}
-
-fn cpus(text: &str) -> Result<List<u32>, String> {
-    holdup_linux::parse_cpus(text).map(List).map_err(|error| error.to_string())
-}
-
-/// One of some words, in any letter case.
-fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-    found.map(|(_, value)| *value).ok_or_else(|| format!("{} is none of {}", text.trim(), names()))
-}
-
-/// The items of an option that can be given several times.
-fn all<T: Clone>(lists: &[List<T>]) -> Vec<T> {
-    lists.iter().flat_map(|list| list.0.clone()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     #[test]
     fn no_two_options_clash() {
         super::command().debug_assert();
-    }
-
-    #[test]
-    fn ids_are_taken_as_pidof_and_pgrep_print_them() {
-        for text in ["1,22", "1 22", " 1, 22,", "1\n22\n", "1\r\n22"] {
-            assert_eq!(super::ids(text).unwrap().0, [1, 22]);
-        }
     }
 }

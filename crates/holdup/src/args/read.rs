@@ -7,8 +7,7 @@ use holdup_analyze::ThreadFilter;
 use holdup_import::SymbolSources;
 use holdup_trace::Time;
 
-use super::record::{DEBUG_DIR, DEFAULT_TRACE};
-use super::{List, all, ids, names};
+use super::values::{DEBUG_DIR, DEFAULT_TRACE, List, all, ids, names};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Reading")]

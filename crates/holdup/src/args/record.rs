@@ -9,16 +9,21 @@ use holdup_linux::Target;
 use holdup_record::Options;
 
 use super::target::{TargetArgs, duration};
-use super::{List, Usage, list};
-
-pub const DEFAULT_TRACE: &str = "holdup.trace";
-
-pub const DEBUG_DIR: &str = "/usr/lib/debug";
+use super::values::{DEBUG_DIR, DEFAULT_TRACE, List, Usage, list};
 
 const EVENTS: [&str; 3] = ["cs", "context-switches", "sched:sched_switch"];
 const CALL_GRAPH_MODES: [&str; 3] = ["fp", "dwarf", "lbr"];
 const PAGE_BYTES: u64 = 4096;
 const MAX_RING_BYTES: u64 = 1 << 30;
+
+#[derive(Args)]
+pub struct RecordArgs {
+    #[command(flatten)]
+    pub options: RecordOptions,
+    /// The command to run and record, with all its threads and descendants
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Recording")]

@@ -8,7 +8,7 @@ use clap::Args;
 use holdup_linux::Target;
 use holdup_record::Options;
 
-use super::{List, all, cpus, ids, names};
+use super::values::{DEBUG_DIR, List, all, cpus, ids, names};
 
 /// A command that also reads has `--pid`, `--tid` and `-t` for other things, so each command
 /// adds those names itself.
@@ -62,7 +62,7 @@ impl TargetArgs {
             cpus: all(&self.cpu),
             duration: self.duration,
             as_user: self.as_user,
-            debug_dirs: vec![super::record::DEBUG_DIR.into()],
+            debug_dirs: vec![DEBUG_DIR.into()],
             ..Options::default()
         }
     }

@@ -5,7 +5,8 @@ use holdup_analyze::report::{Key, Weight};
 use holdup_analyze::sched::{LatencyKey, TimehistOptions};
 use holdup_render::CallGraph;
 
-use super::{List, ReadArgs, all, choice, cpus, list};
+use super::ReadArgs;
+use super::values::{List, all, choice, cpus, list};
 
 const KEYS: [(&str, Key); 7] = [
     ("comm", Key::Comm),

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{List, ReadArgs, names};
+use super::ReadArgs;
+use super::values::{DEFAULT_TRACE, List, names};
 
 #[derive(Args)]
 pub struct WhyArgs {
@@ -21,7 +22,7 @@ pub struct DiffArgs {
     #[arg(default_value = "holdup.trace.old")]
     pub before: PathBuf,
     /// The later one
-    #[arg(default_value = super::DEFAULT_TRACE)]
+    #[arg(default_value = DEFAULT_TRACE)]
     pub after: PathBuf,
     /// Exit with 1 if any cause of waiting has grown by more than this
     #[arg(long, value_name = "PERCENT", value_parser = growth)]

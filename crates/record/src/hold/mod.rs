@@ -1,16 +1,14 @@
 //! `--hold` for a command's pthread locks.
 //!
-//! The command gets a `preload`ed library, which counts in a `table` in each process and sends that
+//! The command gets a `preload`ed library, which counts in a table in each process and sends that
 //! to the `receiver`. When a process has ended, `totals` turns its table into events.
 
 mod preload;
 mod receiver;
-mod table;
 mod totals;
 
 pub use preload::Preload;
 pub use receiver::TableReceiver;
-pub use table::{CountedLock, HoldTable};
 pub use totals::TotalsReader;
 
 pub const NO_FENTRY: &str =

@@ -9,7 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sockopt};
 
-use super::HoldTable;
+use crate::hold_table::HoldTable;
 use crate::probe::{Body, Message, Probe};
 
 /// Anyone on the machine can connect, and then say nothing.

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use holdup_stacks::Orders;
 use holdup_trace::{FutexId, HoldTotals, MeasuredLock};
 
-use super::table::{self, CountedLock, Totals};
 use crate::futexes::{Futexes, User};
+use crate::hold_table::{self, CountedLock, Totals};
+use crate::memory::SharedMemory;
 use crate::stacks::UserStacks;
-use crate::tasks::{SharedMemory, Task};
+use crate::tasks::Task;
 
 const MAX_NAMED: usize = 5;
 
@@ -62,8 +63,10 @@ impl TotalsReader {
             "--hold could not count the locks of {}: its library does not load into a static, 32-bit or setuid program, or without LD_PRELOAD.",
             names.join(", ")
         );
-        let full =
-            format!("--hold counted only the first {} locks of a process.", table::MAX_ENTRIES - 1);
+        let full = format!(
+            "--hold counted only the first {} locks of a process.",
+            hold_table::MAX_ENTRIES - 1
+        );
         [(!names.is_empty()).then_some(unloaded), self.overflowed.then_some(full)]
             .into_iter()
             .flatten()
@@ -75,11 +78,11 @@ fn describe(lock: &CountedLock, futexes: &mut Futexes, user: &mut User) -> Vec<H
     type Side = (fn(FutexId) -> MeasuredLock, Totals);
     let entry = &lock.entry;
     let sides: &[Side] = match entry.kind {
-        table::MUTEX => &[(MeasuredLock::Mutex, entry.exclusive)],
-        table::RWLOCK => {
+        hold_table::MUTEX => &[(MeasuredLock::Mutex, entry.exclusive)],
+        hold_table::RWLOCK => {
             &[(MeasuredLock::WriteLock, entry.exclusive), (MeasuredLock::ReadLock, entry.shared)]
         }
-        table::SPINLOCK => &[(MeasuredLock::Spinlock, entry.exclusive)],
+        hold_table::SPINLOCK => &[(MeasuredLock::Spinlock, entry.exclusive)],
         _ => &[],
     };
     let describe = |&(side, totals): &Side| {

@@ -11,19 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::message::{Samples, parse, user_capture};
 use super::skeleton::types::{condition, snapshot};
-use super::{Body, Message, Probe, Sched, ThreadMessage, UserCapture};
+use super::{Body, Message, Probe, Sched, Snapshot, UserCapture};
 
 const PAGE_BYTES: u64 = 4096;
-
-/// A thread as it was found.
-pub struct Snapshot {
-    pub thread: ThreadMessage,
-    pub is_running: bool,
-    pub sched: Sched,
-    pub kernel_frames: Vec<u64>,
-    /// When its stack had been copied.
-    copied: Time,
-}
 
 impl Probe<'_> {
     /// Goes through all tasks once, and returns how many it took in. The messages that the

@@ -5,9 +5,8 @@ use libbpf_rs::skel::{OpenSkel, Skel};
 use libbpf_rs::{Link, MapCore, MapFlags};
 
 use super::message::parse;
-use super::skeleton::types::hold_totals;
+use super::skeleton::types::{hold_totals, kernel_lock};
 use super::skeleton::{OpenRecorderSkel, RecorderSkel};
-use super::{Probe, RawLock};
 
 const PREFIX: &[u8] = b"hold_";
 /// A read/write semaphore takes two.
@@ -34,12 +33,9 @@ pub(super) fn attach(skeleton: &RecorderSkel) -> Result<Vec<Link>> {
     Ok(programs.iter().map(|program| program.attach()).collect::<Result<_, _>>()?)
 }
 
-impl Probe<'_> {
-    pub fn kernel_holds(&self) -> Vec<(RawLock, hold_totals)> {
-        let map = &self.skeleton.maps.lock_totals;
-        let read = |key: Vec<u8>| {
-            Some((parse(&key)?.0, parse(&map.lookup(&key, MapFlags::ANY).ok()??)?.0))
-        };
-        map.keys().filter_map(read).collect()
-    }
+pub(super) fn totals(skeleton: &RecorderSkel) -> Vec<(kernel_lock, hold_totals)> {
+    let map = &skeleton.maps.lock_totals;
+    let read =
+        |key: Vec<u8>| Some((parse(&key)?.0, parse(&map.lookup(&key, MapFlags::ANY).ok()??)?.0));
+    map.keys().filter_map(read).collect()
 }

@@ -4,13 +4,12 @@ use holdup_stacks::x86::REGISTERS;
 use holdup_stacks::{Account, Evidence, Source, StackCopy, UserSample};
 use holdup_trace::{TaskState, Time};
 
-use super::Snapshot;
 use super::skeleton::types::{
     contention_end_message, contention_message, header, identity, kernel_lock, kernel_sample,
     message_kind as kind, migration_message, page_header, sched_message, snapshot, thread_message,
     tick_message, user_sample,
 };
-use crate::hold::HoldTable;
+use crate::hold_table::HoldTable;
 use crate::sideband::Note;
 
 pub struct Message {
@@ -42,6 +41,16 @@ pub struct Sched {
     pub cpu: u32,
     pub raw: sched_message,
     pub samples: Option<Box<Samples>>,
+}
+
+/// A thread as it was found.
+pub struct Snapshot {
+    pub thread: thread_message,
+    pub is_running: bool,
+    pub sched: Sched,
+    pub kernel_frames: Vec<u64>,
+    /// When its stack had been copied.
+    pub(super) copied: Time,
 }
 
 pub struct Tick {

@@ -21,11 +21,10 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramInput};
 use nix::time::ClockId;
 
-pub use self::adoption::Snapshot;
 use self::message::Assembler;
-pub use self::message::{Body, KernelSample, Message, Sched, Tick, UserCapture};
-pub use self::shared::Shared;
-use self::skeleton::types::target;
+pub use self::message::{Body, KernelSample, Message, Sched, Snapshot, Tick, UserCapture};
+pub use self::shared::{Losses, Shared};
+use self::skeleton::types::{hold_totals, target};
 pub use self::skeleton::types::{
     identity as Identity, kernel_lock as RawLock, lock_role as LockRole, place as RawPlace,
     thread_message as ThreadMessage,
@@ -65,13 +64,6 @@ pub struct Constants {
     pub limits: Limits,
     pub interrupt_bit: u32,
     pub user_reach: u64,
-}
-
-/// Counts since the probe was loaded.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Losses {
-    pub switches: u64,
-    pub others: u64,
 }
 
 impl<'obj> Probe<'obj> {
@@ -166,6 +158,10 @@ impl<'obj> Probe<'obj> {
             links.push(hook.attach()?);
         }
         Ok(Self { links, rings: rings.into(), skeleton, shared, clock_offset, constants })
+    }
+
+    pub fn kernel_holds(&self) -> Vec<(RawLock, hold_totals)> {
+        holds::totals(&self.skeleton)
     }
 
     pub fn constants(&self) -> Constants {

@@ -6,8 +6,14 @@ use std::sync::atomic::{Ordering, fence};
 
 use holdup_stacks::{Edit, Link, Source, Test};
 
-use super::Losses;
 use super::skeleton::types::{bss, node, test as Kind};
+
+/// Counts since the probe was loaded.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Losses {
+    pub switches: u64,
+    pub others: u64,
+}
 
 /// The kernel reads and writes this memory at any time, so no reference into it is ever held.
 pub struct Shared<'obj> {

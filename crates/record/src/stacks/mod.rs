@@ -2,16 +2,15 @@
 //! unwinding the sample and teaching the kernel side the result.
 
 mod kernel;
-mod recognizer;
 mod user;
 
 use holdup_stacks::Orders;
 use serde::Serialize;
 
 pub use self::kernel::KernelStacks;
-pub use self::recognizer::{LeafRef, Recognizer};
 pub use self::user::UserStacks;
 use crate::probe::Probe;
+use crate::recognizer::Recognizer;
 
 /// What resolving a stack needs from the rest of the recorder.
 pub struct Context<'a, 'obj> {

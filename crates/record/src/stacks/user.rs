@@ -7,8 +7,8 @@ use holdup_trace::{ModuleId, StackId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Context, StackCounts};
+use crate::memory::Memory;
 use crate::probe::UserCapture;
-use crate::tasks::Memory;
 
 /// A stack outside a system call is learned only once it has been seen this often. Preemption
 /// strikes at any instruction, so most never repeat.

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use object::Object;
 
-use crate::module::Image;
+use crate::image::Image;
 use crate::{Module, open_regular_file};
 
 pub fn find(module: &Module, image: &Image, debug_dirs: &[PathBuf]) -> Option<(PathBuf, Image)> {

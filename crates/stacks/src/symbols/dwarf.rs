@@ -5,10 +5,10 @@ use std::sync::Arc;
 use gimli::SectionId;
 use holdup_trace::Symbol;
 
-use super::demangle;
+use super::demangle::demangle;
 use super::fields::Layouts;
 use crate::bytes::{Bytes, Section};
-use crate::module::Image;
+use crate::image::Image;
 
 /// Large sections that say nothing of functions or lines, and are often compressed.
 const UNUSED: [SectionId; 4] =

@@ -3,7 +3,7 @@
 use object::{Object, ObjectSegment};
 
 use super::table::SymbolTable;
-use crate::module::Image;
+use crate::image::Image;
 
 const STREAMS: [(&str, &str); 3] =
     [("_IO_2_1_stdin_", "stdin"), ("_IO_2_1_stdout_", "stdout"), ("_IO_2_1_stderr_", "stderr")];

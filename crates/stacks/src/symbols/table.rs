@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
-use super::demangle;
-use crate::module::Image;
+use super::demangle::demangle;
+use crate::image::Image;
 
 struct Entry {
     range: Range<u64>,

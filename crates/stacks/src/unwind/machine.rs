@@ -6,9 +6,9 @@
 use gimli::{Encoding, EvaluationResult, Expression, Format, Value as Operand};
 
 use super::UserSample;
-use super::tables::{Cfa, Recovery, Rule};
 use crate::bytes::Section;
 use crate::recognize::{Check, Evidence, Source};
+use crate::unwind_tables::{Cfa, Recovery, Rule};
 use crate::x86::{self, CALLEE_SAVED, CALLEE_SAVED_32, REGISTERS, RIP, RSP, WORD};
 
 #[derive(Clone, Copy)]

@@ -2,7 +2,6 @@
 
 mod machine;
 mod sample;
-mod tables;
 
 use std::rc::Rc;
 
@@ -12,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use self::machine::{Machine, Stop};
 pub use self::sample::{StackCopy, UserSample};
-pub(crate) use self::tables::{Cfa, Recovery, Rule, UnwindTables};
 use crate::recognize::Check;
+use crate::unwind_tables::{Recovery, Rule};
 use crate::x86::{RAX, RIP, guess};
 use crate::{AddressSpace, FrameKind, Mapping, Module, RawFrame};
 

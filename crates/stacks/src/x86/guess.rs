@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 
 use super::{RBP, RBX, RIP, RSP, WORD, instructions};
 use crate::Module;
-use crate::unwind::{Cfa, Recovery, Rule};
+use crate::unwind_tables::{Cfa, Recovery, Rule};
 
 const MAX_INSTRUCTIONS: usize = 4096;
 

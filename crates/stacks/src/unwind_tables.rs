@@ -9,8 +9,8 @@ use gimli::{
 };
 
 use crate::bytes::Section;
-use crate::module::Image;
-use crate::x86::{self, REGISTERS, RSP, WORD};
+use crate::image::Image;
+use crate::x86::registers::{self, REGISTERS, RSP, WORD};
 
 /// How to find the caller's registers at one instruction.
 pub struct Rule {
@@ -81,7 +81,7 @@ impl UnwindTables {
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&self.frames, &self.bases, &mut context, address).ok()?;
-        let number = |register: &gimli::Register| x86::register(*register, self.is_32_bit);
+        let number = |register: &gimli::Register| registers::register(*register, self.is_32_bit);
         let cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
                 Cfa::Register(number(register), *offset)

@@ -1,0 +1,68 @@
+//! An ELF file's bytes and sections.
+
+use std::borrow::Cow;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+
+use object::{CompressionFormat, Object, ObjectSection};
+
+use crate::bytes::{Bytes, Section};
+
+/// A section that claims to unpack to more than this is passed over.
+const MAX_UNPACKED_SECTION: u64 = 1 << 30;
+
+pub(crate) struct Image {
+    bytes: Bytes,
+    source: Option<(File, Version)>,
+}
+
+#[derive(PartialEq)]
+struct Version(u64, i64, i64);
+
+impl From<Metadata> for Version {
+    fn from(metadata: Metadata) -> Self {
+        Self(metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+    }
+}
+
+impl Image {
+    pub fn map(file: File) -> Option<Self> {
+        let version = file.metadata().ok()?.into();
+        let map = crate::open::map(&file, &memmap2::MmapOptions::new()).ok()?;
+        Some(Self { bytes: Bytes::mapped(map), source: Some((file, version)) })
+    }
+
+    pub fn owned(bytes: Vec<u8>) -> Self {
+        Self { bytes: Bytes::owned(bytes), source: None }
+    }
+
+    /// False once the file has been rewritten in place, as `cp` does.
+    pub fn is_intact(&self) -> bool {
+        self.source.as_ref().is_none_or(|(file, version)| {
+            file.metadata().is_ok_and(|now| Version::from(now) == *version)
+        })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(self.bytes()).ok()
+    }
+
+    /// A section's address and contents, unpacked if need be.
+    pub fn section(&self, name: &str) -> Option<(u64, Section)> {
+        let elf = self.elf()?;
+        let section = elf.section_by_name(name)?;
+        let range = section.compressed_file_range().ok()?;
+        let contents = match range.format {
+            CompressionFormat::None => self.bytes.section(section.file_range()?)?,
+            _ if range.uncompressed_size > MAX_UNPACKED_SECTION => return None,
+            _ => {
+                Bytes::owned(section.uncompressed_data().map(Cow::into_owned).ok()?).into_section()
+            }
+        };
+        Some((section.address(), contents))
+    }
+}
