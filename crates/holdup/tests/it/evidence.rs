@@ -48,8 +48,8 @@ fn a_futex_sleep_is_endless_unless_it_has_a_timeout() {
         latest.values().filter(|it| it.endless).count()
     };
     for program in [workload("hangs.c"), build("hangs.c", &["-m32"])] {
-        // The bystander never has a timeout.
-        for (how, expected) in [("two", 3), ("timed", 1)] {
+        // Three threads sleep on a lock, and `timed` gives one of them a timeout.
+        for (how, expected) in [("two", 3), ("timed", 2)] {
             bench.holdup(&["record", "timeout", "1", &program, how]).exits(124);
             assert_eq!(endless(), expected, "{program} {how}");
             let hung = bench.serve(&[&program, how]);
