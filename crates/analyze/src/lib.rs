@@ -1,47 +1,40 @@
 //! From a stream of events to answers. It does no I/O, and its memory grows with threads, stacks
 //! and locks, not with events.
 //!
-//! The [`Timeline`] joins switches and wakeups into [`Absence`]s from the CPU. Each analysis is an
-//! [`Observer`] of those, and ends in plain values that text and JSON both show.
+//! Each stage uses only those before it:
+//!
+//! | | |
+//! |---|---|
+//! | `timeline` | when each thread was on a CPU, and when off |
+//! | `runtimes` | what a stack says |
+//! | `waits` | what each wait is for, and whether that is a lock |
+//! | `blame` | who is to blame, whether it is harmful, whether it is a deadlock |
+//! | `pass` | takes each event through those |
+//! | `names` | each lock's name |
+//! | `model` | all that, in plain values |
+//! | `findings` | what matters |
+//! | `views` | the reports |
 
-mod absence;
-pub mod alarm;
-pub mod breakdown;
-pub mod calls;
-mod causes;
-pub mod diff;
-mod distribution;
+mod blame;
+mod figures;
 mod findings;
-mod habits;
-pub mod locks;
-mod observer;
-mod pool;
-mod quality;
-pub mod report;
-pub mod sched;
-mod scope;
-pub mod script;
-mod sites;
-pub mod sketch;
+mod model;
+mod names;
+mod pass;
+mod runtimes;
 #[cfg(test)]
-mod story;
-pub mod summary;
-mod tally;
-mod tasks;
-mod threads;
+mod tests;
+mod thresholds;
 mod timeline;
-pub mod units;
-pub mod waits;
-pub mod why;
+mod views;
+mod waits;
 
-pub use absence::{Absence, Ending, Exit, Run, Wake};
-pub use causes::{Cause, Causes};
-pub use distribution::Bucket;
+pub use figures::{Bucket, units};
 pub use findings::{Finding, FindingKind, Pattern};
-pub use observer::Observer;
-pub use quality::Quality;
-pub use scope::{Scope, ThreadFilter};
-pub use sites::bare;
-pub use tasks::Task;
-pub use threads::{Idle, ThreadTotals};
-pub use timeline::Timeline;
+pub use model::{Idle, Model, ThreadTotals};
+pub use pass::Analysis;
+pub use runtimes::{Cause, bare};
+pub use timeline::{
+    Ending, Exit, Observer, OffCpu, Quality, Run, Scope, Task, ThreadFilter, Timeline, Wake,
+};
+pub use views::*;

@@ -13,8 +13,8 @@ mod svg;
 use std::io::{self, Write};
 
 use holdup_analyze::report::Weight;
+use holdup_analyze::spans::{Catalog, Span, Totals, WaitKind};
 use holdup_analyze::summary::Summary;
-use holdup_analyze::waits::{Catalog, Pile, Piles, Span};
 use holdup_trace::{Frame, ThreadId};
 
 pub type Output = Box<dyn Write + Send>;
@@ -87,39 +87,34 @@ pub struct Options {
 }
 
 impl Options {
-    /// Of an idle wait that is hidden, the time in the run queue after it still counts.
-    fn narrow(self, pile: Pile, is_idle: bool) -> Pile {
-        if is_idle && !self.with_idle {
-            Pile { runnable_ns: pile.runnable_ns, ..Pile::default() }
-        } else {
-            pile
-        }
+    fn shows(self, kind: &WaitKind) -> bool {
+        self.with_idle || !kind.idle
     }
 }
 
-type WriteSums = fn(&mut dyn Write, &Piles, &Catalog, Options) -> io::Result<()>;
+type WriteSums = fn(&mut dyn Write, &Totals, &Catalog, Options) -> io::Result<()>;
 
 struct Summed {
     out: Output,
     options: Options,
-    piles: Piles,
+    totals: Totals,
     write: WriteSums,
 }
 
 impl Summed {
     fn start(out: Output, options: Options, write: WriteSums) -> io::Result<Box<dyn Exporter>> {
-        Ok(Box::new(Self { out, options, piles: Piles::default(), write }))
+        Ok(Box::new(Self { out, options, totals: Totals::default(), write }))
     }
 }
 
 impl Exporter for Summed {
     fn take(&mut self, span: &Span, _: &Catalog) -> io::Result<()> {
-        self.piles.take(span);
+        self.totals.take(span);
         Ok(())
     }
 
     fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
-        (self.write)(&mut self.out, &self.piles, catalog, self.options)?;
+        (self.write)(&mut self.out, &self.totals, catalog, self.options)?;
         self.out.flush()
     }
 }

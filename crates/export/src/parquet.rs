@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use holdup_analyze::spans::Blame;
+use holdup_analyze::spans::{Catalog, Sleep, Span, WaitKind};
 use holdup_analyze::summary::Summary;
-use holdup_analyze::waits::{Catalog, Span, Wait, WaitKind};
-use holdup_analyze::why::Blame;
 use holdup_trace::{StackId, Thread, ThreadId, UNKNOWN_CPU, Waker};
 use parquet::basic::Compression;
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int64Type};
@@ -20,7 +20,7 @@ use crate::{Exporter, Options, Output, stack_text, text};
 const ROWS_A_GROUP: usize = 1 << 17;
 
 struct Row<'r, 'a> {
-    wait: &'r Wait,
+    wait: &'r Sleep,
     kind: &'r WaitKind<'a>,
     catalog: &'r Catalog<'a>,
 }
@@ -48,15 +48,15 @@ use Column::*;
 const COLUMNS: [(&str, Column); 26] = [
     ("host", Text(Source::Trace, |it| Some(text(&it.catalog.tables.recording()?.host)))),
     ("target", Text(Source::Trace, |it| it.catalog.summary.target.map(text))),
-    ("time", Moment(|it| it.catalog.tables.recording()?.unix_ns(it.wait.absence.start))),
-    ("time_ns", Number(|it| Some(it.wait.absence.start.0))),
+    ("time", Moment(|it| it.catalog.tables.recording()?.unix_ns(it.wait.off.start))),
+    ("time_ns", Number(|it| Some(it.wait.off.start.0))),
     ("pid", Number(|it| Some(it.thread(it.own())?.pid.into()))),
     ("tid", Number(|it| Some(it.thread(it.own())?.tid.into()))),
     ("comm", Comm(|it| it.own())),
     (
         "cpu",
         Number(|it| {
-            it.wait.absence.exit.map(|it| it.cpu).filter(|&it| it != UNKNOWN_CPU).map(Into::into)
+            it.wait.off.exit.map(|it| it.cpu).filter(|&it| it != UNKNOWN_CPU).map(Into::into)
         }),
     ),
     ("cause", Text(Source::Kind, |it| Some(it.kind.cause_name().into()))),
@@ -65,7 +65,7 @@ const COLUMNS: [(&str, Column); 26] = [
     ("lock_type", Text(Source::Kind, |it| Some(it.kind.lock.as_ref()?.1.name().into()))),
     ("continues", Flag(|it| it.wait.continues)),
     ("switches", Number(|it| Some(it.wait.switches()))),
-    ("wait_ns", Number(|it| it.wait.absence.off_ns())),
+    ("wait_ns", Number(|it| it.wait.off.off_ns())),
     ("blocked_ns", Number(|it| Some(it.wait.parts_ns()?.0))),
     ("runnable_ns", Number(|it| Some(it.wait.parts_ns()?.1))),
     ("function", Text(Source::Kind, |it| Some(text(&it.kind.spot?.frame.label())))),
@@ -75,13 +75,13 @@ const COLUMNS: [(&str, Column); 26] = [
     ("waker_tid", Number(|it| Some(it.thread(it.waker().map(|it| it.0))?.tid.into()))),
     ("waker_comm", Comm(|it| it.waker().map(|it| it.0))),
     ("waker_function", Function(|it| it.waker()?.1)),
-    ("holder_tid", Number(|it| Some(it.thread(it.holder()?.0)?.tid.into()))),
+    ("holder_tid", Number(|it| Some(it.thread(Some(it.holder()?.0))?.tid.into()))),
     ("holder_function", Function(|it| Some(it.holder()?.1))),
 ];
 
 impl Row<'_, '_> {
     fn own(&self) -> Option<ThreadId> {
-        Some(self.wait.absence.thread)
+        Some(self.wait.off.thread)
     }
 
     fn thread(&self, id: Option<ThreadId>) -> Option<&Thread> {
@@ -89,19 +89,19 @@ impl Row<'_, '_> {
     }
 
     fn waker(&self) -> Option<(ThreadId, Option<StackId>)> {
-        let Waker::Thread(thread, place) = self.wait.absence.wake?.waker else { return None };
+        let Waker::Thread(thread, place) = self.wait.off.wake?.waker else { return None };
         Some((thread, place.user_stack))
     }
 
-    fn holder(&self) -> Option<(Option<ThreadId>, StackId)> {
-        let Blame::Held { thread, site, .. } = self.wait.blame? else { return None };
+    fn holder(&self) -> Option<(ThreadId, StackId)> {
+        let Blame::Held { thread, site } = self.wait.blame? else { return None };
         Some((thread, site))
     }
 }
 
 struct Parquet {
     writer: SerializedFileWriter<Output>,
-    waits: Vec<Wait>,
+    waits: Vec<Sleep>,
 }
 
 pub fn start(out: Output, summary: &Summary, _: Options) -> io::Result<Box<dyn Exporter>> {
@@ -123,7 +123,7 @@ pub fn start(out: Output, summary: &Summary, _: Options) -> io::Result<Box<dyn E
 
 impl Exporter for Parquet {
     fn take(&mut self, span: &Span, catalog: &Catalog) -> io::Result<()> {
-        if let Span::Wait(wait) = span {
+        if let Span::Sleep(wait) = span {
             self.waits.push(*wait);
         }
         if self.waits.len() >= ROWS_A_GROUP { self.write_group(catalog) } else { Ok(()) }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use holdup_analyze::waits::{Catalog, Piles};
+use holdup_analyze::spans::{Catalog, Totals};
 use indexmap::IndexSet;
 use prost::Message;
 
@@ -101,16 +101,17 @@ struct Function {
 
 pub fn write(
     out: &mut dyn Write,
-    piles: &Piles,
+    totals: &Totals,
     catalog: &Catalog,
     options: Options,
 ) -> io::Result<()> {
     let mut strings = IndexSet::from([String::new()]);
     let mut string = |name: &str| strings.insert_full(text(name)).0 as u64;
     let (mut functions, mut lines, mut sample) = (IndexSet::new(), IndexSet::new(), Vec::new());
-    for (thread, number, pile) in piles.sorted() {
+    for (thread, number, total) in
+        totals.sorted().into_iter().filter(|it| options.shows(&catalog.kinds[it.1]))
+    {
         let kind = &catalog.kinds[number];
-        let pile = options.narrow(pile, kind.idle);
         let mut places: Vec<_> = (catalog.frames(number, options.with_kernel).iter())
             .map(|it| {
                 (string(&it.label()), string(it.file.unwrap_or_default()), it.line.unwrap_or(0))
@@ -136,7 +137,7 @@ pub fn write(
         .map(|(key, value)| value.map(|value| Label { key: string(key), text: string(value) }));
         sample.push(Sample {
             location_id: places.into_iter().map(locate).collect(),
-            value: vec![pile.switches, pile.ns()],
+            value: vec![total.switches, total.ns],
             label: labels.into_iter().flatten().collect(),
         });
     }

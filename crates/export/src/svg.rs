@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
+use holdup_analyze::overview::COLOURS;
 use holdup_analyze::report::Weight;
-use holdup_analyze::sketch::SHADES;
+use holdup_analyze::spans::{Catalog, Totals};
 use holdup_analyze::units::{counted, duration, percent};
-use holdup_analyze::waits::{Catalog, Piles};
 use html_escape::encode_safe as escape;
 
 use crate::flame::{self, Path};
@@ -19,7 +19,7 @@ const LETTER: f64 = 7.3;
 const MIN_WIDTH: f64 = 0.3;
 
 const FUNCTION_FILL: &str = "#dde3ea";
-const FILLS: [&str; SHADES] = ["#8fbce6", "#f5c65e", "#e2a3c9", "#9fdcf0", "#c4c4c4", "#999999"];
+const FILLS: [&str; COLOURS] = ["#8fbce6", "#f5c65e", "#e2a3c9", "#9fdcf0", "#c4c4c4", "#999999"];
 
 struct Bar<'a> {
     name: &'a str,
@@ -31,11 +31,11 @@ struct Bar<'a> {
 
 pub fn write(
     out: &mut dyn Write,
-    piles: &Piles,
+    totals: &Totals,
     catalog: &Catalog,
     options: Options,
 ) -> io::Result<()> {
-    let paths = flame::paths(piles, catalog, options);
+    let paths = flame::paths(totals, catalog, options);
     let total = paths.iter().fold(0u64, |total, path| total.saturating_add(path.weight));
     let scale = (WIDTH - 2.0 * MARGIN) / total.max(1) as f64;
     let bars = bars(&paths, (MIN_WIDTH / scale) as u64);
@@ -102,7 +102,7 @@ fn bars(paths: &[Path], least: u64) -> Vec<Bar<'_>> {
                 (&alike[0], alike.iter().fold(0u64, |sum, it| sum.saturating_add(it.weight)));
             if let Some(name) = first.names.get(depth).filter(|_| weight >= least) {
                 let fill = if first.names.len() == depth + 1 {
-                    FILLS[first.shade as usize]
+                    FILLS[first.colour as usize]
                 } else {
                     FUNCTION_FILL
                 };

@@ -7,14 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use holdup_analyze::report::Weight;
-use holdup_analyze::summary::{Summarizer, Summary};
+use holdup_analyze::spans::Catalog;
+use holdup_analyze::summary::Summary;
 use holdup_analyze::units::count;
-use holdup_analyze::waits::Waits;
 use holdup_export::Output;
 use tempfile::TempPath;
 
 use crate::args::{ExportArgs, Usage};
-use crate::input::{Input, Pass};
+use crate::input::Input;
 use crate::{outfile, say};
 
 pub fn run(args: &ExportArgs) -> Result<()> {
@@ -36,22 +36,23 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     };
 
     let scope = input.scope(&args.read)?;
-    let Pass { observer, quality, tables } = input.read(scope.clone(), Summarizer::default())?;
-    let summary = Summary::new(observer, quality, &tables);
-    if tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
+    let tables = &mut Default::default();
+    let summary = Summary::new(input.model(scope.clone(), tables)?);
+    let (mut catalog, mut spans) = (Catalog::new(&summary), Vec::new());
+    if catalog.tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
         say("this recording has no times, so switches are counted");
         options.weight = Weight::Count;
     }
     let out = Box::new(BufWriter::with_capacity(1 << 16, out));
     let mut exporter = (format.start)(out, &summary, options).with_context(cannot_write)?;
-    let pass = input.pass(scope, Waits::new(&summary, &tables), temporary.is_some(), |waits| {
-        waits
-            .ended
+    input.pass(scope, Catalog::second_pass(), temporary.is_some(), |pass| {
+        catalog.take(pass, &mut spans);
+        spans
             .drain(..)
-            .try_for_each(|span| exporter.take(&span, &waits.catalog))
+            .try_for_each(|span| exporter.take(&span, &catalog))
             .with_context(cannot_write)
     })?;
-    exporter.finish(&pass.observer.catalog).with_context(cannot_write)?;
+    exporter.finish(&catalog).with_context(cannot_write)?;
 
     holdup_render::caveats(&summary.quality).into_iter().for_each(say);
     if let Some(temporary) = temporary {

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use holdup_analyze::Cause;
 use holdup_analyze::alarm::{Alarm, LongWait};
 use holdup_analyze::units::duration;
-use holdup_analyze::{Cause, Scope, Timeline};
 use holdup_record::{Finished, Notice, Options, Output, Signals};
-use holdup_trace::{Tables, Time, What, Window};
+use holdup_trace::{EventKind, Tables, Time, Window};
 
 use crate::live::{self, Live};
 use crate::say;
@@ -24,8 +24,6 @@ const MAX_SNAPSHOTS: usize = 20;
 
 /// An alarm's trace waits this long, for the other threads that the same stall has held up.
 const LINGER_NS: u64 = 200_000_000;
-
-const LEAST_ALARM_LIFE: Duration = Duration::from_secs(10);
 
 pub struct Flight<'a> {
     pub path: &'a Path,
@@ -63,33 +61,22 @@ impl Flight<'_> {
         asked: &AtomicBool,
         snapshots: &mut VecDeque<PathBuf>,
     ) -> Result<()> {
-        let new_alarm =
-            || self.trigger.map(|limit| Timeline::new(Scope::default(), Alarm::new(ns(limit))));
-        let (mut alarm, mut pending, mut calm_until) = (new_alarm(), None::<Pending>, Time(0));
-        let mut renewed = Instant::now();
+        let mut alarm = self.trigger.map(|limit| Alarm::new(ns(limit)));
+        let (mut pending, mut calm_until) = (None::<Pending>, Time(0));
         let quarter = ns(self.last) / 4;
         while let Some(event) = live.next()? {
             let (now, tables) = (event.time, live.parts().1);
             alarm.iter_mut().for_each(|alarm| alarm.feed(&event, tables));
-            if !matches!(event.what, What::Pulse | What::End(_)) {
+            if !matches!(event.what, EventKind::Pulse | EventKind::End(_)) {
                 continue;
             }
-            let wait = alarm.as_mut().and_then(|it| it.observer.check(now, quarter, tables));
+            let wait = alarm.as_mut().and_then(|it| it.check(quarter, tables));
             if let Some(wait) =
                 wait.filter(|it| pending.as_ref().is_none_or(|old| it.ns > old.wait.ns))
             {
                 let due = pending
                     .map_or(Time(now.0 + LINGER_NS.min(quarter)).max(calm_until), |it| it.due);
                 pending = Some(Pending { due, wait, reason: describe(wait, tables) });
-            }
-            // It would otherwise remember every lock and thread that there has ever been.
-            if alarm.is_some()
-                && renewed.elapsed() >= self.last.saturating_mul(4).max(LEAST_ALARM_LIFE)
-            {
-                let (window, tables) = live.parts();
-                (alarm, renewed) = (new_alarm(), Instant::now());
-                window.replay(|event| alarm.iter_mut().for_each(|it| it.feed(&event, tables)))?;
-                alarm.iter_mut().for_each(|it| _ = it.observer.check(now, quarter, tables));
             }
             let reason = match pending.take_if(|it| now >= it.due) {
                 Some(Pending { reason, .. }) => {
@@ -145,10 +132,12 @@ fn describe(wait: LongWait, tables: &Tables) -> String {
         .thread(wait.thread)
         .map_or("a thread".into(), |it| format!("{} ({})", it.comm, it.tid));
     let what = match wait.cause {
-        Cause::Lock => "a lock",
-        Cause::Disk => "the disk",
-        Cause::PageFault => "a page of memory",
-        _ => "a CPU",
+        Cause::Lock => "for a lock",
+        Cause::Disk => "for the disk",
+        Cause::PageFault => "for a page of memory",
+        Cause::Preempted | Cause::Yielded => "for a CPU",
+        Cause::Stopped => "to be continued",
+        _ => "for a thread that was held up",
     };
-    format!("{thread} waited {} for {what}", duration(wait.ns))
+    format!("{thread} waited {} {what}", duration(wait.ns))
 }

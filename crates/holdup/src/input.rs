@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use holdup_analyze::units::{counted, percent, seconds};
-use holdup_analyze::{Observer, Quality, Scope, Timeline};
+use holdup_analyze::{Analysis, Model, Observer, Quality, Scope, Timeline};
 use holdup_import::{Importer, SymbolSources};
 use holdup_trace::{Damage, Event, Reader, Tables};
 
@@ -30,6 +30,14 @@ pub struct Pass<O> {
     pub observer: O,
     pub quality: Quality,
     pub tables: Tables,
+}
+
+impl Pass<Analysis> {
+    /// The tables are moved to `home`, since the model refers to them.
+    pub fn into_model(self, home: &mut Tables) -> Model<'_> {
+        *home = self.tables;
+        Model::new(self.observer, self.quality, home)
+    }
 }
 
 impl Input {
@@ -131,6 +139,10 @@ impl Input {
             )
         };
         open().with_context(|| cannot_read(&self.path))
+    }
+
+    pub fn model<'a>(&self, scope: Scope, home: &'a mut Tables) -> Result<Model<'a>> {
+        Ok(self.read(scope, Analysis::default())?.into_model(home))
     }
 
     pub fn read<O: Observer>(&self, scope: Scope, observer: O) -> Result<Pass<O>> {

@@ -3,18 +3,19 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use holdup_analyze::Quality;
 use holdup_analyze::diff::Diff;
-use holdup_analyze::locks::LockTracker;
-use holdup_analyze::report::{Report, Reporter};
-use holdup_analyze::script::{LongAbsences, Script};
-use holdup_analyze::summary::{Summarizer, Summary};
-use holdup_analyze::why::Follower;
-use holdup_analyze::{Causes, Quality};
+use holdup_analyze::locks::Locks;
+use holdup_analyze::report::Report;
+use holdup_analyze::script::{LongStays, Script};
+use holdup_analyze::summary::Summary;
+use holdup_analyze::why::Why;
 use holdup_render as render;
+use holdup_trace::Tables;
 use serde::Serialize;
 
 use crate::args::{DEFAULT_TRACE, DiffArgs, LockArgs, ReadArgs, ReportArgs, ScriptArgs, WhyArgs};
-use crate::input::{Input, Pass};
+use crate::input::Input;
 use crate::say;
 
 const CHAINS_SHOWN: usize = 5;
@@ -25,9 +26,8 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
 }
 
 pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()> {
-    let Pass { observer, quality, tables } =
-        input.read(input.scope(args)?, Summarizer::default())?;
-    let summary = Summary::new(observer, quality, &tables);
+    let tables = &mut Tables::default();
+    let summary = Summary::new(input.model(input.scope(args)?, tables)?);
     if args.json {
         return json(out, &summary);
     }
@@ -41,9 +41,8 @@ pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()
 }
 
 pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
-    let Pass { observer, quality, tables } =
-        input.read(input.scope(&args.read)?, Follower::default())?;
-    let (mut locks, _) = observer.finish(args.instances, quality, &tables);
+    let tables = &mut Tables::default();
+    let mut locks = Locks::new(&input.model(input.scope(&args.read)?, tables)?, args.instances);
     locks.select(&args.query());
     if args.read.json {
         json(out, &locks)
@@ -53,9 +52,8 @@ pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
 }
 
 pub fn why(out: &mut dyn Write, input: &Input, args: &WhyArgs) -> Result<()> {
-    let Pass { observer, quality, tables } =
-        input.read(input.scope(&args.read)?, Follower::default())?;
-    let (_, mut why) = observer.finish(false, quality, &tables);
+    let tables = &mut Tables::default();
+    let mut why = Why::new(&input.model(input.scope(&args.read)?, tables)?);
     if args.read.json {
         why.chains.truncate(args.entries.unwrap_or(usize::MAX));
         return json(out, &why);
@@ -64,18 +62,15 @@ pub fn why(out: &mut dyn Write, input: &Input, args: &WhyArgs) -> Result<()> {
 }
 
 pub fn diff(out: &mut dyn Write, args: &DiffArgs) -> Result<()> {
-    let read = |path| {
+    let read = |path, tables| {
         let args = ReadArgs::of(path, &args.comm);
         let input = Input::open(&args)?;
-        let pass = input.read(input.scope(&args)?, Summarizer::default())?;
-        ensure!(pass.quality.duration_ns > 0, "{} covers no time", input.path.display());
-        Ok(pass)
+        let model = input.model(input.scope(&args)?, tables)?;
+        ensure!(model.quality.duration_ns > 0, "{} covers no time", input.path.display());
+        Ok(Summary::new(model))
     };
-    let (before, after) = (read(&args.before)?, read(&args.after)?);
-    let sides = [
-        Summary::new(before.observer, before.quality, &before.tables),
-        Summary::new(after.observer, after.quality, &after.tables),
-    ];
+    let [before, after] = &mut <[Tables; 2]>::default();
+    let sides = [read(&args.before, before)?, read(&args.after, after)?];
     let diff = Diff::new(sides.each_ref(), args.fail_over);
     let printed =
         if args.json { json(out, &diff) } else { render::diff(out, &diff).map_err(Into::into) };
@@ -90,9 +85,9 @@ pub fn diff(out: &mut dyn Write, args: &DiffArgs) -> Result<()> {
 }
 
 pub fn report(out: &mut dyn Write, input: &Input, args: &ReportArgs) -> Result<()> {
-    let Pass { observer, quality, tables } =
-        input.read(input.scope_on_cpus(&args.script)?, Reporter::default())?;
-    let report = Report::new(observer, quality, args.keys(), args.weight, &tables);
+    let tables = &mut Tables::default();
+    let model = input.model(input.scope_on_cpus(&args.script)?, tables)?;
+    let report = Report::new(&model, args.keys(), args.weight);
     if args.script.read.json {
         return json(out, &report);
     }
@@ -102,15 +97,15 @@ pub fn report(out: &mut dyn Write, input: &Input, args: &ReportArgs) -> Result<(
 pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<()> {
     let scope = input
         .scope_on_cpus(&ScriptArgs { cpu: args.cpu.clone(), read: args.read.without_names() })?;
-    let Pass { observer: (long, tracker), quality, tables } =
-        input.read(scope.clone(), <(LongAbsences, LockTracker)>::default())?;
-    warn(out, &quality)?;
-    let (filter, mut causes) = (args.read.filter(), Causes::new(&tracker.finish(quality, &tables)));
+    let tables = &mut Tables::default();
+    let (model, filter) = (input.model(scope.clone(), tables)?, args.read.filter());
+    let long = input.read(scope.clone(), LongStays::default())?.observer;
+    warn(out, &model.quality)?;
     let mut matched = filter.comms.is_empty();
     let print = |script: &mut Script| {
         while let Some(row) = script.next_row() {
             matched = matched || filter.matches(&row.thread);
-            match filter.matches(&row.thread).then(|| row.line(&mut causes, &tables)) {
+            match filter.matches(&row.thread).then(|| row.line(&model)) {
                 Some(line) if args.read.json => json(out, &line)?,
                 Some(line) => render::script_line(out, &line)?,
                 None => {}

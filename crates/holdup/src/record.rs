@@ -8,15 +8,15 @@ use std::sync::mpsc::sync_channel;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
-use holdup_analyze::Scope;
 use holdup_analyze::units::{count, counted};
-use holdup_analyze::why::Follower;
+use holdup_analyze::why::Why;
+use holdup_analyze::{Analysis, Scope};
 use holdup_linux::Target;
 use holdup_record::{Command, Finished, Notice, Options, Signals, StackStats, StartError, Totals};
 
 use crate::args::RecordOptions;
 use crate::flight::Flight;
-use crate::input::{Input, Pass};
+use crate::input::Input;
 use crate::terminal::{self, Manner, StatusLine};
 use crate::{is_closed_pipe, say};
 
@@ -126,10 +126,8 @@ fn start(
 }
 
 fn is_deadlocked(input: &Input) -> Result<bool> {
-    let Pass { observer, quality, tables } =
-        input.stream(Scope::default(), Follower::default(), |_| Ok(()))?;
-    let (_, why) = observer.finish(false, quality, &tables);
-    Ok(!why.deadlocks.is_empty())
+    let pass = input.stream(Scope::default(), Analysis::default(), |_| Ok(()))?;
+    Ok(!Why::new(&pass.into_model(&mut Default::default())).deadlocks.is_empty())
 }
 
 /// Says why the command did not run, and returns the exit status.

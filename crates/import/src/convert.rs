@@ -4,8 +4,8 @@ use std::io;
 
 use anyhow::Result;
 use holdup_trace::{
-    Birth, Definition, Departure, Event, KernelLockKind, Loss, Migration, Recording, Switch,
-    Tables, TaskState, ThreadId, Time, UNKNOWN_CPU, Waker, Wakeup, What,
+    Birth, Definition, Departure, Event, EventKind, KernelLockKind, Loss, Migration, Recording,
+    Switch, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU, Waker, Wakeup,
 };
 use linux_perf_data::linux_perf_event_reader::{
     ContextSwitchRecord, EventRecord, RawEventRecord, RecordType,
@@ -117,7 +117,11 @@ impl Converter {
         self.tables.define(Definition::Recording(recording));
     }
 
-    fn side_record(&mut self, record: &RawEventRecord, time: Time) -> io::Result<Option<What>> {
+    fn side_record(
+        &mut self,
+        record: &RawEventRecord,
+        time: Time,
+    ) -> io::Result<Option<EventKind>> {
         // The library asserts this, where it should fail.
         if record.record_type == RecordType::MMAP2
             && record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0
@@ -156,7 +160,11 @@ impl Converter {
             }
             // It comes when the buffer has room again, so readers were not warned in time.
             EventRecord::Lost(lost) => {
-                return Ok(Some(What::Loss(Loss { span_ns: 1, events: lost.count, switches: 0 })));
+                return Ok(Some(EventKind::Loss(Loss {
+                    span_ns: 1,
+                    events: lost.count,
+                    switches: 0,
+                })));
             }
             EventRecord::ContextSwitch(ContextSwitchRecord::In { .. })
                 if self.contents.needs_switch_records(self.tasks.whole_machine) =>
@@ -167,7 +175,7 @@ impl Converter {
                     common.tid.unwrap_or(0) as u32,
                     &mut self.tables,
                 );
-                return Ok(Some(What::Switch(Switch {
+                return Ok(Some(EventKind::Switch(Switch {
                     after_throttling: false,
                     cpu: common.cpu.unwrap_or(UNKNOWN_CPU),
                     prev: None,
@@ -186,7 +194,7 @@ impl Converter {
         }
     }
 
-    fn sample(&mut self, layout: &Layout, sample: &Sample) -> Option<What> {
+    fn sample(&mut self, layout: &Layout, sample: &Sample) -> Option<EventKind> {
         let (fields, cpu) = (Fields { layout, raw: sample.raw }, sample.cpu.unwrap_or(UNKNOWN_CPU));
         Some(match layout.kind {
             Kind::ContextSwitch => self.counted_switch(sample, cpu),
@@ -195,16 +203,16 @@ impl Converter {
                 let thread = self
                     .subject(fields, 0)
                     .filter(|&id| self.tables.thread(id).is_some_and(|it| it.recorded))?;
-                What::Wakeup(Wakeup { cpu, thread, waker: self.waker(sample, fields) })
+                EventKind::Wakeup(Wakeup { cpu, thread, waker: self.waker(sample, fields) })
             }
-            Kind::WakeupNew => What::Birth(Birth {
+            Kind::WakeupNew => EventKind::Birth(Birth {
                 thread: self.subject(fields, 0)?,
                 parent: self.current(sample),
             }),
-            Kind::Runtime => What::Runtime(self.subject(fields, 0)?, fields.number(2)),
+            Kind::Runtime => EventKind::Runtime(self.subject(fields, 0)?, fields.number(2)),
             Kind::Migration => {
                 let (by, thread) = (self.current(sample), self.subject(fields, 0)?);
-                What::Migration(Migration {
+                EventKind::Migration(Migration {
                     cpu,
                     by,
                     thread,
@@ -229,7 +237,7 @@ impl Converter {
         )
     }
 
-    fn switch(&mut self, sample: &Sample, fields: Fields, cpu: u32) -> What {
+    fn switch(&mut self, sample: &Sample, fields: Fields, cpu: u32) -> EventKind {
         let state = STATES
             .get(fields.number(2).trailing_zeros() as usize)
             .copied()
@@ -250,11 +258,11 @@ impl Converter {
                 && this.tables.thread(*id).is_some_and(|it| it.recorded)
         };
         let next = self.subject(fields, 3).filter(|id| !has_own_record(id, self));
-        What::Switch(Switch { cpu, prev, next, departure, after_throttling: false })
+        EventKind::Switch(Switch { cpu, prev, next, departure, after_throttling: false })
     }
 
     /// The `cs` event has no state, but the kernel's stack shows a preemption and an exit.
-    fn counted_switch(&mut self, sample: &Sample, cpu: u32) -> What {
+    fn counted_switch(&mut self, sample: &Sample, cpu: u32) -> EventKind {
         let prev = self.current(sample);
         let departure = prev.map(|thread| {
             let kernel = self.stacks.kernel_stack(sample, false, &mut self.tables);
@@ -269,7 +277,7 @@ impl Converter {
                 ..self.departure(thread, state, sample, kernel)
             }
         });
-        What::Switch(Switch { cpu, prev, next: None, departure, after_throttling: false })
+        EventKind::Switch(Switch { cpu, prev, next: None, departure, after_throttling: false })
     }
 
     fn departure(
@@ -306,7 +314,7 @@ impl Converter {
         }
     }
 
-    fn lock_event(&mut self, sample: &Sample, fields: Fields, cpu: u32) -> Option<What> {
+    fn lock_event(&mut self, sample: &Sample, fields: Fields, cpu: u32) -> Option<EventKind> {
         let (address, kind) = (fields.number(0), fields.layout.kind);
         let class = if matches!(kind, Kind::ContentionBegin | Kind::ContentionEnd) {
             &[]

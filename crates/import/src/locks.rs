@@ -1,8 +1,8 @@
 //! Pairs the kernel's lock events into waits and holds.
 
 use holdup_trace::{
-    Definition, KernelHold, KernelLock, KernelLockId, KernelLockKind, KernelWait, Place, Tables,
-    ThreadId, Time, What,
+    Definition, EventKind, KernelHold, KernelLock, KernelLockId, KernelLockKind, KernelWait, Place,
+    Tables, ThreadId, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -48,14 +48,14 @@ impl LockEvents {
         self.waiting.entry(attempt).or_insert((now, kind, place));
     }
 
-    pub fn end_wait(&mut self, attempt: Attempt, now: Time) -> Option<What> {
+    pub fn end_wait(&mut self, attempt: Attempt, now: Time) -> Option<EventKind> {
         // Lockdep announces an acquisition before the wait for it. The hold starts only now.
         if let Some(start) = self.holding.get_mut(&attempt).and_then(|starts| starts.last_mut()) {
             *start = now;
         }
         let (start, kind, place) = self.waiting.remove(&attempt)?;
         let thread = attempt.who.unwrap_or(ThreadId::IDLE);
-        Some(What::KernelWait(KernelWait {
+        Some(EventKind::KernelWait(KernelWait {
             thread,
             lock: attempt.lock,
             kind,
@@ -69,7 +69,7 @@ impl LockEvents {
         self.holding.entry(attempt).or_default().push(now);
     }
 
-    pub fn release(&mut self, attempt: Attempt, now: Time) -> Option<What> {
+    pub fn release(&mut self, attempt: Attempt, now: Time) -> Option<EventKind> {
         let starts = self.holding.get_mut(&attempt)?;
         let start = starts.pop()?;
         if starts.is_empty() {
@@ -81,6 +81,10 @@ impl LockEvents {
             .remove(&attempt)
             .is_none()
             .then_some(attempt.who.unwrap_or(ThreadId::IDLE))?;
-        Some(What::KernelHold(KernelHold { thread, lock: attempt.lock, hold_ns: now.since(start) }))
+        Some(EventKind::KernelHold(KernelHold {
+            thread,
+            lock: attempt.lock,
+            hold_ns: now.since(start),
+        }))
     }
 }

@@ -3,8 +3,9 @@
 use holdup_stacks::x86::spin::spinning;
 use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
-    Birth, Departure, Found, HoldTotals, KernelLockKind, KernelSpins, KernelWait, Loss, Migration,
-    Ownership, Place, Sample, Spin, StackId, Switch, Thread, ThreadId, Time, Waker, Wakeup, What,
+    Birth, Departure, EventKind, Found, HoldTotals, KernelLockKind, KernelSpins, KernelWait, Loss,
+    Migration, Ownership, Place, Sample, Spin, StackId, Switch, Thread, ThreadId, Time, Waker,
+    Wakeup,
 };
 
 use crate::files::{self, Files};
@@ -61,16 +62,16 @@ impl Collector {
         self.tasks.pids()
     }
 
-    pub fn take(&mut self, probe: &Probe, Message { time, body }: Message) -> Option<What> {
+    pub fn take(&mut self, probe: &Probe, Message { time, body }: Message) -> Option<EventKind> {
         match body {
             Body::Switch(sched) => Some(self.switch(probe, time, sched)),
             Body::Waking(sched) => self.wakeup(probe, time, sched),
             Body::Birth(message) => {
                 let parent = self.tasks.get(message.parent).map(|parent| parent.id);
                 let (task, _) = self.tasks.add(&message, true, &mut self.orders);
-                Some(What::Birth(Birth { thread: task.id, parent }))
+                Some(EventKind::Birth(Birth { thread: task.id, parent }))
             }
-            Body::LateBirth(message) => Some(What::Birth(Birth {
+            Body::LateBirth(message) => Some(EventKind::Birth(Birth {
                 thread: self.add_unknown(probe, time, &message)?.id,
                 parent: None,
             })),
@@ -79,14 +80,20 @@ impl Collector {
                 let task = self.tasks.get(number)?;
                 self.tasks.remove(number);
                 self.sleepers.forget(number);
-                Some(What::Dismissal(task.id))
+                Some(EventKind::Dismissal(task.id))
             }
             Body::Migration(cpu, raw) => {
                 let bystander = (raw.has_bystander != 0)
                     .then(|| self.tasks.bystander(&raw.bystander, &mut self.orders));
                 let by = bystander.or(self.tasks.get(raw.other).map(|task| task.id));
                 let thread = self.tasks.get(raw.header.thread)?.id;
-                Some(What::Migration(Migration { cpu, by, thread, from: raw.from, to: raw.to }))
+                Some(EventKind::Migration(Migration {
+                    cpu,
+                    by,
+                    thread,
+                    from: raw.from,
+                    to: raw.to,
+                }))
             }
             Body::Exec(message) => {
                 let (task, announced) = self.tasks.finish_exec(&message)?;
@@ -106,9 +113,9 @@ impl Collector {
             }
             Body::ContentionEnd(end) => {
                 let thread = self.tasks.get(end.header.thread)?.id;
-                self.kernel_locks.end(thread, end.address, time).map(What::KernelWait)
+                self.kernel_locks.end(thread, end.address, time).map(EventKind::KernelWait)
             }
-            Body::Tick(tick) => self.tick(probe, time, *tick).map(What::Sample),
+            Body::Tick(tick) => self.tick(probe, time, *tick).map(EventKind::Sample),
             Body::HoldTable(pid, table) => {
                 let (task, memory) = (self.tasks.by_tid(pid)?, self.tasks.memory(pid)?);
                 memory.borrow_mut().holds.get_or_insert(table);
@@ -225,7 +232,7 @@ impl Collector {
         Some(task)
     }
 
-    fn found(&mut self, probe: &Probe, time: Time, mut snapshot: Snapshot) -> Option<What> {
+    fn found(&mut self, probe: &Probe, time: Time, mut snapshot: Snapshot) -> Option<EventKind> {
         let task = self.add_unknown(probe, time, &snapshot.thread)?;
         let sched = &mut snapshot.sched;
         let departure = (!snapshot.is_running).then(|| {
@@ -237,10 +244,10 @@ impl Collector {
             let (io_wait, endless) = (sched.raw.io_wait != 0, sleepers::is_endless(sched));
             Departure { io_wait, endless, ..Departure::new(sched.state(), place) }
         });
-        Some(What::Found(Found { thread: task.id, cpu: sched.cpu, departure }))
+        Some(EventKind::Found(Found { thread: task.id, cpu: sched.cpu, departure }))
     }
 
-    fn note(&mut self, probe: &Probe, time: Time, note: Note) -> Option<What> {
+    fn note(&mut self, probe: &Probe, time: Time, note: Note) -> Option<EventKind> {
         match note {
             Note::Mapped { pid, tid, region } => self.map(probe, time, (pid, tid), region),
             Note::NewProgram { pid } => self.tasks.begin_exec(pid),
@@ -249,7 +256,7 @@ impl Collector {
                 for task in self.tasks.representatives() {
                     self.read_mappings(probe, time, task);
                 }
-                return Some(What::Loss(Loss { span_ns: 0, events, switches: 0 }));
+                return Some(EventKind::Loss(Loss { span_ns: 0, events, switches: 0 }));
             }
         }
         None
@@ -287,7 +294,7 @@ impl Collector {
         }
     }
 
-    fn switch(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> What {
+    fn switch(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> EventKind {
         let raw = sched.raw;
         let (leaving, arriving) = (self.tasks.get(raw.header.thread), self.tasks.get(raw.other));
         self.sleepers.forget(raw.other);
@@ -315,7 +322,7 @@ impl Collector {
         let id =
             |task: Option<Task>, number| if number == 0 { bystander } else { task.map(|it| it.id) };
         let (prev, next) = (id(leaving, raw.header.thread), id(arriving, raw.other));
-        What::Switch(Switch {
+        EventKind::Switch(Switch {
             cpu: sched.cpu,
             prev,
             next,
@@ -324,7 +331,7 @@ impl Collector {
         })
     }
 
-    fn wakeup(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> Option<What> {
+    fn wakeup(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> Option<EventKind> {
         let thread = self.tasks.get(sched.raw.header.thread)?.id;
         let current = self.tasks.get(sched.raw.other);
         let is_idle = sched.raw.other == 0 && sched.bystander().is_none();
@@ -340,7 +347,7 @@ impl Collector {
                 .bystander(&sched)
                 .map_or(Waker::Unknown, |id| Waker::Thread(id, Place::default())),
         };
-        Some(What::Wakeup(Wakeup { cpu: sched.cpu, thread, waker }))
+        Some(EventKind::Wakeup(Wakeup { cpu: sched.cpu, thread, waker }))
     }
 
     fn bystander(&mut self, sched: &Sched) -> Option<ThreadId> {
@@ -388,8 +395,8 @@ impl Collector {
     }
 }
 
-fn rename(task: Task, comm: String) -> What {
-    What::Rename(
+fn rename(task: Task, comm: String) -> EventKind {
+    EventKind::Rename(
         task.id,
         Thread { pid: task.pid, tid: task.tid, ppid: task.ppid, comm, recorded: true },
     )

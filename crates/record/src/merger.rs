@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use holdup_stacks::Order;
-use holdup_trace::{Definition, End, Event, EventBatch, Loss, Recording, Time, What};
+use holdup_trace::{Definition, End, Event, EventBatch, EventKind, Loss, Recording, Time};
 
 use crate::collector::Collector;
 use crate::hold::{self, TableReceiver};
@@ -140,7 +140,7 @@ impl<'obj> EventMerger<'obj> {
 
     /// Hands all events so far to the writer. Returns what to give to [`Self::has_written`].
     pub fn hand_over(&mut self) -> u64 {
-        self.emit(Event { time: self.done_until, what: What::Pulse });
+        self.emit(Event { time: self.done_until, what: EventKind::Pulse });
         self.flush();
         self.writer.submitted()
     }
@@ -158,7 +158,7 @@ impl<'obj> EventMerger<'obj> {
         let until = Time(self.probe.now().0 - STRAGGLER_NS);
         let has_unwound = self.round(until, false);
         for ownership in self.collector.owners_of_long_sleeps(until) {
-            self.emit(Event { time: until, what: What::Ownership(ownership) });
+            self.emit(Event { time: until, what: EventKind::Ownership(ownership) });
         }
         has_unwound
     }
@@ -169,13 +169,13 @@ impl<'obj> EventMerger<'obj> {
         let asked = self.probe.now();
         self.round(asked, false);
         for ownership in self.collector.owners() {
-            self.emit(Event { time: asked, what: What::Ownership(ownership) });
+            self.emit(Event { time: asked, what: EventKind::Ownership(ownership) });
         }
         let end = self.probe.now();
         self.round(end, true);
         self.probe.detach();
         for wait in self.collector.open_waits(end) {
-            self.emit(Event { time: end, what: What::KernelWait(wait) });
+            self.emit(Event { time: end, what: EventKind::KernelWait(wait) });
         }
         let mut limits = self.collector.hold_limits();
         limits.extend(hold::untimed(self.probe.shared().untimed_holds()));
@@ -185,7 +185,7 @@ impl<'obj> EventMerger<'obj> {
                 .orders
                 .push(Order::Define(Definition::Recording(self.recording.clone())));
         }
-        self.emit(Event { time: end, what: What::End(End { survivors }) });
+        self.emit(Event { time: end, what: EventKind::End(End { survivors }) });
         self.flush();
         (self.writer.finish(), Totals { stacks: self.collector.stats(), ..self.totals })
     }
@@ -218,13 +218,13 @@ impl<'obj> EventMerger<'obj> {
         }
         if last || flush_due {
             for spins in self.collector.spins() {
-                self.emit(Event { time: until, what: What::KernelSpins(spins.into()) });
+                self.emit(Event { time: until, what: EventKind::KernelSpins(spins.into()) });
             }
             for totals in self.collector.hold_totals(&self.probe, last) {
-                self.emit(Event { time: until, what: What::HoldTotals(totals.into()) });
+                self.emit(Event { time: until, what: EventKind::HoldTotals(totals.into()) });
             }
             if self.is_live && !last {
-                self.emit(Event { time: until, what: What::Pulse });
+                self.emit(Event { time: until, what: EventKind::Pulse });
             }
             self.flush();
             self.flushed = Instant::now();
@@ -242,7 +242,7 @@ impl<'obj> EventMerger<'obj> {
             self.losses.others += others;
             let span_ns = self.probe.now().since(rounded(self.done_until));
             let loss = Loss { span_ns, events: switches + others, switches };
-            self.emit(Event { time: self.done_until, what: What::Loss(loss) });
+            self.emit(Event { time: self.done_until, what: EventKind::Loss(loss) });
         }
         switches + others > 0
     }
@@ -250,11 +250,11 @@ impl<'obj> EventMerger<'obj> {
     fn emit(&mut self, mut event: Event) {
         event.time = rounded(event.time);
         match &event.what {
-            What::Switch(switch) => {
+            EventKind::Switch(switch) => {
                 self.totals.switches += u64::from(self.recording.counts(switch))
             }
-            What::Sample(sample) => self.sources.ticker.note(sample),
-            What::Loss(loss) => self.totals.lost_events += loss.events,
+            EventKind::Sample(sample) => self.sources.ticker.note(sample),
+            EventKind::Loss(loss) => self.totals.lost_events += loss.events,
             _ => {}
         }
         self.write_failed |= self.batch.push(&event).is_err();

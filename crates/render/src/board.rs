@@ -130,7 +130,7 @@ fn thread(thread: &ThreadTotals, parts: &[Part]) -> Row {
     Row {
         name: format!("{} ({})", plain(thread.comm), thread.tid),
         figures: vec![
-            time(off_ns(parts.iter().filter(|part| part.cause.is_harmful()))),
+            time(thread.held_up_ns),
             time(times.running_ns),
             time(times.runnable_ns),
             time(times.blocked_ns),

@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use holdup_analyze::locks::{Lock, Spot, State};
-use holdup_analyze::report::Origin;
-use holdup_analyze::summary::{Evidence, Summary};
+use holdup_analyze::summary::{Evidence, Origin, Summary};
 use holdup_analyze::units::{counted, duration, percent};
 use holdup_analyze::why::{Chain, Root};
 
@@ -14,6 +13,7 @@ use crate::words::{self, plain};
 
 const MAX_FINDINGS: usize = 3;
 const MAX_SPOTS: usize = 2;
+const MAX_STUCK: usize = 6;
 
 /// A cause under one part in this many is not worth a line.
 const NEGLIGIBLE: u64 = 20;
@@ -29,9 +29,9 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         let mut table = Table::new("llll");
         match &finding.evidence {
             Evidence::Lock(lock) => lock_rows(&mut table, lock),
-            Evidence::Spots(spots) => spot_rows(&mut table, spots),
+            Evidence::Spots(heading, spots) => spot_rows(&mut table, heading, spots),
             Evidence::Switches(origins, all) => origin_rows(&mut table, origins, *all),
-            Evidence::Deadlock(deadlock) => crate::why::stuck_rows(&mut table, &deadlock.waits),
+            Evidence::Stuck(waits) => crate::why::stuck_rows(&mut table, waits, MAX_STUCK),
             Evidence::Waste(spot, waker) => {
                 for (heading, spot) in [("waiters", Some(spot)), ("woken by", waker.as_ref())] {
                     spot.into_iter().for_each(|it| {
@@ -58,16 +58,14 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         writeln!(out, "{} not shown.", counted(more as u64, "smaller finding"))?;
     }
     writeln!(out)?;
-    if let stuck @ 1.. = summary.stuck.iter().filter(|it| !it.kind.is_ambiguous()).count() {
+    if let stuck @ 1.. = summary.stuck.iter().filter(|it| it.is_at_lock).count() {
         writeln!(
             out,
             "At the end {} had long been waiting for a lock: `holdup why` lists who waits on what.",
             counted(stuck as u64, "thread")
         )?;
     }
-    if let Some(line) = words::idle(&summary.idle) {
-        writeln!(out, "{}", plain(&line))?;
-    }
+    words::asides(summary).try_for_each(|line| writeln!(out, "{}", plain(&line)))?;
     let Some(input) = input.map(plain) else { return Ok(()) };
     writeln!(
         out,
@@ -134,12 +132,12 @@ fn from(program: Option<Spot>) -> String {
         .unwrap_or_default()
 }
 
-fn spot_rows(table: &mut Table, spots: &[(Spot, u64)]) {
+fn spot_rows(table: &mut Table, heading: &str, spots: &[(Spot, u64)]) {
     let total = spots.iter().fold(0, |all: u64, (_, ns)| all.saturating_add(*ns));
     for (rank, (spot, ns)) in
         spots.iter().take(MAX_SPOTS).enumerate().filter(|(_, it)| it.1 > total / NEGLIGIBLE)
     {
-        let heading = if rank == 0 { "from" } else { "" };
+        let heading = if rank == 0 { heading } else { "" };
         table.row([
             heading,
             &words::function(spot),

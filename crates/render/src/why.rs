@@ -51,14 +51,12 @@ pub fn why(out: &mut dyn Write, why: &Why, limit: usize) -> io::Result<()> {
             duration(why.idle_ns)
         )?;
     }
+    words::busy(&why.busy).iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?;
     if !why.stuck.is_empty() {
         writeln!(out, "\nStill waiting at the end")?;
         let mut table = Table::new("llll");
-        stuck_rows(&mut table, &why.stuck[..why.stuck.len().min(MAX_STUCK)]);
+        stuck_rows(&mut table, &why.stuck, MAX_STUCK);
         table.write(out, 2)?;
-        if why.stuck.len() > MAX_STUCK {
-            writeln!(out, "  ({} more in --json)", why.stuck.len() - MAX_STUCK)?;
-        }
     }
     stalls(out, why)
 }
@@ -85,13 +83,21 @@ fn thread(wait: &Stuck) -> String {
     format!("{} ({})", wait.task.comm, wait.task.tid)
 }
 
-pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck]) {
-    for wait in waits {
+/// The first at each place come first, so that a crowd hides none.
+pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck], most: usize) {
+    let (mut shown, mut places) = (Vec::from_iter(waits), std::collections::BTreeSet::new());
+    if waits.len() > most {
+        shown.sort_by_cached_key(|it| !places.insert(it.spot));
+    }
+    for wait in shown.into_iter().take(most) {
         let (function, source) = wait
             .spot
             .map(|it| (words::function(&it), words::source(&it.frame)))
             .unwrap_or_default();
         table.row([thread(wait), function, source, words::waits_for(wait)]);
+    }
+    if waits.len() > most {
+        table.row([format!("({} more)", waits.len() - most)]);
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Unseen};
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{count, counted, duration, percent};
-use holdup_analyze::why::{Step, Stuck};
+use holdup_analyze::why::{Busy, Step, Stuck};
 use holdup_analyze::{Idle, Quality, bare};
 use holdup_trace::Frame;
 
@@ -151,7 +151,22 @@ pub fn verdict(summary: &Summary) -> Option<&'static str> {
     })
 }
 
-pub fn idle(groups: &[Idle]) -> Option<String> {
+/// What the threads did that are in no finding, a sentence each.
+pub fn asides(summary: &Summary) -> impl Iterator<Item = String> {
+    busy(&summary.busy).into_iter().chain(idle(&summary.idle))
+}
+
+pub(crate) fn busy(groups: &[Busy]) -> Option<String> {
+    let (Busy { threads, task, spot }, all) =
+        (groups.first()?, groups.iter().map(|it| it.threads).sum());
+    let who =
+        if all == 1 { format!("{} ({})", task.comm, task.tid) } else { counted(all, "thread") };
+    let part = if *threads < all { format!("{threads} of them ") } else { String::new() };
+    let place = format!("{} {}", function(spot), source(&spot.frame));
+    Some(format!("{who} never slept, {part}computing or spinning in {}.", place.trim_end()))
+}
+
+fn idle(groups: &[Idle]) -> Option<String> {
     let describe = |group: &Idle| match (group.call, &group.on) {
         (Some(call), Some(variable)) => format!("in {call} on {variable}"),
         (Some(call), None) => format!("in {call}"),
@@ -177,6 +192,9 @@ pub fn waits_for(wait: &Stuck) -> String {
             format!("waits for {lock}, held by {} ({})", owner.comm, owner.tid)
         }
         (Some(lock), None, Some(tid)) => format!("waits for {lock}, last taken by thread {tid}"),
+        (Some(lock), None, None) if wait.is_in_handler => {
+            format!("waits for {lock} in a signal handler")
+        }
         (Some(lock), None, None) => {
             format!("waits for {} {lock}, which names no owner", wait.kind.name())
         }

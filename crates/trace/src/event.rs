@@ -9,11 +9,11 @@ use crate::{FutexId, KernelLockId, StackId, Thread, ThreadId, Time};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub time: Time,
-    pub what: What,
+    pub what: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum What {
+pub enum EventKind {
     Switch(Switch),
     Wakeup(Wakeup),
     Birth(Birth),

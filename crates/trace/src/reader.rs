@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use crate::chunk::Chunk;
 use crate::record::{self, Record};
-use crate::{Event, FORMAT_VERSION, Loss, MAGIC, Tables, Time, What};
+use crate::{Event, EventKind, FORMAT_VERSION, Loss, MAGIC, Tables, Time};
 
 /// A small file can unpack to definitions without end.
 const MAX_DEFINED_BYTES: usize = 512 << 20;
@@ -103,12 +103,12 @@ impl<R: BufRead> Reader<R> {
         if std::mem::take(&mut self.hole_open) && self.now != Time::default() {
             let loss = Loss { span_ns: event.time.since(self.now), events: 0, switches: 0 };
             self.after_hole = Some(event);
-            return Ok(Some(Event { time: self.now, what: What::Loss(loss) }));
+            return Ok(Some(Event { time: self.now, what: EventKind::Loss(loss) }));
         }
         self.now = self.now.max(event.time);
         match &event.what {
-            What::Rename(id, thread) => self.tables.rename(*id, thread),
-            What::End(_) => self.ended = true,
+            EventKind::Rename(id, thread) => self.tables.rename(*id, thread),
+            EventKind::End(_) => self.ended = true,
             _ => {}
         }
         Ok(Some(Event { time: self.now, what: event.what }))

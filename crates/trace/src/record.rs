@@ -7,7 +7,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Definition, Event, Found, KernelWait, Module, Recording, Switch, Time, What};
+use crate::{Definition, Event, EventKind, Found, KernelWait, Module, Recording, Switch, Time};
 
 const RECORDING: u32 = 1;
 const THREAD: u32 = 2;
@@ -59,9 +59,9 @@ impl Encoder {
         }
     }
 
-    pub fn event(&mut self, delta: u64, what: &What) -> postcard::Result<()> {
+    pub fn event(&mut self, delta: u64, what: &EventKind) -> postcard::Result<()> {
         match what {
-            What::Switch(switch) => {
+            EventKind::Switch(switch) => {
                 let (niceness, endless) =
                     switch.departure.map_or((0, false), |it| (it.niceness, it.endless));
                 match (niceness, switch.after_throttling, endless) {
@@ -69,25 +69,25 @@ impl Encoder {
                     added => self.put(SWITCH, delta, &(switch, added)),
                 }
             }
-            What::KernelSpins(spins) => self.put(KERNEL_SPINS, delta, spins),
-            What::Ownership(ownership) => self.put(OWNERSHIP, delta, ownership),
-            What::Pulse => self.put(PULSE, delta, &()),
-            What::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
-            What::Birth(birth) => self.put(BIRTH, delta, birth),
-            What::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
-            What::Loss(loss) => self.put(LOSS, delta, loss),
-            What::End(end) => self.put(END, delta, end),
-            What::Found(found) if found.departure.is_some_and(|it| it.endless) => {
+            EventKind::KernelSpins(spins) => self.put(KERNEL_SPINS, delta, spins),
+            EventKind::Ownership(ownership) => self.put(OWNERSHIP, delta, ownership),
+            EventKind::Pulse => self.put(PULSE, delta, &()),
+            EventKind::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
+            EventKind::Birth(birth) => self.put(BIRTH, delta, birth),
+            EventKind::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
+            EventKind::Loss(loss) => self.put(LOSS, delta, loss),
+            EventKind::End(end) => self.put(END, delta, end),
+            EventKind::Found(found) if found.departure.is_some_and(|it| it.endless) => {
                 self.put(FOUND, delta, &(found, true))
             }
-            What::Found(found) => self.put(FOUND, delta, found),
-            What::Dismissal(id) => self.put(DISMISSAL, delta, id),
-            What::Migration(migration) => self.put(MIGRATION, delta, migration),
-            What::Runtime(id, ns) => self.put(RUNTIME, delta, &(id, ns)),
-            What::KernelWait(wait) => self.put(KERNEL_WAIT, delta, &(wait, wait.owner)),
-            What::KernelHold(hold) => self.put(KERNEL_HOLD, delta, hold),
-            What::Sample(sample) => self.put(SAMPLE, delta, sample),
-            What::HoldTotals(totals) => self.put(HOLD_TOTALS, delta, totals),
+            EventKind::Found(found) => self.put(FOUND, delta, found),
+            EventKind::Dismissal(id) => self.put(DISMISSAL, delta, id),
+            EventKind::Migration(migration) => self.put(MIGRATION, delta, migration),
+            EventKind::Runtime(id, ns) => self.put(RUNTIME, delta, &(id, ns)),
+            EventKind::KernelWait(wait) => self.put(KERNEL_WAIT, delta, &(wait, wait.owner)),
+            EventKind::KernelHold(hold) => self.put(KERNEL_HOLD, delta, hold),
+            EventKind::Sample(sample) => self.put(SAMPLE, delta, sample),
+            EventKind::HoldTotals(totals) => self.put(HOLD_TOTALS, delta, totals),
         }
     }
 
@@ -137,31 +137,31 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
             if let Some(departure) = &mut switch.departure {
                 (departure.niceness, departure.endless) = (niceness, endless);
             }
-            event(What::Switch(Switch { after_throttling, ..switch }))
+            event(EventKind::Switch(Switch { after_throttling, ..switch }))
         }
-        KERNEL_SPINS => event(What::KernelSpins(parse(body)?)),
-        OWNERSHIP => event(What::Ownership(parse(body)?)),
-        PULSE => event(What::Pulse),
-        WAKEUP => event(What::Wakeup(parse(body)?)),
-        BIRTH => event(What::Birth(parse(body)?)),
-        RENAME => parse(body).map(|(id, it)| event(What::Rename(id, it)))?,
-        LOSS => event(What::Loss(parse(body)?)),
-        END => event(What::End(parse(body)?)),
+        KERNEL_SPINS => event(EventKind::KernelSpins(parse(body)?)),
+        OWNERSHIP => event(EventKind::Ownership(parse(body)?)),
+        PULSE => event(EventKind::Pulse),
+        WAKEUP => event(EventKind::Wakeup(parse(body)?)),
+        BIRTH => event(EventKind::Birth(parse(body)?)),
+        RENAME => parse(body).map(|(id, it)| event(EventKind::Rename(id, it)))?,
+        LOSS => event(EventKind::Loss(parse(body)?)),
+        END => event(EventKind::End(parse(body)?)),
         FOUND => {
             let (mut found, endless): (Found, _) = parse_extended(body)?;
             found.departure.iter_mut().for_each(|it| it.endless = endless);
-            event(What::Found(found))
+            event(EventKind::Found(found))
         }
-        DISMISSAL => event(What::Dismissal(parse(body)?)),
-        MIGRATION => event(What::Migration(parse(body)?)),
-        RUNTIME => parse(body).map(|(id, ns)| event(What::Runtime(id, ns)))?,
+        DISMISSAL => event(EventKind::Dismissal(parse(body)?)),
+        MIGRATION => event(EventKind::Migration(parse(body)?)),
+        RUNTIME => parse(body).map(|(id, ns)| event(EventKind::Runtime(id, ns)))?,
         KERNEL_WAIT => {
             let (wait, owner) = parse_extended(body)?;
-            event(What::KernelWait(KernelWait { owner, ..wait }))
+            event(EventKind::KernelWait(KernelWait { owner, ..wait }))
         }
-        KERNEL_HOLD => event(What::KernelHold(parse(body)?)),
-        SAMPLE => event(What::Sample(parse(body)?)),
-        HOLD_TOTALS => event(What::HoldTotals(parse(body)?)),
+        KERNEL_HOLD => event(EventKind::KernelHold(parse(body)?)),
+        SAMPLE => event(EventKind::Sample(parse(body)?)),
+        HOLD_TOTALS => event(EventKind::HoldTotals(parse(body)?)),
         _ => Record::Unknown,
     };
     Ok((record, rest))
@@ -199,9 +199,11 @@ mod tests {
     #[test]
     fn added_fields_come_back() {
         let found = Found { thread: ThreadId(1), cpu: 0, departure: switch(0, true).departure };
-        for what in
-            [What::Switch(switch(0, true)), What::Switch(switch(5, false)), What::Found(found)]
-        {
+        for what in [
+            EventKind::Switch(switch(0, true)),
+            EventKind::Switch(switch(5, false)),
+            EventKind::Found(found),
+        ] {
             assert!(
                 matches!(decoded(|to| to.event(0, &what)), Record::Event(it) if it.what == what)
             );
@@ -216,6 +218,8 @@ mod tests {
     #[test]
     fn a_switch_with_only_the_earlier_additions_is_read() {
         let record = decoded(|to| to.put(SWITCH, 0, &(switch(0, false), (5i8, false))));
-        assert!(matches!(record, Record::Event(it) if it.what == What::Switch(switch(5, false))));
+        assert!(
+            matches!(record, Record::Event(it) if it.what == EventKind::Switch(switch(5, false)))
+        );
     }
 }

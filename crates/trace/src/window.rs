@@ -9,8 +9,8 @@ use std::io::{self, Write};
 use crate::record::{self, Record};
 use crate::writer::{EventBatch, Writer};
 use crate::{
-    Definition, Departure, End, Event, Found, Ownership, Place, Recording, Tables, TaskState,
-    ThreadId, Time, UNKNOWN_CPU, What,
+    Definition, Departure, End, Event, EventKind, Found, Ownership, Place, Recording, Tables,
+    TaskState, ThreadId, Time, UNKNOWN_CPU,
 };
 
 /// The stretch is trimmed in this many steps.
@@ -59,7 +59,7 @@ impl Window {
 
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
         self.now = event.time;
-        if !matches!(event.what, What::End(_)) {
+        if !matches!(event.what, EventKind::End(_)) {
             self.open.push(event)?;
         }
         let is_due =
@@ -92,13 +92,13 @@ impl Window {
             self.owners.remove(&thread);
         };
         match &event.what {
-            What::Found(found) => put(found.thread, found.cpu, found.departure),
-            What::Birth(birth) => put(
+            EventKind::Found(found) => put(found.thread, found.cpu, found.departure),
+            EventKind::Birth(birth) => put(
                 birth.thread,
                 UNKNOWN_CPU,
                 Some(Departure::new(TaskState::Runnable, Place::default())),
             ),
-            What::Switch(switch) => {
+            EventKind::Switch(switch) => {
                 if let Some((thread, departure)) = switch.prev.zip(switch.departure) {
                     put(thread, switch.cpu, Some(Departure { unseen_run_ns: None, ..departure }));
                     if departure.state.is_final() {
@@ -111,7 +111,7 @@ impl Window {
                     self.owners.remove(&found.thread);
                 }
             }
-            What::Wakeup(wakeup) => {
+            EventKind::Wakeup(wakeup) => {
                 self.owners.remove(&wakeup.thread);
                 if let Some(departure) =
                     self.threads.get_mut(&wakeup.thread).and_then(|it| it.departure.as_mut())
@@ -122,11 +122,11 @@ impl Window {
                     );
                 }
             }
-            What::Dismissal(thread) => {
+            EventKind::Dismissal(thread) => {
                 self.threads.remove(thread);
                 self.owners.remove(thread);
             }
-            What::Ownership(ownership) if self.is_asleep(ownership.waiter) => {
+            EventKind::Ownership(ownership) if self.is_asleep(ownership.waiter) => {
                 let (time, reading) = self.owners.entry(ownership.waiter).or_default();
                 if std::mem::replace(time, event.time) != event.time {
                     reading.clear();
@@ -187,15 +187,15 @@ impl Window {
         if let Some(time) = self.start {
             self.threads
                 .values()
-                .for_each(|found| take(Event { time, what: What::Found(found.clone()) }));
+                .for_each(|found| take(Event { time, what: EventKind::Found(found.clone()) }));
             // An owner is believed only of a sleep that began before the reading.
             let time = Time(time.0.saturating_add(1));
             for &ownership in self.owners.values().flat_map(|(_, reading)| reading) {
-                take(Event { time, what: What::Ownership(ownership) });
+                take(Event { time, what: EventKind::Ownership(ownership) });
             }
         }
         self.packed.iter().try_for_each(|packed| packed.replay(&mut take))?;
-        take(Event { time: self.now, what: What::End(End::default()) });
+        take(Event { time: self.now, what: EventKind::End(End::default()) });
         Ok(())
     }
 
@@ -247,7 +247,7 @@ mod tests {
             departure,
             after_throttling: false,
         };
-        Event { time: Time(time), what: What::Switch(switch) }
+        Event { time: Time(time), what: EventKind::Switch(switch) }
     }
 
     #[test]
@@ -260,7 +260,9 @@ mod tests {
         let mut events = Vec::new();
         window.replay(|event| events.push(event)).unwrap();
         assert!((1003..1060).contains(&events.len()), "{}", events.len());
-        let What::Found(Found { thread, departure, .. }) = events[0].what else { unreachable!() };
+        let EventKind::Found(Found { thread, departure, .. }) = events[0].what else {
+            unreachable!()
+        };
         assert_eq!(
             (thread, departure.map(|it| it.state)),
             (ThreadId(1), Some(TaskState::Sleeping))
@@ -276,19 +278,20 @@ mod tests {
     fn the_latest_owner_is_kept_for_as_long_as_its_waiter_sleeps() {
         let owned = |waiter, tid| {
             let (waiter, layout, owner) = (ThreadId(waiter), OwnerLayout::GlibcMutex, Owner::Gone);
-            What::Ownership(Ownership { waiter, layout, tid, owner, timed: false })
+            EventKind::Ownership(Ownership { waiter, layout, tid, owner, timed: false })
         };
-        let woken = What::Wakeup(Wakeup { cpu: 0, thread: ThreadId(2), waker: Waker::Unknown });
+        let woken =
+            EventKind::Wakeup(Wakeup { cpu: 0, thread: ThreadId(2), waker: Waker::Unknown });
         let asleep = [1, 2].map(|thread| leaves(0, thread, TaskState::Sleeping).what);
         let story = asleep.into_iter().chain([owned(1, 7), owned(2, 7), owned(1, 8), woken]);
         let mut window = Window::new(20, 1 << 20);
-        for (time, what) in (1..100).zip(story.chain(std::iter::repeat(What::Pulse))) {
+        for (time, what) in (1..100).zip(story.chain(std::iter::repeat(EventKind::Pulse))) {
             window.push(&Event { time: Time(time), what }).unwrap();
         }
         let mut events = Vec::new();
         window.replay(|event| events.push(event.what)).unwrap();
-        assert!(matches!(events[..2], [What::Found(_), What::Found(_)]));
-        assert_eq!(events[2..4], [owned(1, 8), What::Pulse]);
+        assert!(matches!(events[..2], [EventKind::Found(_), EventKind::Found(_)]));
+        assert_eq!(events[2..4], [owned(1, 8), EventKind::Pulse]);
     }
 
     #[test]

@@ -14,3 +14,17 @@ pub const FUTEX_REQUEUE: u32 = 456;
 
 /// After one of these the child is at its very first frame.
 pub const THREAD_STARTING_CALLS: [u32; 2] = [CLONE, CLONE3];
+
+pub const FLOCK: u32 = 73;
+/// `nanosleep` and `clock_nanosleep`.
+pub const SLEEPS: &[u32] = &[35, 230];
+/// `poll`, `select` and `epoll_wait`, with their variants.
+pub const POLLS: &[u32] = &[7, 23, 232, 270, 271, 281, 441];
+/// `connect`, `accept`, and the calls that send and receive.
+pub const SOCKET_CALLS: &[u32] = &[42, 43, 44, 45, 46, 47, 288, 299, 307];
+/// `fsync` and its like.
+pub const SYNCS: &[u32] = &[26, 74, 75, 162, 277, 306];
+/// `vfork`, `wait4` and `waitid`.
+pub const CHILD_WAITS: &[u32] = &[58, 61, 247];
+/// `pause`, `rt_sigtimedwait` and `rt_sigsuspend`.
+pub const SIGNAL_WAITS: &[u32] = &[34, 128, 130];

@@ -2,15 +2,15 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 use holdup_trace::{
-    Birth, Damage, End, Event, EventBatch, ReadError, Reader, ThreadId, Time, What, Writer,
+    Birth, Damage, End, Event, EventBatch, EventKind, ReadError, Reader, ThreadId, Time, Writer,
 };
 
 const CHUNKS: u32 = 4;
 const EVENTS_PER_CHUNK: u32 = 10;
 
 fn written() -> (Vec<Event>, Vec<u8>) {
-    let birth = |n: u32| What::Birth(Birth { thread: ThreadId(n), parent: None });
-    let all = (1..CHUNKS * EVENTS_PER_CHUNK).map(birth).chain([What::End(End::default())]);
+    let birth = |n: u32| EventKind::Birth(Birth { thread: ThreadId(n), parent: None });
+    let all = (1..CHUNKS * EVENTS_PER_CHUNK).map(birth).chain([EventKind::End(End::default())]);
     let events: Vec<_> =
         (1..).zip(all).map(|(n, what)| Event { time: Time(n * 1000), what }).collect();
     let mut writer = Writer::new(Vec::new()).unwrap();
@@ -25,7 +25,10 @@ fn written() -> (Vec<Event>, Vec<u8>) {
 fn read(bytes: &[u8]) -> Result<(Vec<Event>, Damage), ReadError> {
     let mut reader = Reader::new(bytes)?;
     let events = std::iter::from_fn(|| reader.next_event().unwrap());
-    Ok((events.filter(|event| !matches!(event.what, What::Loss(_))).collect(), reader.damage()))
+    Ok((
+        events.filter(|event| !matches!(event.what, EventKind::Loss(_))).collect(),
+        reader.damage(),
+    ))
 }
 
 #[test]

@@ -1,133 +1,181 @@
-//! A finding for a lock: what it cost, and which pattern its chains show.
+//! Findings for locks: what each cost, and which pattern its chains show.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdup_trace::Tables;
+use rustc_hash::FxHashMap;
 
-use super::{Evidence, Finding, FindingKind, Pattern};
-use crate::Cause;
-use crate::locks::{Lock, LockKind, State};
-use crate::tally::Tally;
-use crate::threads::{Threads, add, sum};
-use crate::units::{counted, duration, percent};
-use crate::why::{Chain, Deadlock, DeadlockKind, Root};
+use super::finding::{Evidence, Facts, Finding, FindingKind};
+use super::pattern::Pattern;
+use crate::blame::{DeadlockKind, State};
+use crate::figures::units::{counted, duration, percent};
+use crate::figures::{add, sum};
+use crate::model::{Chain, Deadlock, Lock, Root, Stuck};
+use crate::names::Class;
+use crate::runtimes::{Cause, LockKind, kernel};
+use crate::thresholds::*;
 
-/// A pattern is named if it has this share of the lock's waiting.
-const MAIN_PERCENT: u64 = 35;
-/// Long work is bound to be preempted. That is the fault only if it adds this many times as much.
-const MAX_STRETCH: u64 = 3;
-/// A convoy is many threads taking many turns.
-const CONVOY: (usize, u64) = (3, 40);
-/// Nice values this far apart give one thread three times the other's CPU time.
-const INVERSION: i16 = 5;
-const STARVED_NS: u64 = 50_000_000;
-
-pub(super) struct Context<'c, 'a> {
-    pub threads: &'c Threads,
-    pub tally: &'c Tally,
-    pub chains: &'c [Chain<'a>],
-    /// What readers waited, by the address of each read/write lock's class.
-    pub reading_ns: BTreeMap<u64, u64>,
-    pub tables: &'a Tables,
+/// One for each deadlock, one for each process's other stuck threads, and one for each other class.
+pub(super) fn find<'a>(facts: &Facts<'_, 'a>) -> Vec<Finding<'a>> {
+    let mut sides = FxHashMap::<_, Vec<_>>::default();
+    for lock in facts.locks.iter().filter(|it| it.contention) {
+        sides.entry((&*lock.class, lock.kind.family())).or_default().push(lock);
+    }
+    let deadlocked: BTreeSet<_> = facts
+        .deadlocks
+        .iter()
+        .flat_map(|it| &it.waits)
+        .filter_map(|it| it.class.as_deref())
+        .collect();
+    let (mut findings, mut stuck) =
+        (Vec::from_iter(facts.deadlocks.iter().map(deadlock)), BTreeMap::<_, Vec<_>>::new());
+    let mut summer = None;
+    for class in facts
+        .model
+        .naming
+        .classes
+        .iter()
+        .filter(|it| it.members[0].is_lock && !deadlocked.contains(&*it.name))
+    {
+        let Some(sides) = sides.remove(&(&*class.name, class.members[0].primitive.kind.family()))
+        else {
+            continue;
+        };
+        if !facts.passes(&LOCK, sum(sides.iter().map(|it| it.wait_ns))) {
+            continue;
+        }
+        let is_starved = is_starved(&sides, facts);
+        let waits = facts
+            .stuck
+            .iter()
+            .filter(|it| it.class.as_deref() == Some(&class.name) && it.is_at_lock);
+        if !is_starved && waits.clone().any(|it| it.is_unusual && it.owner_tid.is_none()) {
+            waits.for_each(|it| stuck.entry(it.task.pid).or_default().push(it.clone()));
+            continue;
+        }
+        // A side that is hardly waited for does not make it a wait for both.
+        let lock = match sides[..] {
+            [main, other] if other.wait_ns > main.wait_ns / BEHIND_SHARE => {
+                let members = Vec::from_iter(&class.members);
+                summer
+                    .get_or_insert_with(|| facts.model.summer())
+                    .sum_up(class, &members)
+                    .map(|it| Lock { kind: main.kind, ..it })
+            }
+            _ => sides.first().map(|&it| it.clone()),
+        };
+        findings.extend(lock.map(|lock| finding(lock, class, is_starved, facts)));
+    }
+    findings.extend(stuck.into_values().map(hang));
+    findings
 }
 
-impl<'a> Context<'_, 'a> {
-    pub fn finding(&self, lock: Lock<'a>) -> Finding<'a> {
-        let lives = lock
-            .threads
-            .iter()
-            .filter_map(|it| self.threads.accounts.get(&it.id))
-            .map(|it| it.times.life_ns());
-        let (lives, whose) = (sum(lives), if lock.threads.len() == 1 { "its" } else { "their" });
-        let share = (lives >= lock.wait_ns)
-            .then(|| format!(" ({} of {whose} time)", percent(lock.wait_ns, lives)));
-        let (cost, waiters) =
-            (duration(lock.wait_ns), counted(lock.threads.len() as u64, "thread"));
-        let (about, waiting) = if lock.estimated_ns > lock.wait_ns / 2 {
-            ("an estimated ", "spinning")
-        } else {
-            ("", "waiting")
-        };
-        let title = format!(
-            "{} cost {about}{cost} of {waiting} in {waiters}{}",
-            lock.title(),
-            share.unwrap_or_default()
-        );
-
-        let (pattern, chain) = self.diagnose(&lock);
-        let (lost_ns, name) = (lock.wait_ns, Some(lock.name.clone()));
-        let finding = Finding {
-            lock: name,
-            chain: chain.cloned(),
-            ..Finding::new(FindingKind::Lock, title, lost_ns, Evidence::Lock(Box::new(lock)))
-        };
-        finding.with_pattern(pattern)
+fn finding<'a>(
+    lock: Lock<'a>,
+    class: &Class,
+    is_starved: bool,
+    facts: &Facts<'_, 'a>,
+) -> Finding<'a> {
+    let waiters: BTreeSet<_> = lock.threads.iter().map(|it| it.id).collect();
+    let lives = sum(facts
+        .threads
+        .iter()
+        .filter(|it| waiters.contains(&it.id))
+        .map(|it| it.times.life_ns()));
+    let whose = if waiters.len() == 1 { "its" } else { "their" };
+    let share = (lives >= lock.wait_ns)
+        .then(|| format!(" ({} of {whose} time)", percent(lock.wait_ns, lives)));
+    let (about, waiting) = if lock.estimated_ns > lock.wait_ns / 2 {
+        ("an estimated ", "spinning")
+    } else {
+        ("", "waiting")
+    };
+    let title = format!(
+        "{} cost {about}{} of {waiting} in {}{}",
+        lock.title(),
+        duration(lock.wait_ns),
+        counted(waiters.len() as u64, "thread"),
+        share.unwrap_or_default()
+    );
+    let (pattern, chain) = if is_starved {
+        (Some(Pattern::StarvedWriter), None)
+    } else {
+        diagnose(&lock, facts.chains)
+    };
+    let (lost_ns, name, chain) = (lock.wait_ns, Some(lock.name.clone()), chain.cloned());
+    let finding = Finding::new(FindingKind::Lock, title, lost_ns, Evidence::Lock(Box::new(lock)))
+        .with_pattern(pattern);
+    // Nobody can split a lock that is not theirs, or move work out of it.
+    let member = &class.members[0];
+    let own_advice =
+        member.primitive.advice.or(member.is_in_kernel.then(|| kernel::advice(&class.name)));
+    let is_about_the_lock = !matches!(pattern, Some(Pattern::QuotaThrottling | Pattern::Stopped));
+    Finding {
+        lock: name,
+        chain,
+        advice: own_advice.filter(|_| is_about_the_lock).or(finding.advice),
+        ..finding
     }
+}
 
-    /// The pattern with the largest share, and the costliest chain that shows it.
-    fn diagnose(&self, lock: &Lock) -> (Option<Pattern>, Option<&Chain<'a>>) {
-        let is_own = |chain: &&Chain| {
-            chain.steps.first().is_some_and(|it| {
-                it.lock.as_ref() == Some(&lock.class) && it.kind == Some(lock.kind)
-            })
-        };
-        let mut shares: BTreeMap<_, (u64, &Chain)> = BTreeMap::new();
-        for chain in self.chains.iter().filter(is_own) {
-            let (ns, shown) = shares.entry(pattern(chain, lock)).or_insert((0, chain));
-            add(ns, chain.lost_ns);
-            // A busy machine stretches every hold, but is not why there is one.
-            if shown.root == Root::RunQueue
-                && chain.lost_ns >= shown.lost_ns / 20
-                && chain.root != Root::RunQueue
-            {
-                *shown = chain;
-            }
-        }
-        let part = |percent| lock.wait_ns / 100 * percent;
-        let preempted = Some(Pattern::HolderPreempted);
-        if let Some(&(stretch, _)) = shares.get(&preempted)
-            && let Some((ns, _)) = shares
-                .get_mut(&Some(Pattern::WorkUnderLock))
-                .filter(|it| it.0 >= stretch / MAX_STRETCH)
+/// The pattern with the largest share, and the costliest chain that shows it.
+fn diagnose<'c, 'a>(
+    lock: &Lock,
+    chains: &'c [Chain<'a>],
+) -> (Option<Pattern>, Option<&'c Chain<'a>>) {
+    let is_own = |chain: &&Chain| {
+        chain.steps.first().is_some_and(|it| {
+            it.lock.as_ref() == Some(&lock.class)
+                && it.kind.map(LockKind::family) == Some(lock.kind.family())
+        })
+    };
+    let mut shares: BTreeMap<_, (u64, &Chain)> = BTreeMap::new();
+    for chain in chains.iter().filter(is_own) {
+        let (ns, shown) = shares.entry(pattern(chain, lock)).or_insert((0, chain));
+        add(ns, chain.lost_ns);
+        if shown.root == Root::RunQueue
+            && chain.root != Root::RunQueue
+            && chain.lost_ns >= shown.lost_ns / OWN_CAUSE_SHARE
         {
-            add(ns, stretch);
-        }
-        let known =
-            shares.iter().filter(|(pattern, _)| pattern.is_some()).max_by_key(|(_, (ns, _))| *ns);
-        match known.filter(|(_, (ns, _))| *ns >= part(MAIN_PERCENT)) {
-            _ if self.is_starved(lock) => (Some(Pattern::StarvedWriter), None),
-            Some((pattern, (_, chain))) => (*pattern, Some(chain)),
-            None => (None, self.chains.iter().find(is_own).filter(|it| it.steps.len() > 1)),
+            *shown = chain;
         }
     }
+    if let Some(&(stretch, _)) = shares.get(&Some(Pattern::HolderPreempted))
+        && let Some((ns, _)) =
+            shares.get_mut(&Some(Pattern::WorkUnderLock)).filter(|it| it.0 >= stretch / MAX_STRETCH)
+    {
+        add(ns, stretch);
+    }
+    let known =
+        shares.iter().filter(|(pattern, _)| pattern.is_some()).max_by_key(|(_, (ns, _))| *ns);
+    match known.filter(|(_, (ns, _))| *ns >= lock.wait_ns / 100 * PATTERN_PERCENT) {
+        Some((pattern, (_, chain))) => (*pattern, Some(chain)),
+        None => (None, chains.iter().find(is_own).filter(|it| it.steps.len() > 1)),
+    }
+}
 
-    /// A writer waits long while readers hardly do, and it is not one reader that keeps it out.
-    fn is_starved(&self, lock: &Lock) -> bool {
-        let reading_ns = sum(lock
-            .addresses
-            .iter()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .filter_map(|it| self.reading_ns.get(it).copied()));
-        if lock.kind != LockKind::WriteLock
-            || lock.max_wait_ns < Some(STARVED_NS)
-            || reading_ns > lock.wait_ns / 4
-            || !lock.owners.is_empty()
-        {
-            return false;
-        }
-        let reader = lock.holding_spots.first().and_then(|it| it.spot.frame.function);
-        let is_writer = |thread| lock.threads.iter().any(|it| it.id == thread);
-        let is_there =
-            |stack| reader.is_none() || self.tables.frames(stack).any(|it| it.function == reader);
-        let busy = self.tally.shapes.iter().filter(|(shape, (amount, _))| {
-            amount.switches > 1 && !is_writer(shape.thread) && is_there(shape.place.user_stack)
-        });
-        lock.waiting_spots
-            .iter()
-            .all(|it| reader.is_none() || it.spot.and_then(|it| it.frame.function) != reader)
-            && busy.map(|(shape, _)| shape.thread).collect::<BTreeSet<_>>().len() > 1
+/// A writer waits long while readers hardly do, and it is not one reader that keeps it out.
+fn is_starved(sides: &[&Lock], facts: &Facts) -> bool {
+    let (lock, places) = (sides[0], facts.model.places());
+    if lock.kind != LockKind::WriteLock
+        || lock.max_wait_ns < Some(STARVED.0)
+        || sides.get(1).is_some_and(|readers| readers.wait_ns > lock.wait_ns / STARVED.1)
+        || !lock.owners.is_empty()
+    {
+        return false;
     }
+    let reader = lock.holding_spots.first().and_then(|it| it.spot.frame.function);
+    let is_there = |stack| {
+        reader.is_none() || facts.model.tables.frames(stack).any(|it| it.function == reader)
+    };
+    let busy = places.steps.iter().filter(|step| {
+        step.amount.switches > 1
+            && lock.threads.iter().all(|it| it.id != step.thread)
+            && is_there(places[step.point].place.user_stack)
+    });
+    lock.waiting_spots
+        .iter()
+        .all(|it| reader.is_none() || it.spot.and_then(|it| it.frame.function) != reader)
+        && busy.map(|step| step.thread).collect::<BTreeSet<_>>().len() > 1
 }
 
 fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
@@ -147,6 +195,7 @@ fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
             Pattern::PriorityInversion
         }
         (State::Runnable, None) => Pattern::HolderPreempted,
+        (_, Some(Cause::Stopped)) => Pattern::Stopped,
         (_, Some(Cause::Lock)) => Pattern::NestedLock,
         (
             _,
@@ -159,22 +208,42 @@ fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
     })
 }
 
-pub(super) fn deadlock<'a>(deadlock: &Deadlock<'a>) -> Finding<'a> {
+fn deadlock<'a>(deadlock: &Deadlock<'a>) -> Finding<'a> {
     let pattern = match deadlock.kind {
         DeadlockKind::Cycle => Pattern::LockCycle,
+        DeadlockKind::Relock if deadlock.waits.iter().all(|it| it.is_in_handler) => {
+            Pattern::LockInHandler
+        }
         DeadlockKind::Relock => Pattern::Relock,
         DeadlockKind::DeadOwner => Pattern::DeadOwner,
+        DeadlockKind::Standstill => Pattern::Stuck,
     };
-    let finding = Finding::new(
-        FindingKind::Deadlock,
-        deadlock.title(),
-        deadlock.lost_ns,
-        Evidence::Deadlock(deadlock.clone()),
-    );
+    let evidence = Evidence::Stuck(deadlock.waits.clone());
+    let finding = Finding::new(FindingKind::Deadlock, deadlock.title(), deadlock.lost_ns, evidence);
     Finding {
         lock: deadlock.locks.first().cloned(),
         pattern: Some(pattern),
         advice: Some(pattern.words().1),
         ..finding
     }
+}
+
+/// Locks that name no owner give no proof. Another thread may just be holding one for very long.
+fn hang(waits: Vec<Stuck>) -> Finding {
+    let locks: BTreeSet<_> = waits.iter().filter_map(|it| it.lock.as_deref()).collect();
+    let title = format!(
+        "{} stuck on {}, which nobody has released for {}",
+        counted(waits.len() as u64, "thread"),
+        Vec::from_iter(locks).join(", "),
+        duration(waits.iter().filter(|it| it.is_unusual).map(|it| it.wait_ns).min().unwrap_or(0))
+    );
+    let (lock, lost_ns) =
+        (waits.first().and_then(|it| it.class.clone()), sum(waits.iter().map(|it| it.wait_ns)));
+    let pattern = if waits.iter().any(|it| it.is_in_handler) {
+        Pattern::LockInHandler
+    } else {
+        Pattern::Stuck
+    };
+    let finding = Finding::new(FindingKind::Lock, title, lost_ns, Evidence::Stuck(waits));
+    Finding { lock, pattern: Some(pattern), advice: Some(pattern.words().1), ..finding }
 }

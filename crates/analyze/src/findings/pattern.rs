@@ -22,6 +22,10 @@ pub enum Pattern {
     LockCycle,
     Relock,
     DeadOwner,
+    LockInHandler,
+    Stuck,
+    UnevenWork,
+    Stopped,
 }
 
 use Pattern::*;
@@ -60,7 +64,7 @@ impl Pattern {
             ),
             StarvedWriter => (
                 "starved writer",
-                "prefer writers (PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP), or shorten the reads",
+                "shorten the reads, or prefer writers (in glibc, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP)",
             ),
             Spinning => (
                 "spinning",
@@ -87,6 +91,19 @@ impl Pattern {
             Relock => (
                 "a relock",
                 "split off a variant of the inner function that expects the lock to be held",
+            ),
+            LockInHandler => (
+                "a lock in a signal handler",
+                "only set a flag in the handler, and do the work outside it",
+            ),
+            Stuck => (
+                "stuck",
+                "look for a waiter that holds the lock already, or two locks taken in opposite orders",
+            ),
+            UnevenWork => ("uneven work", "share the work out evenly, or have the waiters sleep"),
+            Stopped => (
+                "not running",
+                "send it SIGCONT (kill -CONT), detach the debugger or thaw its cgroup",
             ),
             DeadOwner => (
                 "a dead owner",

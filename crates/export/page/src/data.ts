@@ -89,7 +89,7 @@ interface Data {
   locks: { shown: Lock[]; leftOut: number };
   chains: { shown: Chain[]; total: number };
   flame: {
-    piles: [thread: TextId, kind: number, switches: number, blocked: number, runnable: number][];
+    totals: [thread: TextId, kind: number, switches: number, ns: number][];
     merged: string | null;
   };
   timeline: {

@@ -1,6 +1,6 @@
 // The waits as a tree, from thread names through functions to causes.
 
-import { LEFT_OUT, RUNNABLE, data, frames, kinds, text } from "./data";
+import { LEFT_OUT, data, frames, kinds, text } from "./data";
 
 export interface Node {
   name: string;
@@ -26,20 +26,16 @@ function child(parent: Node, name: string, weight: number, state: number | null 
 
 export function grow({ byCount, withIdle, withKernel }: Choices): Node {
   const root: Node = { name: "all", weight: 0, parent: null, children: new Map(), state: null };
-  for (const [thread, number, switches, blocked, runnable] of data.flame.piles) {
+  for (const [thread, number, switches, ns] of data.flame.totals) {
     const kind = kinds[number];
-    // The time in the run queue after an idle wait is not idle.
-    const isHidden = kind.idle && !withIdle;
-    const [times, ns] = isHidden ? [0, runnable] : [switches, blocked + runnable];
-    const weight = byCount ? times : ns;
-    if (weight === 0) continue;
+    const weight = byCount ? switches : ns;
+    if (weight === 0 || (kind.idle && !withIdle)) continue;
     root.weight += weight;
     const stack = frames(kind.stack).reverse();
     const shown = withKernel || stack.at(0)?.kernel ? stack : stack.filter((it) => !it.kernel);
     const names = kind.stack === LEFT_OUT ? ["[stack left out]"] : shown.map((it) => it.name);
     const last = [text(thread), ...names].reduce((at, name) => child(at, name, weight), root);
-    if (isHidden) child(last, "[waiting for a CPU]", weight, RUNNABLE);
-    else child(last, `[${kind.label}]`, weight, kind.state);
+    child(last, `[${kind.label}]`, weight, kind.state);
   }
   return root;
 }

@@ -111,7 +111,7 @@ function Graph(props: { root: Node; byCount: boolean; wanted: string }): JSX.Ele
 export function Flame(): JSX.Element {
   const [choices, choose] = useState<Choices>({
     // Some kinds of perf.data have no times.
-    byCount: data.flame.piles.every(([, , , blocked, runnable]) => blocked + runnable === 0),
+    byCount: data.flame.totals.every(([, , , ns]) => ns === 0),
     withIdle: false,
     withKernel: false,
   });

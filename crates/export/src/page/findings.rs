@@ -34,7 +34,7 @@ pub fn findings(summary: &Summary, names: &mut Names) -> Value {
 fn evidence(evidence: &Evidence, names: &mut Names) -> Vec<Value> {
     let rows: Vec<_> = match evidence {
         Evidence::Lock(_) | Evidence::None => Vec::new(),
-        Evidence::Deadlock(deadlock) => (deadlock.waits.iter())
+        Evidence::Stuck(waits) => (waits.iter())
             .map(|it| {
                 (
                     format!("{} ({})", it.task.comm, it.task.tid),
@@ -44,10 +44,13 @@ fn evidence(evidence: &Evidence, names: &mut Names) -> Vec<Value> {
                 )
             })
             .collect(),
-        Evidence::Spots(spots) => spots
-            .iter()
-            .map(|(spot, ns)| ("from".into(), Some(*spot), &[][..], duration(*ns)))
-            .collect(),
+        Evidence::Spots(role, spots) => {
+            let all = spots.iter().fold(0, |all: u64, it| all.saturating_add(it.1));
+            spots
+                .iter()
+                .map(|&(spot, part)| (role.to_string(), Some(spot), &[][..], percent(part, all)))
+                .collect()
+        }
         Evidence::Switches(origins, all) => origins
             .iter()
             .map(|it| (it.cause.name().into(), it.spot, &[][..], percent(it.switches, *all)))

@@ -6,9 +6,9 @@ mod waits;
 
 use std::io::{self, Write};
 
-use holdup_analyze::sketch::Sketch;
+use holdup_analyze::overview::Overview;
+use holdup_analyze::spans::{Catalog, Span, Totals};
 use holdup_analyze::summary::Summary;
-use holdup_analyze::waits::{Catalog, Piles, Span};
 use holdup_render::words;
 use holdup_trace::Time;
 use serde_json::json;
@@ -22,18 +22,18 @@ const STYLE: &str = include_str!("../../page/src/page.css");
 
 struct Page {
     out: Output,
-    piles: Piles,
-    sketch: Sketch,
+    totals: Totals,
+    overview: Overview,
 }
 
 pub fn start(out: Output, summary: &Summary, _: Options) -> io::Result<Box<dyn Exporter>> {
-    Ok(Box::new(Page { out, piles: Piles::default(), sketch: Sketch::new(summary) }))
+    Ok(Box::new(Page { out, totals: Totals::default(), overview: Overview::new(summary) }))
 }
 
 impl Exporter for Page {
     fn take(&mut self, span: &Span, catalog: &Catalog) -> io::Result<()> {
-        self.piles.take(span);
-        self.sketch.take(span, catalog);
+        self.totals.take(span);
+        self.overview.take(span, catalog);
         Ok(())
     }
 
@@ -52,12 +52,12 @@ impl Exporter for Page {
             "headline": words::headline(summary),
             "caveats": caveats.collect::<Vec<_>>(),
             "verdict": words::verdict(summary),
-            "idle": words::idle(&summary.idle).map(|it| text(&it)),
+            "idle": words::asides(summary).map(|it| text(&it)).reduce(|all, it| all + " " + &it),
             "findings": findings::findings(summary, &mut names),
             "locks": findings::locks(summary, &mut names),
             "chains": findings::chains(summary, &mut names),
-            "flame": waits::flame(&self.piles, catalog, &mut names),
-            "timeline": waits::timeline(&self.sketch, catalog, &mut names),
+            "flame": waits::flame(&self.totals, catalog, &mut names),
+            "timeline": waits::timeline(&self.overview, catalog, &mut names),
             "names": names.finish(catalog),
         });
         write!(

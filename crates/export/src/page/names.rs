@@ -1,8 +1,8 @@
 //! Texts, frames and stacks, each written once, within a budget.
 
 use holdup_analyze::locks::Spot;
-use holdup_analyze::sketch::Shade;
-use holdup_analyze::waits::Catalog;
+use holdup_analyze::overview::Colour;
+use holdup_analyze::spans::Catalog;
 use holdup_render::{shorten, words};
 use holdup_trace::{Frame, StackId};
 use indexmap::IndexSet;
@@ -98,7 +98,7 @@ impl Names {
             let own =
                 kind.spot.filter(|_| stack != LEFT_OUT).map(|it| self.text(&it.frame.label()));
             let label = if stack == LEFT_OUT { kind.cause_name().into() } else { kind.label() };
-            (stack, self.text(&label), own, Shade::of(kind) as u8, u8::from(kind.idle))
+            (stack, self.text(&label), own, Colour::of(kind) as u8, u8::from(kind.idle))
         };
         let kinds: Vec<_> = numbers.into_iter().map(describe).collect();
         json!({

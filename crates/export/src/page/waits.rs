@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use holdup_analyze::sketch::{Lane, Sketch};
+use holdup_analyze::overview::{Lane, Overview};
+use holdup_analyze::spans::Blame;
+use holdup_analyze::spans::{Catalog, Total, Totals, Wait};
 use holdup_analyze::units::{count, counted, duration};
-use holdup_analyze::waits::{Catalog, Pile, Piles, Wait};
-use holdup_analyze::why::Blame;
-use holdup_analyze::{Ending, ThreadTotals};
+use holdup_analyze::{Ending, OffCpu, ThreadTotals};
 use holdup_trace::{ThreadId, Time, Waker};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
@@ -15,49 +15,43 @@ use serde_json::{Value, json};
 use super::names::{Names, brief};
 use crate::comm;
 
-const MAX_PILES: usize = 20_000;
+const MAX_TOTALS: usize = 20_000;
 
 /// A share of a slice is one digit in this base.
 const RADIX: u32 = 36;
 
-pub fn flame(piles: &Piles, catalog: &Catalog, names: &mut Names) -> Value {
-    let (mut by_name, mut all) = (BTreeMap::<_, Pile>::new(), Pile::default());
-    for (thread, kind, pile) in piles.sorted() {
-        by_name.entry((comm(thread, catalog), kind)).or_default().add(pile);
-        all.add(if catalog.kinds[kind].idle { Pile::default() } else { pile });
+pub fn flame(totals: &Totals, catalog: &Catalog, names: &mut Names) -> Value {
+    let (mut by_name, mut all) = (BTreeMap::<_, Total>::new(), Total::default());
+    for (thread, kind, total) in totals.sorted() {
+        by_name.entry((comm(thread, catalog), kind)).or_default().add(total);
+        all.add(if catalog.kinds[kind].idle { Total::default() } else { total });
     }
-    let mut piles = Vec::from_iter(by_name);
+    let mut totals = Vec::from_iter(by_name);
     // By the larger of its two shares, as a share of what is not idle.
-    let shares = |it: &Pile| {
-        (u128::from(it.ns()) * u128::from(all.switches))
-            .max(u128::from(it.switches) * u128::from(all.ns()))
+    let shares = |it: &Total| {
+        (u128::from(it.ns) * u128::from(all.switches))
+            .max(u128::from(it.switches) * u128::from(all.ns))
     };
-    piles.sort_by_key(|(_, pile)| Reverse(shares(pile)));
-    let mut rest = Pile::default();
-    let merged = piles.drain(piles.len().min(MAX_PILES)..).map(|it| rest.add(it.1)).count();
-    let row = |((comm, kind), pile): ((String, _), Pile)| {
-        (
-            names.text(&comm),
-            names.kind(kind, catalog),
-            pile.switches,
-            pile.blocked_ns,
-            pile.runnable_ns,
-        )
+    totals.sort_by_key(|(_, total)| Reverse(shares(total)));
+    let mut rest = Total::default();
+    let merged = totals.drain(totals.len().min(MAX_TOTALS)..).map(|it| rest.add(it.1)).count();
+    let row = |((comm, kind), total): ((String, _), Total)| {
+        (names.text(&comm), names.kind(kind, catalog), total.switches, total.ns)
     };
     json!({
-        "piles": piles.into_iter().map(row).collect::<Vec<_>>(),
+        "totals": totals.into_iter().map(row).collect::<Vec<_>>(),
         "merged": (merged > 0).then(|| format!(
             "The {} smallest stacks are left out, with {} in {}.",
             count(merged as u64),
-            duration(rest.ns()),
+            duration(rest.ns),
             counted(rest.switches, "switch"),
         )),
     })
 }
 
-pub fn timeline(sketch: &Sketch, catalog: &Catalog, names: &mut Names) -> Value {
+pub fn timeline(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Value {
     let (summary, start) = (catalog.summary, Time(catalog.summary.quality.start_ns));
-    let is_exact = sketch.merged == [(0, 0); 2] && !sketch.has_gaps;
+    let is_exact = overview.merged == [(0, 0); 2] && !overview.has_gaps;
     let lane = |(lane, thread): (&Lane, &ThreadTotals)| {
         let digit = |share: &f32| {
             char::from_digit((share.min(1.0) * (RADIX - 1) as f32).round() as u32, RADIX)
@@ -75,18 +69,21 @@ pub fn timeline(sketch: &Sketch, catalog: &Catalog, names: &mut Names) -> Value 
     };
     // Wakers and holders: in words, and with a stack.
     let mut parties = IndexSet::new();
-    let mut row = |wait: &Wait| {
+    let mut row = |(wait, off): (&Wait, &OffCpu)| {
         let kind = names.kind(wait.kind, catalog);
         let mut party = |(who, site): (String, _)| {
             parties.insert_full((names.text(&who), names.stack_at(site, catalog))).0
         };
-        let (absence, (blocked_ns, runnable_ns)) =
-            (&wait.absence, wait.parts_ns().unwrap_or_default());
+        let (blocked_ns, runnable_ns) =
+            (wait.ready.min(wait.end).since(wait.start), wait.end.since(wait.ready));
         let name = |id: Option<ThreadId>| {
             id.and_then(|id| catalog.tables.thread(id))
                 .map_or("an unknown thread".into(), |it| format!("{} ({})", it.comm, it.tid))
         };
-        let waker = match (absence.wake.map(|it| it.waker), absence.ending) {
+        let waker = match (
+            off.wake.filter(|_| blocked_ns > 0 || wait.blame.is_some()).map(|it| it.waker),
+            off.ending,
+        ) {
             (Some(Waker::Thread(id, place)), _) => {
                 (name(Some(id)), (place.kernel_stack, place.user_stack))
             }
@@ -101,15 +98,15 @@ pub fn timeline(sketch: &Sketch, catalog: &Catalog, names: &mut Names) -> Value 
             _ => ("unknown".into(), (None, None)),
         };
         let holder = wait.blame.map(|blame| match blame {
-            Blame::Held { thread, site, .. } => (name(thread), (None, Some(site))),
+            Blame::Held { thread, site } => (name(Some(thread)), (None, Some(site))),
             Blame::Handover => (
                 "nobody for most of it: a woken waiter was on its way to a CPU".into(),
                 (None, None),
             ),
         });
         (
-            sketch.lane_of(absence.thread),
-            absence.start.since(start),
+            overview.lane_of(wait.thread),
+            wait.start.since(start),
             blocked_ns,
             runnable_ns,
             kind,
@@ -117,18 +114,18 @@ pub fn timeline(sketch: &Sketch, catalog: &Catalog, names: &mut Names) -> Value 
             holder.map(&mut party),
         )
     };
-    let waits: Vec<_> = sketch.waits().into_iter().map(&mut row).collect();
+    let waits: Vec<_> = overview.waits().into_iter().map(&mut row).collect();
     json!({
-        "lanes": sketch.lanes.iter().zip(&summary.threads).map(lane).collect::<Vec<_>>(),
-        "slice": sketch.slice_ns,
-        "merged": merged(sketch, waits.len(), summary.threads.len()),
+        "lanes": overview.lanes.iter().zip(&summary.threads).map(lane).collect::<Vec<_>>(),
+        "slice": overview.slice_ns,
+        "merged": merged(overview, waits.len(), summary.threads.len()),
         "waits": waits,
         "parties": Vec::from_iter(parties),
     })
 }
 
-fn merged(sketch: &Sketch, kept: usize, threads: usize) -> Vec<String> {
-    let waits = sketch.merged.iter().zip(["wait", "idle wait"]).filter(|it| it.0.0 > 0).map(
+fn merged(overview: &Overview, kept: usize, threads: usize) -> Vec<String> {
+    let waits = overview.merged.iter().zip(["wait", "idle wait"]).filter(|it| it.0.0 > 0).map(
         |((merged, longest), noun)| {
             format!("{} of at most {}", counted(*merged, noun), duration(*longest))
         },
@@ -138,10 +135,10 @@ fn merged(sketch: &Sketch, kept: usize, threads: usize) -> Vec<String> {
             format!(
                 "The {} longest waits are exact. {waits} are merged into slices of {}.",
                 count(kept as u64),
-                duration(sketch.slice_ns)
+                duration(overview.slice_ns)
             )
         });
-    let lanes = sketch.lanes.len();
+    let lanes = overview.lanes.len();
     let threads = (threads > lanes).then(|| {
         format!(
             "Only the {} busiest of {} threads are shown.",

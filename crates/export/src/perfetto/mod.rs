@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
+use holdup_analyze::spans::Blame;
+use holdup_analyze::spans::{Catalog, Sleep, Span};
 use holdup_analyze::summary::Summary;
-use holdup_analyze::waits::{Catalog, Span, Wait};
-use holdup_analyze::why::Blame;
 use holdup_analyze::{Ending, Wake};
 use holdup_trace::{ThreadId, Time, Waker};
 use prost::Message;
@@ -50,7 +50,8 @@ pub fn start(out: Output, _: &Summary, _: Options) -> io::Result<Box<dyn Exporte
 impl Exporter for Perfetto {
     fn take(&mut self, span: &Span, catalog: &Catalog) -> io::Result<()> {
         match span {
-            Span::Wait(wait) => self.wait(wait, catalog),
+            Span::Sleep(sleep) => self.wait(sleep, catalog),
+            Span::Wait(_) => Ok(()),
             Span::Run(run) => {
                 let mut event = self.named("state", if run.sure { "running" } else { "unknown" });
                 event.terminating_flow_ids.extend(self.flows.remove(&run.thread));
@@ -66,9 +67,9 @@ impl Exporter for Perfetto {
 }
 
 impl Perfetto {
-    fn wait(&mut self, wait: &Wait, catalog: &Catalog) -> io::Result<()> {
-        let (absence, thread) = (&wait.absence, wait.absence.thread);
-        let mut event = match absence.ending {
+    fn wait(&mut self, wait: &Sleep, catalog: &Catalog) -> io::Result<()> {
+        let (off, thread) = (&wait.off, wait.off.thread);
+        let mut event = match off.ending {
             Ending::Never => return Ok(()),
             Ending::Lost => self.named("state", "unknown"),
             _ => self.beginning(wait.kind, catalog),
@@ -77,23 +78,22 @@ impl Perfetto {
             let holder = catalog.spot(Some(site)).map(|it| text(&it.frame.label()));
             event.details.extend(holder.map(|it| self.detail("holder", it)));
         }
-        self.event(thread, absence.start, event, catalog)?;
-        if let (Some(Wake { time, waker }), false) = (absence.wake, absence.ending == Ending::Lost)
-        {
-            if let (Waker::Thread(waker, _), Ending::Arrived { .. }) = (waker, absence.ending) {
+        self.event(thread, off.start, event, catalog)?;
+        if let (Some(Wake { time, waker }), false) = (off.wake, off.ending == Ending::Lost) {
+            if let (Waker::Thread(waker, _), Ending::Arrived { .. }) = (waker, off.ending) {
                 let event = TrackEvent {
                     kind: INSTANT,
-                    flow_ids: vec![absence.serial],
+                    flow_ids: vec![off.serial],
                     ..self.named("wakeup", "wakes")
                 };
                 self.event(waker, time, event, catalog)?;
-                self.flows.insert(thread, absence.serial);
+                self.flows.insert(thread, off.serial);
             }
             let runnable = self.named("state", "runnable");
             self.event(thread, time, runnable, catalog)?;
-            self.end(thread, absence.end, catalog)?;
+            self.end(thread, off.end, catalog)?;
         }
-        self.end(thread, absence.end, catalog)
+        self.end(thread, off.end, catalog)
     }
 
     fn beginning(&mut self, number: usize, catalog: &Catalog) -> TrackEvent {

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use holdup_analyze::breakdown::Breakdown;
-use holdup_analyze::summary::{Summarizer, Summary};
-use holdup_analyze::{Scope, Timeline};
+use holdup_analyze::summary::Summary;
+use holdup_analyze::{Analysis, Model, Scope, Timeline};
 use holdup_record::{Options, Signals};
 use holdup_render::Board;
-use holdup_trace::{Tables, Time, What, Window};
+use holdup_trace::{EventKind, Time, Window};
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::args::TopArgs;
@@ -70,11 +70,10 @@ pub fn run(args: &TopArgs) -> Result<u8> {
 fn print(live: Live, interval_ns: u64, args: &TopArgs) -> Result<()> {
     let mut out =
         terminal::open(io::stdout(), if args.json { Manner::Raw } else { Manner::Fitted })?;
-    each_interval(live, interval_ns, args.last.is_none(), |summary, tables| {
+    each_interval(live, interval_ns, args.last.is_none(), |summary| {
         match args.json {
             true => read::json(&mut out, summary)?,
-            false => Board::new(summary, &Breakdown::new(summary, tables))
-                .write(&mut out, args.entries)?,
+            false => Board::new(summary, &Breakdown::new(summary)).write(&mut out, args.entries)?,
         }
         Ok(out.flush()?)
     })
@@ -85,9 +84,9 @@ fn show(live: Live, interval_ns: u64) -> Result<()> {
     std::thread::scope(|threads| {
         let screen =
             std::thread::Builder::new().spawn_scoped(threads, move || screen::run(&inbox))?;
-        let analysed = each_interval(live, interval_ns, false, move |summary, tables| {
+        let analysed = each_interval(live, interval_ns, false, move |summary| {
             // A screen that is slow or closed misses this one.
-            let _ = boards.try_send(Board::new(summary, &Breakdown::new(summary, tables)));
+            let _ = boards.try_send(Board::new(summary, &Breakdown::new(summary)));
             Ok(())
         });
         screen.join().map_err(|_| anyhow!("the screen crashed"))??;
@@ -100,14 +99,14 @@ fn each_interval(
     mut live: Live,
     interval_ns: u64,
     follows_on: bool,
-    mut take: impl FnMut(&Summary, &Tables) -> Result<()>,
+    mut take: impl FnMut(&Summary) -> Result<()>,
 ) -> Result<()> {
     let (mut due, mut reported) = (None, None);
     while let Some(event) = live.next()? {
         let due = due.get_or_insert(event.time.0.saturating_add(interval_ns));
         let is_due = match event.what {
-            What::Pulse => event.time >= Time(*due),
-            What::End(_) => {
+            EventKind::Pulse => event.time >= Time(*due),
+            EventKind::End(_) => {
                 reported.is_none() || follows_on || Time(*due).since(event.time) < interval_ns / 2
             }
             _ => false,
@@ -118,11 +117,11 @@ fn each_interval(
         let ((window, tables), began) = (live.parts(), std::time::Instant::now());
         let mut scope = Scope::default();
         scope.from = window.trim()?.max(reported.filter(|_| follows_on).unwrap_or_default());
-        let mut timeline = Timeline::new(scope, Summarizer::default());
+        let mut timeline = Timeline::new(scope, Analysis::default());
         window.replay(|event| timeline.feed(&event, tables))?;
         let (observer, mut quality) = timeline.finish(tables);
         quality.limits.extend(window.shortfall());
-        take(&Summary::new(observer, quality, tables), tables)?;
+        take(&Summary::new(Model::new(observer, quality, tables)))?;
         // It skips turns rather than fall behind, or take more than half a CPU.
         let earliest = event.time.0.saturating_add(2 * began.elapsed().as_nanos() as u64);
         (*due, reported) = (due.saturating_add(interval_ns).max(earliest), Some(event.time));

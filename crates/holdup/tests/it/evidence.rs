@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::BufReader;
 
-use holdup_trace::{Event, Owner, OwnerLayout, Reader, SIGNAL_RETURN, Tables, Waker, What};
+use holdup_trace::{Event, EventKind, Owner, OwnerLayout, Reader, SIGNAL_RETURN, Tables, Waker};
 
 use crate::support::Bench;
 use crate::workloads::{build, workload};
@@ -22,7 +22,7 @@ fn owners_are_read_before_a_deadlocked_program_is_killed() {
     let owners: Vec<_> = events
         .iter()
         .filter_map(|event| match event.what {
-            What::Ownership(it) if it.layout == OwnerLayout::GlibcMutex => {
+            EventKind::Ownership(it) if it.layout == OwnerLayout::GlibcMutex => {
                 Some((it.waiter, it.owner))
             }
             _ => None,
@@ -38,8 +38,8 @@ fn a_futex_sleep_is_endless_unless_it_has_a_timeout() {
     let bench = Bench::new();
     let endless = || {
         let departures = events(&bench).0.into_iter().filter_map(|event| match event.what {
-            What::Switch(it) => it.prev.zip(it.departure),
-            What::Found(it) => Some(it.thread).zip(it.departure),
+            EventKind::Switch(it) => it.prev.zip(it.departure),
+            EventKind::Found(it) => Some(it.thread).zip(it.departure),
             _ => None,
         });
         let latest: std::collections::BTreeMap<_, _> = departures
@@ -79,6 +79,6 @@ fn no_waker_is_unknown_where_nothing_was_given_up() {
     let bench = Bench::new();
     bench.record(&[&workload("under_lock.c"), "three", "faulty", "200"]);
     let is_unknown =
-        |it: &Event| matches!(&it.what, What::Wakeup(it) if it.waker == Waker::Unknown);
+        |it: &Event| matches!(&it.what, EventKind::Wakeup(it) if it.waker == Waker::Unknown);
     assert!(!events(&bench).0.iter().any(is_unknown));
 }

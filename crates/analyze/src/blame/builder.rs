@@ -1,0 +1,356 @@
+//! Explains each stretch of each thread's life, in order of time.
+//!
+//! While threads sleep on a lock, its holder must wake one to release it. So all sleeping since the
+//! lock was last handed over is the next releaser's doing. From a release until the woken thread
+//! runs, or another finds the lock taken, the lock may be free: that is nobody's hold.
+
+use holdup_trace::{StackId, Time};
+use rustc_hash::FxHashMap;
+
+use super::nodes::{End, Item, NodeId, Nodes, Phase, Tail};
+use super::track::{self, Entry, Track};
+use crate::figures::{add, ranked};
+use crate::runtimes::Cause;
+use crate::thresholds::{BROADCAST_NS, MAX_ORDERED, MAX_PARTS};
+use crate::waits::{ObjectId, Places, Point, PointId, SiteId, Slot, StepId, Wait, WakePoint};
+
+struct History {
+    track: Track,
+    /// The track has everything up to here.
+    until: Time,
+    running: (StepId, PointId),
+    running_node: Option<NodeId>,
+    /// The lock among whose sleepers it is.
+    queue: Option<ObjectId>,
+}
+
+#[derive(Default)]
+struct Holding {
+    /// What its holders did, each with its release.
+    track: Track,
+    sleepers: u32,
+    /// Whoever releases it next has had it since then.
+    held_since: Option<Time>,
+    /// The start of the handover that is under way, and who was woken.
+    handover: Option<(Time, StepId)>,
+    /// A return to the CPU can be told late, and then counts from here.
+    latest: Time,
+}
+
+#[derive(Default)]
+pub struct ChainBuilder {
+    pub nodes: Nodes,
+    /// What each chain cost the waits that the kernel's tracepoints told of.
+    pub kernel_costs: FxHashMap<(PointId, NodeId), (u64, u64)>,
+    threads: Vec<History>,
+    locks: Vec<Holding>,
+    /// For each signal: when the latest wakeup came, and the one before its call.
+    signals: FxHashMap<u64, (Time, Time)>,
+    known_since: Time,
+    /// What is known of the sleep that is being explained.
+    parts: Vec<Entry>,
+}
+
+impl ChainBuilder {
+    pub fn add_thread(&mut self, running: (StepId, PointId), now: Time) {
+        let (track, running_node, queue) = Default::default();
+        self.threads.push(History { track, until: now, running, running_node, queue });
+    }
+
+    /// Nothing is known of the thread before `now`.
+    pub fn forget(&mut self, slot: Slot, now: Time) {
+        (self.threads[slot].track, self.threads[slot].until) = (Track::default(), now);
+    }
+
+    pub fn blinded(&mut self, until: Time) {
+        self.known_since = self.known_since.max(until);
+        self.locks.clear();
+        self.threads.iter_mut().for_each(|it| it.queue = None);
+    }
+
+    pub fn ran(&mut self, slot: Slot, now: Time) {
+        let thread = &mut self.threads[slot];
+        if now > thread.until {
+            let node = *thread.running_node.get_or_insert_with(|| {
+                let end = self.nodes.end(End::Running(None));
+                self.nodes.link(thread.running, Phase::Running, end.into())
+            });
+            thread.track.push(Entry::solid(thread.until, now, node), &self.nodes);
+            thread.until = now;
+        }
+    }
+
+    pub fn sampled(&mut self, slot: Slot, stack: StackId, now: Time, selected: bool) {
+        self.ran(slot, now);
+        let end = self.nodes.end(End::Running(Some(stack)));
+        let node = self.nodes.link(self.threads[slot].running, Phase::Running, end.into());
+        self.append(slot, Entry { samples: 1, ..Entry::solid(now, now, node) }, selected);
+    }
+
+    /// The thread has been runnable until `now`.
+    pub fn queued(&mut self, slot: Slot, wait: &Wait, now: Time, end: End) {
+        let from = self.threads[slot].until;
+        if now > from {
+            let (end, phase) = (
+                self.nodes.end(end),
+                if wait.is_released { Phase::Woken } else { Phase::Runnable },
+            );
+            let node = self.nodes.link((wait.step, wait.point), phase, end.into());
+            self.append(slot, Entry::solid(from, now, node), wait.selected);
+            self.threads[slot].until = now;
+        }
+    }
+
+    fn append(&mut self, slot: Slot, entry: Entry, selected: bool) {
+        if selected {
+            let node = &mut self.nodes.all[entry.chain.node.0 as usize];
+            add(&mut node.ns, entry.ns);
+            node.samples += u64::from(entry.samples);
+        }
+        self.threads[slot].track.push(entry, &self.nodes);
+    }
+
+    /// The thread has been asleep until `now`. `rest` explains what its lock's holders, or the
+    /// waker that has been followed, do not.
+    pub fn slept(&mut self, slot: Slot, wait: &Wait, now: Time, rest: End) {
+        let from = self.threads[slot].until;
+        if now <= from {
+            return self.parts.clear();
+        }
+        if let Some(lock) = self.threads[slot].queue {
+            self.locks[lock.0 as usize].track.read(
+                from.max(self.known_since),
+                now,
+                &mut self.parts,
+            );
+        }
+        let (mut parts, mut left) = (std::mem::take(&mut self.parts), now.since(from));
+        if parts.len() > MAX_ORDERED {
+            track::merge(&mut parts, &self.nodes);
+        }
+        for part in &mut parts {
+            part.ns = part.ns.min(left);
+            left -= part.ns;
+        }
+        // The parts of a merged stretch are each rounded down.
+        if (1..=MAX_PARTS as u64).contains(&left)
+            && let Some(part) = parts.iter_mut().find(|it| it.ns > 0 && !it.is_solid())
+        {
+            part.ns += std::mem::take(&mut left);
+        }
+        if left > 0 {
+            let node = match rest {
+                End::Handover => self.handover(wait.step, wait.point),
+                _ => self.nodes.end(rest),
+            };
+            // What is unknown mostly comes first.
+            let gap = parts.first().map(|it| it.start).filter(|it| it.since(from) == left);
+            let entry = Entry { ns: left, ..Entry::solid(from, gap.unwrap_or(now), node) };
+            parts.insert(if gap.is_some() { 0 } else { parts.len() }, entry);
+        }
+        for part in parts.drain(..) {
+            let node = self.nodes.link((wait.step, wait.point), Phase::Blocked, part.chain);
+            self.append(slot, Entry { chain: node.into(), ..part }, wait.selected);
+        }
+        (self.parts, self.threads[slot].until) = (parts, now);
+    }
+
+    fn handover(&mut self, step: StepId, point: PointId) -> NodeId {
+        let end = self.nodes.end(End::Handover);
+        self.nodes.link((step, point), Phase::Runnable, end.into())
+    }
+
+    /// Adds to `parts` what a thread did, each with `via`. Where it only waited for the same thing,
+    /// what it waited for takes its place; that is where `passes_on` says `Some(true)`.
+    /// `Some(false)` leaves a part out.
+    fn read_thread(
+        &mut self,
+        (slot, via): (Slot, SiteId),
+        (from, until): (Time, Time),
+        places: &Places,
+        passes_on: impl Fn(&Entry, &Point, Phase) -> Option<bool>,
+    ) {
+        let mut parts = std::mem::take(&mut self.parts);
+        self.threads[slot].track.read(from.max(self.known_since), until, &mut parts);
+        parts.retain_mut(|part| {
+            let Item::Step(step, phase, tail) = self.nodes.get(part.chain.node).item else {
+                return false;
+            };
+            part.chain = match (passes_on(part, places.at(step), phase), phase) {
+                (None, _) => Tail { via, ..part.chain },
+                (Some(true), Phase::Blocked) => tail,
+                (Some(true), Phase::Woken) => self.handover(step, places[step].point).into(),
+                _ => return false,
+            };
+            true
+        });
+        self.parts = parts;
+    }
+
+    /// For the next `slept`: a wait for anything but a user's lock is the doing of its waker.
+    /// `signal` stands for its futex.
+    pub fn follow(
+        &mut self,
+        (slot, own, signal): (Slot, &Point, Option<u64>),
+        (waker, from): (Slot, WakePoint),
+        now: Time,
+        places: &Places,
+    ) {
+        let (start, in_kernel_lock) = (self.threads[slot].until, own.is_kernel_lock_sleep());
+        let mut since = start;
+        if let Some(signal) = signal {
+            let (latest, before) = self.signals.entry(signal).or_default();
+            if now.since(*latest) > BROADCAST_NS {
+                *before = *latest;
+            }
+            (*latest, since) = (now, since.max(*before));
+        }
+        let passes_on = |_: &Entry, other: &Point, phase| match (phase, other.cause) {
+            (Phase::Blocked | Phase::Woken, Cause::Lock) if own.cause == Cause::Lock => Some(true),
+            (Phase::Blocked, Cause::Condition) if other.site() == own.site() => Some(true),
+            (Phase::Blocked, Cause::Disk | Cause::PageFault | Cause::Lock | Cause::Other) => None,
+            // Nobody holds a kernel lock while waiting for anything in user space.
+            (Phase::Blocked, _) if in_kernel_lock => Some(false),
+            _ => None,
+        };
+        let via = if in_kernel_lock { from.whole_site } else { from.user_site };
+        self.read_thread((waker, via), (since, now), places, passes_on);
+        if since > start {
+            self.parts.insert(0, Entry::solid(start, since, self.nodes.end(End::Surplus)));
+        }
+    }
+
+    fn holding(&mut self, lock: ObjectId) -> &mut Holding {
+        if self.locks.len() <= lock.0 as usize {
+            self.locks.resize_with(lock.0 as usize + 1, Holding::default);
+        }
+        &mut self.locks[lock.0 as usize]
+    }
+
+    pub fn is_in_queue(&self, slot: Slot) -> bool {
+        self.threads[slot].queue.is_some()
+    }
+
+    pub fn has_sleepers(&self, lock: ObjectId) -> bool {
+        self.locks.get(lock.0 as usize).is_some_and(|it| it.sleepers > 0)
+    }
+
+    pub fn join(&mut self, slot: Slot, lock: ObjectId, now: Time, places: &Places) {
+        if self.threads[slot].queue.replace(lock).is_none() {
+            self.holding(lock).sleepers += 1;
+        }
+        self.taken(lock, now, places);
+    }
+
+    pub fn leave(&mut self, slot: Slot) {
+        let Some(lock) = self.threads[slot].queue.take() else { return };
+        let holding = self.holding(lock);
+        holding.sleepers -= 1;
+        // With no sleeper left, the hold will end unseen.
+        if holding.sleepers == 0 {
+            (holding.held_since, holding.handover) = (None, None);
+            holding.track.clear();
+        }
+    }
+
+    /// A waiter is on a CPU, and either takes the lock or finds it taken.
+    pub fn taken(&mut self, lock: ObjectId, now: Time, places: &Places) {
+        if self.has_sleepers(lock) {
+            let now = self.end_handover(lock, now, places);
+            self.holding(lock).held_since.get_or_insert(now);
+        }
+    }
+
+    fn end_handover(&mut self, lock: ObjectId, now: Time, places: &Places) -> Time {
+        let holding = self.holding(lock);
+        let (now, handover) = (now.max(holding.latest), holding.handover.take());
+        holding.latest = now;
+        if let Some((since, woken)) = handover.filter(|it| it.0 < now) {
+            let entry = Entry::solid(since, now, self.handover(woken, places[woken].point));
+            self.locks[lock.0 as usize].track.push(entry, &self.nodes);
+        }
+        now
+    }
+
+    /// Ends a hold. `holder` is `None` if it is not known. `relayed` is the wait in which the holder
+    /// got the lock, if that was on another word: before its end, others had the lock.
+    pub fn release(
+        &mut self,
+        (lock, woken): (ObjectId, Option<StepId>),
+        holder: Option<(Slot, SiteId)>,
+        relayed: Option<&Wait>,
+        now: Time,
+        places: &Places,
+    ) {
+        if !self.has_sleepers(lock) {
+            return;
+        }
+        self.end_handover(lock, now, places);
+        let holding = self.holding(lock);
+        holding.handover = woken.map(|step| (now, step));
+        let since = std::mem::replace(&mut holding.held_since, woken.is_none().then_some(now));
+        let Some((holder, since)) = holder.zip(since) else { return };
+        let passes_on = |part: &Entry, other: &Point, phase| match relayed {
+            Some(wait) if part.end <= wait.end => Some(other.object == places[wait.point].object),
+            _ => (other.object == Some(lock) && phase != Phase::Runnable).then_some(true),
+        };
+        self.read_thread(holder, (since, now), places, passes_on);
+        if self.parts.len() > MAX_ORDERED {
+            track::merge(&mut self.parts, &self.nodes);
+        }
+        let track = &mut self.locks[lock.0 as usize].track;
+        self.parts.drain(..).for_each(|part| track.push(part, &self.nodes));
+    }
+
+    /// Gives what the thread lost to a kernel lock between two times to that lock's point.
+    pub fn charge_kernel_lock(
+        &mut self,
+        slot: Slot,
+        point: PointId,
+        span: (Time, Time),
+        places: &Places,
+    ) {
+        self.threads[slot].track.read(span.0, span.1, &mut self.parts);
+        for part in self.parts.drain(..) {
+            if let Item::Step(step, Phase::Blocked | Phase::Woken, _) =
+                self.nodes.get(part.chain.node).item
+                && places.at(step).is_kernel_lock_sleep()
+            {
+                let (ns, samples) = self.kernel_costs.entry((point, part.chain.node)).or_default();
+                add(ns, part.ns);
+                *samples += u64::from(part.samples);
+            }
+        }
+    }
+
+    /// Of a stretch that has just been explained: the largest part of what the thread most to blame
+    /// caused, and its chain.
+    pub fn main(
+        &mut self,
+        slot: Slot,
+        (from, until): (Time, Time),
+        places: &Places,
+    ) -> Option<(u64, NodeId)> {
+        self.threads[slot].track.read(from, until, &mut self.parts);
+        let culprit = |part: &Entry| match self.nodes.get(part.chain.node).item {
+            Item::Step(_, Phase::Running, _) | Item::End(_) => None,
+            Item::Step(_, _, tail) => Some(match self.nodes.get(tail.node).item {
+                Item::Step(step, ..) if tail.via != SiteId::NONE => {
+                    Some((places[step].slot, tail.via))
+                }
+                _ => None,
+            }),
+        };
+        self.parts.retain(|it| it.ns > 0 && culprit(it).is_some());
+        if self.parts.len() > 1 {
+            track::merge(&mut self.parts, &self.nodes);
+            let most = ranked(self.parts.iter().map(|it| (culprit(it), it.ns)))[0].0;
+            self.parts.retain(|it| culprit(it) == most);
+        }
+        self.parts.drain(..).map(|it| (it.ns, it.chain.node)).max()
+    }
+
+    pub fn explained_until(&self, slot: Slot) -> Time {
+        self.threads[slot].until
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads a chain, and decides whether it is harmful.
+
+use serde::Serialize;
+
+use super::nodes::{End, Item, NodeId, Nodes, Phase};
+use super::stalls::{Part, Stall};
+use crate::runtimes::{Cause, LockKind};
+use crate::thresholds::WHOLE_JOB;
+use crate::waits::{Conducts, Places, PointId, SiteId, StepId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Runnable,
+    Blocked,
+}
+
+/// One thread's part in a chain.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Link {
+    pub step: StepId,
+    pub state: State,
+    /// Where it let the one before go on.
+    pub via: SiteId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Harm {
+    /// The thread waits for work, which may be its job.
+    None,
+    /// It waits for a thread that is kept from its work.
+    Behind,
+    /// It has work, and is kept from it.
+    Direct,
+}
+
+/// Its verdicts are those of the events so far, whatever the scope.
+#[derive(Clone, Copy)]
+pub struct Judge<'j> {
+    pub places: &'j Places,
+    pub conducts: &'j Conducts,
+    pub nodes: &'j Nodes,
+    pub recorded_ns: u64,
+}
+
+impl<'j> Judge<'j> {
+    pub fn is_lock(&self, point: PointId) -> bool {
+        self.conducts.is_lock(point, &self.places[point])
+    }
+
+    /// What a thread waits for there.
+    pub fn cause(&self, point: PointId) -> Cause {
+        match self.places[point].cause {
+            Cause::Condition if self.is_lock(point) => Cause::Lock,
+            cause => cause,
+        }
+    }
+
+    /// Each chain that has cost time or has samples: its first step, itself and both.
+    pub fn costs(self) -> impl Iterator<Item = (StepId, (NodeId, u64, u64))> + use<'j> {
+        (0..).zip(&self.nodes.all).filter_map(|(id, node)| match node.item {
+            Item::Step(step, ..) if node.ns > 0 || node.samples > 0 => {
+                Some((step, (NodeId(id), node.ns, node.samples)))
+            }
+            _ => None,
+        })
+    }
+
+    /// Its first thread has been woken, or waits while another that has been is on its way.
+    pub fn is_handover(&self, node: NodeId) -> bool {
+        let links = self.links(node);
+        matches!(self.nodes.get(node).item, Item::Step(_, Phase::Woken, _))
+            || links.0.len() == 2 && links.1 == End::Handover
+    }
+
+    /// From the victim to the root.
+    pub fn links(&self, mut node: NodeId) -> (Vec<Link>, End) {
+        let (mut links, mut via, mut is_handover) = (Vec::new(), SiteId::NONE, false);
+        loop {
+            let (step, phase, tail) = match self.nodes.get(node).item {
+                Item::End(End::Behind(_)) if is_handover => return (links, End::Handover),
+                Item::End(end) => return (links, end),
+                Item::Step(step, phase, tail) => (step, phase, tail),
+            };
+            is_handover = phase == Phase::Woken && self.is_lock(self.places[step].point);
+            let state = match phase {
+                Phase::Running => State::Running,
+                Phase::Woken | Phase::Runnable if !is_handover => State::Runnable,
+                _ => State::Blocked,
+            };
+            links.push(Link { step, state, via });
+            links.extend(is_handover.then_some(Link {
+                step,
+                state: State::Runnable,
+                via: tail.via,
+            }));
+            (node, via) = (tail.node, tail.via);
+        }
+    }
+
+    pub fn harm(&self, links: &[Link], end: End) -> Harm {
+        let is_kept = |link: &Link| {
+            link.state == State::Blocked && self.cause(self.places[link.step].point).is_harmful()
+        };
+        let Some(victim) = links.first().filter(|it| it.state != State::Running) else {
+            return Harm::None;
+        };
+        if victim.state == State::Runnable || is_kept(victim) {
+            return Harm::Direct;
+        }
+        // Waiting for a thread or a job to end includes all that it does, which is listed anyway.
+        let point = self.places.at(victim.step);
+        let is_for_an_end = point.primitive.kind == LockKind::Join
+            || point.cause == Cause::Child
+            || point.wait_ns / point.waits.max(1) > WHOLE_JOB.0.max(self.recorded_ns / WHOLE_JOB.1);
+        match !is_for_an_end && (end == End::Throttled || links.iter().any(is_kept)) {
+            true => Harm::Behind,
+            false => Harm::None,
+        }
+    }
+
+    /// Of the chain with its largest part.
+    pub fn is_harmful(&self, stall: &Stall) -> bool {
+        let (links, end) = self.links(stall.main.1);
+        self.harm(&links, end) != Harm::None
+    }
+
+    /// A wait for a lock lasts until the thread runs. After any other, waiting for a CPU is a wait
+    /// of its own.
+    pub fn is_one_wait(&self, stall: &Stall) -> bool {
+        stall.part == Part::Alone || (stall.part == Part::Whole) == self.is_lock(stall.wait.point)
+    }
+}

@@ -1,0 +1,148 @@
+//! What a thread or a lock's holders did, in bounded memory.
+//!
+//! The latest entries are exact. Older ones are merged into blocks that double in size with age,
+//! within which each chain is spread evenly. So a wait is resolved about as finely as it is long.
+
+use std::cmp::Reverse;
+
+use holdup_trace::Time;
+
+use super::nodes::{Nodes, Tail};
+use crate::figures::part_of;
+use crate::thresholds::{MAX_PARTS, MAX_RECENT, SAMPLE_NS};
+
+/// Between `start` and `end`, `ns` went to this chain. A sample has no time of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry {
+    pub start: Time,
+    pub end: Time,
+    pub chain: Tail,
+    pub ns: u64,
+    pub samples: u32,
+}
+
+impl Entry {
+    pub fn solid(start: Time, end: Time, chain: impl Into<Tail>) -> Self {
+        Self { start, end, chain: chain.into(), ns: end.since(start), samples: 0 }
+    }
+
+    pub fn is_solid(&self) -> bool {
+        self.samples == 0 && self.ns == self.end.since(self.start)
+    }
+
+    fn clip(&self, from: Time, until: Time) -> Option<Self> {
+        let (start, end) = (self.start.max(from), self.end.min(until));
+        if (start, end) == (self.start, self.end) {
+            return Some(*self);
+        }
+        let (part, whole) = (end.since(start), self.end.since(self.start));
+        let ns = if self.ns == whole { part } else { part_of(self.ns, part, whole) };
+        let samples = if self.samples == 0 {
+            0
+        } else {
+            part_of(2 * u64::from(self.samples), part, whole).div_ceil(2) as u32
+        };
+        (ns > 0 || samples > 0).then_some(Self { start, end, ns, samples, chain: self.chain })
+    }
+}
+
+/// In order of their ends.
+#[derive(Default)]
+pub struct Track {
+    /// Each with the number of merges behind it.
+    blocks: Vec<(u8, Vec<Entry>)>,
+    recent: Vec<Entry>,
+}
+
+impl Track {
+    pub fn push(&mut self, entry: Entry, nodes: &Nodes) {
+        if entry.ns == 0 && entry.samples == 0 {
+            return;
+        }
+        if let Some(last) = self.recent.last_mut()
+            && (last.chain, last.end) == (entry.chain, entry.start)
+            && last.is_solid()
+            && entry.is_solid()
+        {
+            return (last.end, last.ns) = (entry.end, last.ns + entry.ns);
+        }
+        if self.recent.len() >= MAX_RECENT {
+            self.compact(nodes);
+        }
+        self.recent.push(entry);
+    }
+
+    pub fn clear(&mut self) {
+        self.blocks.clear();
+        self.recent.clear();
+    }
+
+    /// Adds what lies between the two times to `found`.
+    pub fn read(&self, from: Time, until: Time, found: &mut Vec<Entry>) {
+        let first = self.recent.iter().rposition(|it| it.end <= from).map_or(0, |at| at + 1);
+        let blocks = self
+            .blocks
+            .iter()
+            .filter(|(_, parts)| first == 0 && parts.first().is_some_and(|it| it.end > from));
+        let entries = blocks.flat_map(|(_, parts)| parts).chain(&self.recent[first..]);
+        found.extend(entries.filter_map(|it| it.clip(from, until)));
+    }
+
+    fn compact(&mut self, nodes: &Nodes) {
+        let half = MAX_RECENT / 2;
+        let is_boundary = |&at: &usize| {
+            self.recent[at..].iter().take(MAX_PARTS).all(|it| it.start >= self.recent[at - 1].end)
+        };
+        let cut = (half..self.recent.len()).find(is_boundary).unwrap_or(self.recent.len());
+        let mut parts = self.recent[..cut].to_vec();
+        self.recent.drain(..cut);
+        merge(&mut parts, nodes);
+        self.blocks.push((0, parts));
+        for newest in (2..self.blocks.len()).rev() {
+            if self.blocks.get(newest).is_some_and(|it| it.0 == self.blocks[newest - 2].0) {
+                let (_, later) = self.blocks.remove(newest - 1);
+                let (level, parts) = &mut self.blocks[newest - 2];
+                parts.extend(later);
+                merge(parts, nodes);
+                *level += 1;
+            }
+        }
+    }
+}
+
+/// Leaves one entry for each chain, over the whole stretch.
+pub fn merge(entries: &mut Vec<Entry>, nodes: &Nodes) {
+    let Some((start, end)) =
+        entries.iter().map(|it| (it.start, it.end)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    else {
+        return;
+    };
+    fold(entries, |it| it.chain);
+    if entries.len() > MAX_PARTS {
+        let heaviest_first = |it: &Entry| {
+            (Reverse(it.ns.saturating_add(u64::from(it.samples) * SAMPLE_NS)), it.chain)
+        };
+        // The thread that did a thing most stands for the others that did it.
+        entries.sort_unstable_by_key(heaviest_first);
+        fold(entries, |it| Tail { node: nodes.get(it.chain.node).shape, ..it.chain });
+        entries.sort_unstable_by_key(heaviest_first);
+        entries.truncate(MAX_PARTS);
+    }
+    entries.iter_mut().for_each(|it| (it.start, it.end) = (start, end));
+}
+
+/// Adds each entry to the first with its key.
+fn fold(entries: &mut Vec<Entry>, key: impl Fn(&Entry) -> Tail) {
+    let mut kept = 0;
+    for index in 0..entries.len() {
+        let (entry, own) = (entries[index], key(&entries[index]));
+        match entries[..kept].iter_mut().find(|it| key(it) == own) {
+            Some(it) => {
+                (it.ns, it.samples) =
+                    (it.ns.saturating_add(entry.ns), it.samples.saturating_add(entry.samples))
+            }
+            None => (entries[kept], kept) = (entry, kept + 1),
+        }
+    }
+    entries.truncate(kept);
+}

@@ -1,0 +1,29 @@
+//! Sums, distributions and their units.
+
+mod distribution;
+pub mod units;
+
+pub use distribution::{Bucket, Distribution};
+
+/// A thread's own times cannot overflow, but those of many threads in a crafted file can.
+pub fn add(total: &mut u64, ns: u64) {
+    *total = total.saturating_add(ns);
+}
+
+pub fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}
+
+/// `total` in the proportion of `part` to `whole`.
+pub fn part_of(total: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(total) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
+}
+
+/// Adds up the amounts of each key, and lists the largest first.
+pub fn ranked<K: Ord>(amounts: impl IntoIterator<Item = (K, u64)>) -> Vec<(K, u64)> {
+    let mut sums = std::collections::BTreeMap::new();
+    amounts.into_iter().for_each(|(key, amount)| add(sums.entry(key).or_default(), amount));
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(_, amount)| std::cmp::Reverse(*amount));
+    sums
+}

@@ -1,0 +1,101 @@
+//! The pass, with the names for its locks and places.
+
+use holdup_trace::{Departure, Tables, ThreadId};
+use rustc_hash::FxHashMap;
+
+use crate::blame::{Judge, Link, NodeId};
+use crate::names::{Class, Member, Naming};
+use crate::pass::Analysis;
+use crate::runtimes::{Cause, Site, Spot};
+use crate::timeline::{Quality, Task};
+use crate::waits::{Manner, Places, PointId, Step, StepId};
+
+pub struct Model<'a> {
+    pub quality: Quality,
+    pub(crate) tables: &'a Tables,
+    pub(crate) pass: Analysis,
+    pub(crate) naming: Naming<'a>,
+    /// The chains that have cost something, with their time and samples, by their first step's point.
+    pub(crate) costs: FxHashMap<PointId, Vec<(NodeId, u64, u64)>>,
+    /// Each process's name, which is that of its first thread.
+    programs: FxHashMap<u32, &'a str>,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(mut pass: Analysis, mut quality: Quality, tables: &'a Tables) -> Self {
+        pass.places.take_late_names(tables);
+        pass.conducts.stormy = pass.spinning.finish(&mut pass.places, tables);
+        quality
+            .limits
+            .extend(pass.places.objects.limit().into_iter().chain(pass.chains.nodes.limit()));
+        let mut costs: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (step, cost) in pass.judge().costs() {
+            costs.entry(pass.places[step].point).or_default().push(cost);
+        }
+        for (&(point, node), &(ns, samples)) in &pass.chains.kernel_costs {
+            costs.entry(point).or_default().push((node, ns, samples));
+        }
+        let leaders = tables.threads().filter(|(_, it)| it.pid == it.tid);
+        let programs = leaders.map(|(_, it)| (it.pid, &*it.comm)).collect();
+        Self { quality, tables, naming: Naming::new(&pass, tables), pass, costs, programs }
+    }
+
+    pub(crate) fn judge(&self) -> Judge<'_> {
+        self.pass.judge()
+    }
+
+    pub(crate) fn places(&self) -> &Places {
+        &self.pass.places
+    }
+
+    /// Of a switch that the pass has seen.
+    pub fn cause_of(&self, thread: ThreadId, departure: &Departure) -> Cause {
+        self.places().point_of(thread, departure).map_or(Cause::Other, |it| self.judge().cause(it))
+    }
+
+    pub fn spot(&self, site: Site) -> Option<Spot<'a>> {
+        self.naming.spots.at(site)
+    }
+
+    /// The steps at which threads left a CPU within the scope, or were off it.
+    pub(crate) fn departures(&self) -> impl Iterator<Item = (StepId, &Step)> {
+        let steps = (0..).map(StepId).zip(&self.places().steps);
+        steps.filter(|(_, it)| {
+            (it.amount.switches > 0 || it.amount.off_ns > Some(0))
+                && self.places()[it.point].manner != Manner::New
+        })
+    }
+
+    /// Why a step's thread left its CPU, and where. Preemption strikes anywhere, so it has no spot.
+    pub(crate) fn origin(&self, step: &Step) -> (Cause, Option<Spot<'a>>) {
+        let cause = self.judge().cause(step.point);
+        (
+            cause,
+            (cause != Cause::Preempted)
+                .then(|| self.spot(self.places()[step.point].site()))
+                .flatten(),
+        )
+    }
+
+    pub(crate) fn switches(&self) -> impl Iterator<Item = ((Cause, Option<Spot<'a>>), u64)> {
+        self.departures().map(|(_, step)| (self.origin(step), step.amount.switches))
+    }
+
+    /// The lock or event that is waited on there.
+    pub(crate) fn object(&self, point: PointId) -> Option<(&Class, &Member)> {
+        self.naming.of(self.places()[point].kernel_lock.unwrap_or(point))
+    }
+
+    /// The name of the lock that is waited for there.
+    pub(crate) fn lock_at(&self, point: PointId) -> Option<&str> {
+        self.object(point).filter(|it| it.1.is_lock).map(|it| &*it.0.name)
+    }
+
+    pub(crate) fn task(&self, link: &Link) -> Task<'a> {
+        Task::of(Some(self.places()[link.step].thread), self.tables)
+    }
+
+    pub(crate) fn program(&self, task: Task<'a>) -> &'a str {
+        self.programs.get(&task.pid).copied().unwrap_or(task.comm)
+    }
+}

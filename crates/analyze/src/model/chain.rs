@@ -1,0 +1,149 @@
+//! What is told of a chain of waits, and of a wait that does not end.
+
+use holdup_trace::Frame;
+use serde::Serialize;
+
+use crate::blame::{DeadlockKind, State};
+use crate::figures::units::counted;
+use crate::runtimes::{Cause, LockKind, Spot};
+use crate::timeline::Task;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Chain<'a> {
+    pub lost_ns: u64,
+    /// False if the victim only waits for another thread's signal, which may be its job.
+    pub harmful: bool,
+    /// How many threads have been its victim.
+    pub threads: u64,
+    pub root: Root,
+    pub sentence: String,
+    /// From the victim to the root.
+    pub steps: Vec<Step<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Root {
+    Cpu,
+    Disk,
+    Memory,
+    Network,
+    Sleep,
+    RunQueue,
+    /// The run queue, for a waiter that has been woken to take a lock.
+    Handover,
+    Quota,
+    Spinning,
+    /// By a signal, a debugger or the freezer.
+    Stopped,
+    /// A thread that was not recorded.
+    Outside,
+    Deadlock,
+    /// A wait that nothing ended.
+    Open,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Step<'a> {
+    /// The threads of all steps are those of one chain that did happen.
+    #[serde(flatten)]
+    pub task: Task<'a>,
+    pub state: State,
+    /// Why it is blocked.
+    pub cause: Option<Cause>,
+    /// The lock that it waits for.
+    pub lock: Option<String>,
+    pub stack: Vec<Frame<'a>>,
+    pub spot: Option<Spot<'a>>,
+    /// Where it let the step before go on.
+    pub release: Option<Spot<'a>>,
+    /// Who had the CPU for most of the time that it was runnable, or who ended its wait from
+    /// outside the recording.
+    pub behind: Option<Task<'a>>,
+    #[serde(skip)]
+    pub kind: Option<LockKind>,
+    /// It is runnable because it has been woken from this.
+    #[serde(skip)]
+    pub woken_from: Option<Cause>,
+    #[serde(skip)]
+    pub niceness: i8,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stall<'a> {
+    pub time_ns: u64,
+    pub wait_ns: u64,
+    /// Of its largest part, whose time `lost_ns` is.
+    #[serde(flatten)]
+    pub chain: Chain<'a>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Deadlock<'a> {
+    pub kind: DeadlockKind,
+    pub threads: Vec<u32>,
+    pub locks: Vec<String>,
+    /// The waiting for its locks, by its own threads and `others`.
+    pub lost_ns: u64,
+    pub others: u64,
+    /// In a cycle, each waits for the next.
+    pub waits: Vec<Stuck<'a>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Stuck<'a> {
+    #[serde(flatten)]
+    pub task: Task<'a>,
+    /// `None` for a join.
+    pub lock: Option<String>,
+    #[serde(rename = "type")]
+    pub kind: LockKind,
+    pub wait_ns: u64,
+    pub owner: Option<Task<'a>>,
+    /// As the lock has it, in the process's own namespace.
+    pub owner_tid: Option<u32>,
+    pub stack: Vec<Frame<'a>>,
+    pub spot: Option<Spot<'a>>,
+    /// The name of its lock's class.
+    #[serde(skip)]
+    pub class: Option<String>,
+    /// It waits for a lock, and not just for what may be one.
+    #[serde(skip)]
+    pub is_at_lock: bool,
+    /// Its lock has not been released meanwhile, and has never been held nearly so long.
+    #[serde(skip)]
+    pub is_unusual: bool,
+    #[serde(skip)]
+    pub is_in_handler: bool,
+}
+
+impl Deadlock<'_> {
+    pub fn title(&self) -> String {
+        let (locks, first) = (self.locks.join(", "), self.waits.first());
+        let tid = |of: fn(&Stuck) -> Option<u32>| first.and_then(of).unwrap_or(0);
+        match self.kind {
+            DeadlockKind::Cycle => format!(
+                "Deadlock: {} threads wait for each other through {locks}",
+                self.threads.len()
+            ),
+            DeadlockKind::Relock if first.is_some_and(|it| it.is_in_handler) => format!(
+                "Deadlock: a signal handler waits for {locks}, which its own thread ({}) holds",
+                tid(|it| Some(it.task.tid))
+            ),
+            DeadlockKind::Standstill => format!(
+                "Deadlock: {} stuck on {locks}, and no thread is left to release {}",
+                counted(self.threads.len() as u64, "thread"),
+                if self.locks.len() == 1 { "it" } else { "them" }
+            ),
+            DeadlockKind::Relock => format!(
+                "Deadlock: thread {} waits for {locks}, which it holds itself",
+                tid(|it| Some(it.task.tid))
+            ),
+            DeadlockKind::DeadOwner => format!(
+                "Deadlock: the owner of {locks} (thread {}) has died without releasing it",
+                tid(|it| it.owner_tid)
+            ),
+        }
+    }
+}

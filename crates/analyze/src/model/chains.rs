@@ -1,0 +1,239 @@
+//! Names the chains, and merges those that read the same.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdup_trace::{StackId, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::base::Model;
+use super::chain::{Chain, Root, Stall, Step};
+use super::sentence::sentence;
+use crate::blame::{self, End, Harm, Link, NodeId, State};
+use crate::figures::units::count;
+use crate::figures::{add, ranked};
+use crate::runtimes::{Cause, LockKind};
+use crate::timeline::Task;
+use crate::waits::{Manner, SiteId, StepId};
+
+/// Chains that read the same.
+#[derive(Default)]
+struct Merged {
+    ns: u64,
+    victims: BTreeSet<ThreadId>,
+    /// Each with its time, its last thread, and whom that waited behind.
+    members: Vec<(u64, NodeId, ThreadId, Option<ThreadId>)>,
+    /// Where samples found its last threads running.
+    samples: Vec<((ThreadId, StackId), u64)>,
+}
+
+impl<'a> Model<'a> {
+    /// Costliest first. No moment of a thread's waiting is in two.
+    pub(crate) fn chains(&self) -> Vec<Chain<'a>> {
+        let (judge, places) = (self.judge(), self.places());
+        let (mut numbers, mut readings) = (FxHashMap::default(), BTreeMap::new());
+        let mut merged: BTreeMap<_, Merged> = BTreeMap::new();
+        for (first, (node, ns, samples)) in judge.costs() {
+            let (links, end) = judge.links(node);
+            let Some(last) = links.last().filter(|_| links[0].state != State::Running) else {
+                continue;
+            };
+            let number = |link: &Link| {
+                *numbers.entry((*link, links.len() == 1)).or_insert_with(|| {
+                    let next = readings.len();
+                    *readings.entry(self.reading(link, links.len() == 1)).or_insert(next)
+                })
+            };
+            let is_harmful = judge.harm(&links, end) != Harm::None;
+            let key =
+                (links.iter().map(number).collect::<Vec<_>>(), self.root(last, end), is_harmful);
+            let (sums, thread) = (merged.entry(key).or_default(), places[last.step].thread);
+            add(&mut sums.ns, ns);
+            sums.victims.extend((ns > 0).then_some(places[first].thread));
+            sums.members.push((ns, node, thread, behind(end)));
+            if let End::Running(Some(stack)) = end {
+                sums.samples.push(((thread, stack), samples));
+            }
+        }
+        let mut chains: Vec<_> =
+            merged.values().filter(|it| it.ns > 0).filter_map(|it| self.merged(it)).collect();
+        chains.extend(self.spinning());
+        chains.sort_by_key(|chain| Reverse(chain.lost_ns));
+        chains
+    }
+
+    /// All that tells two steps apart for a reader.
+    fn reading(&self, link: &Link, is_alone: bool) -> impl Ord + use<'_, 'a> {
+        let (id, point) = (self.places()[link.step].point, self.places().at(link.step));
+        let blocked = Some(id).filter(|_| link.state == State::Blocked);
+        let cause = Some(self.judge().cause(id)).filter(|_| blocked.is_some() || !is_alone);
+        let lock =
+            blocked.and_then(|it| Some((self.lock_at(it)?, self.object(it)?.1.primitive.kind)));
+        let spot =
+            blocked.filter(|_| point.cause != Cause::Stopped).and_then(|_| self.spot(point.site()));
+        (
+            self.program(self.task(link)),
+            link.state,
+            cause,
+            lock,
+            spot,
+            self.spot(self.places().site(link.via)),
+        )
+    }
+
+    /// Shows one that did happen: the costliest of those whose last thread ran where most did, or
+    /// waited behind whom most did.
+    fn merged(&self, merged: &Merged) -> Option<Chain<'a>> {
+        let function = |stack| self.spot((None, Some(stack))).map(|it| it.frame.function);
+        let hottest =
+            ranked(merged.samples.iter().map(|&((_, stack), count)| (function(stack), count)));
+        let sampled =
+            merged.samples.iter().filter(|((_, stack), _)| function(*stack) == hottest[0].0);
+        let sample = ranked(sampled.copied()).first().map(|it| it.0);
+        let pid = |thread: Option<ThreadId>| thread.map(|it| Task::of(Some(it), self.tables).pid);
+        let most = ranked(merged.members.iter().map(|it| (pid(it.3), it.0)));
+        let ahead = most.first().filter(|(_, ns)| *ns > merged.ns / 2).and_then(|it| it.0);
+        let fits = |it: &&(u64, NodeId, ThreadId, Option<ThreadId>)| {
+            sample.is_none_or(|(thread, _)| thread == it.2)
+                && (ahead.is_none() || pid(it.3) == ahead)
+        };
+        let &(_, node, ..) = merged.members.iter().filter(fits).max()?;
+        Some(self.chain(node, merged.ns, merged.victims.len() as u64, |last| {
+            last.behind = last.behind.filter(|_| ahead.is_some());
+            if let Some((_, stack)) = sample {
+                (last.stack, last.spot) =
+                    (self.tables.site(None, Some(stack)), self.spot((None, Some(stack))));
+            }
+        }))
+    }
+
+    pub(crate) fn stall(&self, stall: &blame::Stall) -> Stall<'a> {
+        let chain = self.chain(stall.main.1, stall.main.0, 1, |_| {});
+        Stall { time_ns: stall.start.0, wait_ns: stall.ns(), chain }
+    }
+
+    fn chain(
+        &self,
+        node: NodeId,
+        lost_ns: u64,
+        threads: u64,
+        finish: impl FnOnce(&mut Step<'a>),
+    ) -> Chain<'a> {
+        let (links, end) = self.judge().links(node);
+        let root = links.last().map_or(Root::Unknown, |last| self.root(last, end));
+        let mut steps: Vec<_> = links.iter().map(|link| self.step(link)).collect();
+        if let Some(last) = steps.last_mut() {
+            last.behind = behind(end).map(|thread| Task::of(Some(thread), self.tables));
+            if root == Root::Handover {
+                (last.stack, last.spot, last.woken_from) = Default::default();
+            }
+            finish(last);
+        }
+        self.told(steps, root, lost_ns, threads, self.judge().harm(&links, end) != Harm::None)
+    }
+
+    fn told(
+        &self,
+        steps: Vec<Step<'a>>,
+        root: Root,
+        lost_ns: u64,
+        threads: u64,
+        harmful: bool,
+    ) -> Chain<'a> {
+        let victims = steps.first().map(|it| match threads {
+            0 | 1 => it.task.comm.into(),
+            _ => format!("each of {} threads of {}", count(threads), self.program(it.task)),
+        });
+        Chain {
+            lost_ns,
+            harmful,
+            threads,
+            root,
+            sentence: sentence(&steps, root, victims.unwrap_or_default()),
+            steps,
+        }
+    }
+
+    fn step(&self, link: &Link) -> Step<'a> {
+        let (step, point) = (&self.places()[link.step], self.places().at(link.step));
+        let (via, cause) = (self.places().site(link.via), self.judge().cause(step.point));
+        let (is_blocked, is_runnable) =
+            (link.state == State::Blocked, link.state == State::Runnable);
+        let site = Some((point.site().0.filter(|_| is_blocked), point.place.user_stack));
+        let site = site.filter(|it| *it != (None, None)).unwrap_or(via);
+        Step {
+            task: self.task(link),
+            state: link.state,
+            cause: is_blocked.then_some(cause),
+            lock: self.lock_at(step.point).filter(|_| is_blocked).map(Into::into),
+            stack: self.tables.site(site.0, site.1),
+            spot: self.spot(site),
+            release: self.spot(via),
+            behind: None,
+            kind: self.object(step.point).filter(|_| is_blocked).map(|it| it.1.primitive.kind),
+            woken_from: Some(cause)
+                .filter(|it| is_runnable && !matches!(it, Cause::Preempted | Cause::Yielded)),
+            niceness: step.niceness,
+        }
+    }
+
+    fn root(&self, last: &Link, end: End) -> Root {
+        let cause = (last.state == State::Blocked)
+            .then(|| self.judge().cause(self.places()[last.step].point));
+        match (end, cause) {
+            (End::Deadlock, _) => Root::Deadlock,
+            (End::Running(_), _) => Root::Cpu,
+            (End::Behind(_), _) => Root::RunQueue,
+            (End::Handover, _) => Root::Handover,
+            (End::Throttled, _) => Root::Quota,
+            (End::Unknown | End::Timer, Some(Cause::Lock)) => Root::Unknown,
+            (_, Some(Cause::Stopped)) => Root::Stopped,
+            (_, Some(Cause::Disk)) => Root::Disk,
+            (_, Some(Cause::PageFault)) => Root::Memory,
+            (_, Some(Cause::Sleep)) | (End::Timer, _) => Root::Sleep,
+            (End::Device, Some(Cause::Socket | Cause::Poll)) => Root::Network,
+            (End::Outsider(_), _) => Root::Outside,
+            (End::Open | End::Surplus, _) => Root::Open,
+            (End::Device | End::Unknown, _) => Root::Unknown,
+        }
+    }
+
+    /// Spinning is running, so it is in no other chain.
+    fn spinning(&self) -> Vec<Chain<'a>> {
+        let mut by_lock = BTreeMap::<_, (u64, BTreeSet<_>, Option<(u64, StepId)>)>::new();
+        for (id, step) in (0..).map(StepId).zip(&self.places().steps) {
+            let ns = match self.places()[step.point].manner {
+                Manner::KernelLock(_, kind) if kind.spins_in_kernel() => step.share.wait_ns,
+                _ => step.share.spinning_ns.saturating_sub(step.share.preempted_ns),
+            };
+            if let Some((class, member)) = self.object(step.point).filter(|_| ns > 0)
+                && (member.is_lock || member.primitive.kind == LockKind::Barrier)
+            {
+                let (total, threads, most) =
+                    by_lock.entry((&*class.name, member.primitive.kind)).or_default();
+                add(total, ns);
+                threads.insert(step.thread);
+                *most = Some((ns, id)).max(*most);
+            }
+        }
+        let chain = |((name, kind), (ns, threads, most)): (
+            (&str, _),
+            (_, BTreeSet<_>, Option<(_, StepId)>),
+        )| {
+            let link = Link { step: most?.1, state: State::Blocked, via: SiteId::NONE };
+            let step = Step {
+                state: State::Running,
+                cause: None,
+                lock: Some(name.into()),
+                kind: Some(kind),
+                ..self.step(&link)
+            };
+            Some(self.told(vec![step], Root::Spinning, ns, threads.len() as u64, true))
+        };
+        by_lock.into_iter().filter_map(chain).collect()
+    }
+}
+
+fn behind(end: End) -> Option<ThreadId> {
+    if let End::Behind(Some(thread)) | End::Outsider(thread) = end { Some(thread) } else { None }
+}

@@ -1,0 +1,100 @@
+//! Names the waits that did not end.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use holdup_trace::ThreadId;
+
+use super::base::Model;
+use super::chain::{Deadlock, Stuck};
+use crate::blame::{DeadlockKind, Hang, Hangs};
+use crate::figures::sum;
+use crate::runtimes::{self, LockKind};
+use crate::thresholds::STUCK_FACTOR;
+use crate::timeline::Task;
+
+fn ns(hang: &Hang) -> u64 {
+    hang.wait.end.since(hang.wait.start)
+}
+
+impl<'a> Model<'a> {
+    /// The deadlocks, and the other threads that were still waiting for what may be a lock.
+    pub(crate) fn hangs(&self) -> (Vec<Deadlock<'a>>, Vec<Stuck<'a>>) {
+        let (mut deadlocks, mut others) = (Vec::new(), Vec::new());
+        for hangs in &self.pass.hangs {
+            deadlocks.extend(
+                hangs
+                    .deadlocks
+                    .iter()
+                    .filter_map(|(kind, threads)| self.deadlock(hangs, *kind, threads)),
+            );
+            let members: BTreeSet<_> = hangs.deadlocks.iter().flat_map(|it| &it.1).collect();
+            let is_stuck = |(thread, hang): &(&ThreadId, &Hang)| {
+                !members.contains(thread)
+                    && hang.is_old()
+                    && self.is_in_scope(hang)
+                    && self.places()[hang.wait.point].may_be_lock()
+            };
+            others.extend(hangs.waits.iter().filter(is_stuck).map(|(_, hang)| self.stuck(hang)));
+        }
+        deadlocks.sort_by_key(|it| Reverse(it.lost_ns));
+        others.sort_by_key(|it| Reverse((it.is_at_lock, it.wait_ns)));
+        (deadlocks, others)
+    }
+
+    fn is_in_scope(&self, hang: &Hang) -> bool {
+        hang.wait.selected && (ns(hang) > 0 || hang.wait.end == hang.wait.ended)
+    }
+
+    fn deadlock(
+        &self,
+        hangs: &Hangs,
+        kind: DeadlockKind,
+        threads: &[ThreadId],
+    ) -> Option<Deadlock<'a>> {
+        let members = || threads.iter().filter_map(|thread| hangs.waits.get(thread));
+        let object = |hang: &Hang| self.places()[hang.wait.point].holdable();
+        let objects: BTreeSet<_> = members().filter_map(object).collect();
+        let all: Vec<_> = hangs
+            .waits
+            .iter()
+            .filter(|(_, it)| object(it).is_some_and(|it| objects.contains(&it)))
+            .collect();
+        let (waits, mut seen) =
+            (Vec::from_iter(members().map(|it| self.stuck(it))), BTreeSet::new());
+        all.iter().any(|(_, it)| self.is_in_scope(it)).then(|| Deadlock {
+            kind,
+            threads: waits.iter().map(|it| it.task.tid).collect(),
+            locks: waits
+                .iter()
+                .filter_map(|it| it.lock.clone())
+                .filter(|it| seen.insert(it.clone()))
+                .collect(),
+            lost_ns: sum(all.iter().map(|(_, it)| ns(it))),
+            others: (all.len() - members().filter_map(object).count()) as u64,
+            waits,
+        })
+    }
+
+    fn stuck(&self, hang: &Hang) -> Stuck<'a> {
+        let (wait, point) = (hang.wait, &self.places()[hang.wait.point]);
+        let named = self.object(wait.point).filter(|_| point.primitive.kind != LockKind::Join);
+        let stack = self.tables.site(None, point.place.user_stack);
+        let longest_ns = point.object.map_or(0, |it| self.places().objects.get(it).longest_ns);
+        Stuck {
+            task: Task::of(Some(self.places()[wait.step].thread), self.tables),
+            lock: named.map(|(class, member)| class.name_of(member, false)),
+            kind: point.primitive.kind,
+            wait_ns: ns(hang),
+            owner: hang.owner().map(|it| Task::of(Some(it), self.tables)),
+            owner_tid: hang.ownership.map(|it| it.tid),
+            spot: self.spot(point.site()),
+            class: named.map(|it| it.0.name.to_string()),
+            is_at_lock: self.judge().is_lock(wait.point),
+            is_unusual: hang.quiet_since <= wait.began
+                && wait.ended.since(wait.began) / STUCK_FACTOR > longest_ns,
+            is_in_handler: runtimes::is_in_handler(&stack),
+            stack,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A chain in one sentence.
+
+use super::chain::{Root, Step};
+use crate::blame::State;
+use crate::runtimes::{Cause, LockKind};
+
+/// `victims` says who waits, for a chain whose first step has no function to stand for them.
+pub(super) fn sentence(steps: &[Step], root: Root, victims: String) -> String {
+    let Some((victim, rest)) = steps.split_first() else { return String::new() };
+    let is_anywhere = victim.state == State::Runnable || victim.cause == Some(Cause::Stopped);
+    let subject = victim.spot.filter(|_| !is_anywhere).map_or(victims, |it| it.frame.label());
+    let mut text = format!("{subject} {}", deed(victim, rest.is_empty().then_some(root), &subject));
+    for (index, step) in rest.iter().enumerate() {
+        let (before, root) = (&steps[index], (index + 1 == rest.len()).then_some(root));
+        if root == Some(Root::Handover) {
+            return text + ", which is free while a woken waiter waits for a CPU";
+        }
+        let function =
+            step.release.map(|it| it.frame.label()).filter(|_| before.cause == Some(Cause::Lock));
+        let who = match (&function, index) {
+            (Some(function), 0) => format!("because its holder {function}"),
+            (Some(function), _) => format!("whose holder {function}"),
+            (None, 0) if before.cause == Some(Cause::Lock) => {
+                format!("because its holder {}", thread(step, before))
+            }
+            (None, _) if before.cause == Some(Cause::Lock) => {
+                format!("whose holder {}", thread(step, before))
+            }
+            (None, _) => format!("because {}", thread(step, before)),
+        };
+        text += &format!(", {who} {}", deed(step, root, function.as_deref().unwrap_or_default()));
+        if let Some(spot) = step.spot.filter(|it| it.call.is_some() && step.woken_from.is_some()) {
+            text += &format!(" after {}", spot.name());
+        }
+    }
+    text
+}
+
+fn thread(step: &Step, before: &Step) -> String {
+    match step.task.pid == before.task.pid {
+        true => format!("thread {} ({})", step.task.comm, step.task.tid),
+        false => format!("process {} ({})", step.task.comm, step.task.pid),
+    }
+}
+
+/// `root` is given for the last step. `subject` is the function that has been named already.
+fn deed(step: &Step, root: Option<Root>, subject: &str) -> String {
+    let function = step.spot.map(|it| it.frame.label()).filter(|it| it != subject);
+    let behind = step.behind.map(|it| format!("{} (pid {})", it.comm, it.pid));
+    let what = match (step.state, &step.lock, step.cause) {
+        (State::Running, Some(lock), _) => format!("spins on {lock}"),
+        (State::Running, None, _) => {
+            function.map_or("is running".into(), |it| format!("is running in {it}"))
+        }
+        (State::Runnable, ..) if root == Some(Root::Quota) => {
+            "is held back by its cgroup's CPU quota".into()
+        }
+        (State::Runnable, ..) => behind
+            .clone()
+            .map_or("waits for a CPU".into(), |it| format!("waits for a CPU behind {it}")),
+        (State::Blocked, Some(lock), _) => format!("waits for {lock}"),
+        (State::Blocked, None, Some(Cause::Stopped)) => {
+            return "is stopped by a signal or a debugger".into();
+        }
+        (State::Blocked, None, cause) => {
+            let call = step.spot.and_then(|it| it.call.map(|_| it.name()));
+            let doing = match (call, waited_for(cause, step.kind, root)) {
+                (Some(call), Some(thing)) => format!("waits for {thing} in {call}"),
+                (Some(call), None) => format!("is in {call}"),
+                (None, Some(thing)) => format!("waits for {thing}"),
+                (None, None) if cause == Some(Cause::Disk) => "waits for the disk".into(),
+                (None, None) => "is asleep".into(),
+            };
+            function.map_or(doing.clone(), |it| format!("{doing}, called from {it}"))
+        }
+    };
+    what + &match (root, step.cause == Some(Cause::Lock)) {
+        (Some(Root::Deadlock), _) => ", and is deadlocked".into(),
+        (Some(Root::Outside), _) => format!(
+            ", until {} acts, which was not recorded",
+            behind.unwrap_or("another thread".into())
+        ),
+        (Some(Root::Unknown | Root::Open), true) => ", whose holder is unknown".into(),
+        (Some(Root::Unknown), false) => "; what ended that is unknown".into(),
+        _ => String::new(),
+    }
+}
+
+/// `None` where the call says it all.
+fn waited_for(
+    cause: Option<Cause>,
+    kind: Option<LockKind>,
+    root: Option<Root>,
+) -> Option<&'static str> {
+    Some(match cause? {
+        _ if root == Some(Root::Network) => "the network",
+        _ if kind == Some(LockKind::Join) => "a thread to end",
+        Cause::Sleep | Cause::Disk => return None,
+        _ if root == Some(Root::Sleep) => "a timeout",
+        Cause::Lock => "a lock",
+        Cause::Condition => "a signal",
+        Cause::Pipe => "a pipe",
+        Cause::Socket => "a socket",
+        Cause::Poll => "input",
+        Cause::Child => "a child",
+        Cause::PageFault => "a page of memory",
+        Cause::Terminal => "the terminal",
+        _ => return None,
+    })
+}

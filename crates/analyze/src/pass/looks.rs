@@ -1,0 +1,139 @@
+//! Looks at the waits that are open as the recording ends, or as a signal may end a process.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdup_trace::{Owner, Ownership, Tables, ThreadId, Time};
+
+use super::state::Analysis;
+use crate::blame::{End, Hang, Hangs};
+use crate::thresholds::{KILL_NS, LONG_SLEEP_NS, PATIENCE_NS};
+use crate::waits::{SiteId, Slot, Wait};
+
+impl Analysis {
+    /// The recorder reports each layout that fits. What the lock is decides which is true.
+    pub(super) fn note_owner(&mut self, ownership: &Ownership) {
+        let Some(life) = self.living_slot(ownership.waiter).map(|slot| &mut self.lives[slot])
+        else {
+            return;
+        };
+        let primitive = self.places.at(life.step).primitive;
+        if life.wait.is_some_and(|it| it.is_asleep)
+            && primitive.owners.contains(&ownership.layout)
+            && (!primitive.kind.is_ambiguous() || matches!(ownership.owner, Owner::Recorded(_)))
+        {
+            life.ownership = Some((self.clock, *ownership));
+        }
+    }
+
+    /// Something else than a release is about to wake a thread.
+    pub(super) fn signalled(&mut self, slot: Slot, now: Time, tables: &Tables) {
+        let (life, clock) = (&self.lives[slot], self.clock);
+        if !life
+            .wait
+            .is_some_and(|it| it.endless && (it.found || clock.since(it.began) >= PATIENCE_NS))
+        {
+            return;
+        }
+        let pid = life.pid;
+        if let Some((hangs, when, latest)) = self.signalled.get_mut(&pid)
+            && (clock.since(std::mem::replace(latest, clock)) < LONG_SLEEP_NS
+                || !hangs.waits.is_empty() && clock.since(*when) < KILL_NS)
+        {
+            return;
+        }
+        let slots: Vec<_> = self.living.range((pid, 0)..=(pid, Slot::MAX)).map(|it| it.1).collect();
+        let hangs = self.look(&slots, now, tables);
+        self.signalled.insert(pid, (hangs, clock, clock));
+    }
+
+    pub(super) fn last_look(&mut self, now: Time, tables: &Tables) {
+        let signalled = BTreeMap::from_iter(self.signalled.drain());
+        for (hangs, ..) in signalled.into_values() {
+            let was_fatal = |hang: &Hang| {
+                let object =
+                    self.places[hang.wait.point].object.map(|it| self.places.objects.get(it));
+                self.lives[self.places[hang.wait.step].slot].died.is_some()
+                    && object.is_none_or(|it| it.released.0 == hang.quiet_since)
+            };
+            if !hangs.waits.is_empty() && hangs.waits.values().all(was_fatal) {
+                self.hangs.push(hangs);
+            }
+        }
+        let slots: Vec<_> = self.living.iter().map(|it| it.1).collect();
+        let hangs = self.look(&slots, now, tables);
+        self.hangs.push(hangs);
+    }
+
+    /// `slots` are in order of their processes.
+    fn look(&mut self, slots: &[Slot], now: Time, tables: &Tables) -> Hangs {
+        let hang = |&slot: &Slot| {
+            let life = &self.lives[slot];
+            let wait = life.wait.filter(|it| it.is_asleep)?;
+            let quiet_since = self.places.objects.get(self.places[wait.point].object?).released.0;
+            // A release since the reading may have passed the lock on to another waiter.
+            let ownership = life.ownership.filter(|it| it.0 >= quiet_since).map(|it| it.1);
+            Some((
+                life.thread,
+                Hang { wait: Wait { end: now, ended: self.clock, ..wait }, ownership, quiet_since },
+            ))
+        };
+        let is_whole = |threads: &&[Slot]| {
+            let began = |&slot: &Slot| self.lives[slot].wait.map(|it| it.began);
+            tables.recording().is_some_and(|it| it.whole_processes)
+                && threads.iter().all(|it| began(it) > self.lossy_until)
+        };
+        let processes =
+            slots.chunk_by(|&a, &b| self.lives[a].pid == self.lives[b].pid).filter(is_whole);
+        let processes: Vec<Vec<_>> =
+            processes.map(|all| all.iter().map(|&it| self.lives[it].thread).collect()).collect();
+        let mut hangs =
+            Hangs::new(slots.iter().filter_map(hang).collect(), &processes, self.judge(), tables);
+
+        let mut explained: BTreeSet<_> =
+            hangs.deadlocks.iter().flat_map(|it| it.1.clone()).collect();
+        explained.iter().for_each(|&thread| self.catch_up(thread, now, End::Deadlock));
+        for (&first, _) in
+            hangs.waits.iter().filter(|(_, it)| self.is_owned(it)).collect::<Vec<_>>()
+        {
+            let owners =
+                std::iter::successors(Some(first), |thread| hangs.waits.get(thread)?.owner());
+            let path: Vec<_> = owners.take_while(|&it| explained.insert(it)).collect();
+            for &thread in path.iter().rev() {
+                hangs.waits.get(&thread).into_iter().for_each(|hang| self.blame_owner(hang, now));
+                self.catch_up(thread, now, End::Open);
+            }
+        }
+        let members: BTreeSet<_> = hangs.deadlocks.iter().flat_map(|it| it.1.clone()).collect();
+        hangs.waits.retain(|thread, it| {
+            self.places[it.wait.point].may_be_lock() || members.contains(thread)
+        });
+        hangs
+    }
+
+    fn is_owned(&self, hang: &Hang) -> bool {
+        hang.owner().is_some() && self.places[hang.wait.point].may_be_lock()
+    }
+
+    /// Nobody has released the lock since its present hold began, so that hold is the owner's.
+    fn blame_owner(&mut self, hang: &Hang, now: Time) {
+        let owner = hang.owner().and_then(|it| self.living_slot(it));
+        if let Some((lock, owner)) = self.places[hang.wait.point].holdable().zip(owner) {
+            self.chains.release((lock, None), Some((owner, SiteId::NONE)), None, now, &self.places);
+        }
+    }
+
+    /// Explains what a thread is in the midst of.
+    fn catch_up(&mut self, thread: ThreadId, now: Time, rest: End) {
+        let Some(slot) = self.living_slot(thread) else { return };
+        match self.lives[slot].wait.filter(|it| it.away.is_some()) {
+            Some(wait) if wait.is_asleep || self.chains.is_in_queue(slot) => {
+                self.chains.slept(slot, &wait, now, rest)
+            }
+            Some(wait) => self.chains.queued(slot, &wait, now, End::Behind(None)),
+            None => {
+                self.close(slot);
+                self.chains.ran(slot, now);
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The one pass over the events, which every report is a view of.
+//!
+//! It hands each event to the stages: `sleeps` for switches and wakeups, `others` for samples and
+//! the kernel's locks, and `looks` for the waits that do not end.
+
+mod looks;
+mod others;
+mod sleeps;
+mod state;
+
+use holdup_trace::{Event, EventKind, Tables, ThreadId, Time};
+
+pub use self::state::{Analysis, Listening, Times, Told};
+use crate::timeline::{Ending, Observer, OffCpu, Run, Scope, Wake};
+
+impl Observer for Analysis {
+    #[inline]
+    fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
+        (self.clock, self.in_scope) = (event.time, scope.has_time(event.time));
+        if self.first.is_none() {
+            (self.first, self.picks_threads) = (Some(event.time), scope.picks_threads());
+        }
+        if !matches!(event.what, EventKind::Switch(_) | EventKind::Wakeup(_)) {
+            self.other(event, scope, tables);
+        }
+    }
+
+    fn appeared(&mut self, thread: ThreadId, now: Time, tables: &Tables) {
+        self.slot(thread, now, tables);
+    }
+
+    fn ran(&mut self, run: &Run) {
+        let Some(&slot) = self.slots.get(&run.thread) else { return };
+        let (ns, times) = (run.end.since(run.start), &mut self.lives[slot].times);
+        if run.selected {
+            *(if run.sure { &mut times.running_ns } else { &mut times.unknown_ns }) += ns;
+        }
+        self.futile.ran(slot, ns);
+        if !run.sure {
+            self.close(slot);
+            self.chains.forget(slot, run.end);
+        }
+        if self.listening == Listening::Everything && run.selected && ns > 0 {
+            self.told.push(Told::Run(*run));
+        }
+    }
+
+    fn left(&mut self, off: &OffCpu, tables: &Tables) {
+        self.leave(off, tables);
+    }
+
+    fn woken(&mut self, wake: &Wake, sleeper: Option<&OffCpu>, tables: &Tables) {
+        self.wake(wake, sleeper, tables);
+    }
+
+    fn returned(&mut self, off: &OffCpu, tables: &Tables) {
+        let Some(&slot) = self.slots.get(&off.thread) else { return };
+        self.arrive(slot, off, tables);
+        if matches!(off.ending, Ending::Never | Ending::Open) {
+            self.retire(slot, off.end);
+        }
+    }
+
+    fn blinded(&mut self, until: Time) {
+        self.chains.blinded(until);
+        self.lives.iter_mut().for_each(|life| life.handoffs = [None; 2]);
+    }
+
+    fn ending(&mut self, now: Time, tables: &Tables) {
+        self.last_look(now, tables);
+        self.close_resumable(|_| true);
+    }
+}

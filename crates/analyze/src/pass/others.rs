@@ -1,0 +1,123 @@
+//! The events that are no switch or wakeup: samples, the kernel's locks, and counts of holds.
+
+use holdup_trace::x86_64::SCHED_YIELD;
+use holdup_trace::{
+    Event, EventKind, HoldTotals, KernelWait, MeasuredLock, Place, Sample, Tables, Time,
+};
+
+use super::state::Analysis;
+use crate::runtimes::LockKind;
+use crate::timeline::Scope;
+use crate::waits::{Holds, Manner};
+
+impl Analysis {
+    pub(super) fn other(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
+        match &event.what {
+            EventKind::Sample(sample) => self.sampled(sample, scope, tables),
+            EventKind::KernelWait(wait) => self.waited_in_kernel(wait, scope, tables),
+            EventKind::KernelSpins(spins) => {
+                spins.waits().for_each(|it| self.waited_in_kernel(&it, scope, tables))
+            }
+            EventKind::KernelHold(hold) if self.in_scope && scope.has_thread(hold.thread) => {
+                let holds = Holds {
+                    count: 1,
+                    total_ns: hold.hold_ns,
+                    max_ns: hold.hold_ns,
+                    ..Holds::default()
+                };
+                self.add_holds(
+                    Manner::KernelLock(hold.lock, LockKind::Unknown),
+                    Some(holds),
+                    tables,
+                );
+            }
+            EventKind::HoldTotals(totals) => self.add_totals(totals, scope, tables),
+            EventKind::Ownership(ownership) => self.note_owner(ownership),
+            EventKind::Birth(birth) => {
+                let child = self.slot(birth.thread, scope.clamp(event.time), tables);
+                if let Some(parent) = birth.parent.and_then(|it| self.living_slot(it)) {
+                    self.conducts.asked(child, parent, event.time);
+                }
+            }
+            EventKind::Rename(thread, _) => _ = self.namesakes.0.remove(thread),
+            EventKind::Loss(loss) => {
+                self.lossy_until = Some(Time(event.time.0.saturating_add(loss.span_ns)))
+            }
+            _ => {}
+        }
+    }
+
+    fn sampled(&mut self, sample: &Sample, scope: &Scope, tables: &Tables) {
+        let Some(slot) = self.living_slot(sample.thread) else { return };
+        let (now, stack, selected) =
+            (self.clock, sample.place.user_stack, scope.has_thread(sample.thread));
+        let (times, counts) = ((now, self.lives[slot].awake_since), selected && self.in_scope);
+        self.spinning.sampled((slot, sample), times, counts, &mut self.places, tables);
+        if counts && sample.place.syscall == Some(SCHED_YIELD) {
+            self.futile.sampled_yielding(slot, stack, sample.period_ns);
+        }
+        if self.lives[slot].wait.is_some_and(|it| it.is_stale(now)) {
+            self.close(slot);
+        }
+        if let Some(stack) = stack.filter(|_| self.in_scope && self.lives[slot].wait.is_none()) {
+            self.chains.sampled(slot, self.places.first_alike(stack, tables), now, selected);
+        }
+    }
+
+    /// Such a wait is told only as it ends.
+    fn waited_in_kernel(&mut self, wait: &KernelWait, scope: &Scope, tables: &Tables) {
+        let (now, began) = (self.clock, Time(self.clock.0.saturating_sub(wait.wait_ns)));
+        let (start, end) = (scope.clamp(began), scope.clamp(now));
+        let counts = scope.has_thread(wait.thread) && began <= scope.until && now >= scope.from;
+        let known = self.slots.get(&wait.thread).copied();
+        let slot = known.unwrap_or_else(|| self.slot(wait.thread, end, tables));
+        let how = (wait.place, Manner::KernelLock(wait.lock, wait.kind.into()), 0);
+        let step = self.places.step((slot, wait.thread), how, counts, tables);
+        let point = self.places[step].point;
+        self.places.count_wait(step, wait.wait_ns, counts.then_some(end.since(start)));
+        if let Some(owner) = wait.owner.filter(|_| counts) {
+            self.owners.entry((point, owner)).or_default().add_wait(end.since(start));
+        }
+        let (life, slept) = (&self.lives[slot], self.places[self.lives[slot].step].point);
+        if wait.kind.spins() {
+            return;
+        }
+        if self.places[slept].is_kernel_lock_sleep() && life.wait.is_none_or(|it| it.began >= began)
+        {
+            self.places[slept].kernel_lock = Some(point);
+            if life.wait.is_some_and(|it| it.away.is_none()) {
+                self.close(slot);
+            }
+        }
+        if counts {
+            self.chains.charge_kernel_lock(slot, point, (start, end), &self.places);
+        }
+    }
+
+    fn add_totals(&mut self, totals: &HoldTotals, scope: &Scope, tables: &Tables) {
+        let manner = match totals.lock {
+            MeasuredLock::Mutex(id) => Manner::Holding(id, LockKind::Mutex),
+            MeasuredLock::ReadLock(id) => Manner::Holding(id, LockKind::ReadLock),
+            MeasuredLock::WriteLock(id) => Manner::Holding(id, LockKind::WriteLock),
+            MeasuredLock::Spinlock(id) => Manner::Holding(id, LockKind::Spinlock),
+            MeasuredLock::Kernel(id, kind) => Manner::KernelLock(id, kind.into()),
+        };
+        let HoldTotals {
+            lives,
+            acquisitions: count,
+            contended,
+            hold_ns: total_ns,
+            max_hold_ns: max_ns,
+            ..
+        } = *totals;
+        let holds =
+            Holds { count, contended, total_ns, max_ns, lives, holders: totals.holders.clone() };
+        // They are sums over all threads and the whole recording.
+        self.add_holds(manner, scope.is_everything().then_some(holds), tables);
+    }
+
+    fn add_holds(&mut self, mut manner: Manner, holds: Option<Holds>, tables: &Tables) {
+        let point = self.places.point(&mut Place::default(), &mut manner, self.in_scope, tables);
+        holds.iter().for_each(|it| self.places[point].holds.get_or_insert_default().merge(it));
+    }
+}

@@ -1,0 +1,420 @@
+//! Follows each thread off its CPU and back, and joins its sleeps into waits.
+
+use holdup_trace::{FutexOp, Place, Tables, TaskState, ThreadId, Time, Waker};
+
+use super::state::{Analysis, Listening, Told};
+use crate::blame::{End, Part, Stall};
+use crate::runtimes::{self, Cause, Word};
+use crate::thresholds::RETRY_NS;
+use crate::timeline::{Ending, Exit, OffCpu, Wake};
+use crate::waits::{Amount, Handoff, Manner, ObjectId, Point, Slot, Wait, WakePoint};
+
+/// Its waiters may each have a word of their own.
+fn is_relayed(point: &Point) -> bool {
+    point.primitive.kind.is_ambiguous() || point.primitive.word == Word::Parked
+}
+
+impl Analysis {
+    pub(super) fn leave(&mut self, off: &OffCpu, tables: &Tables) {
+        let (slot, how, now) =
+            (self.slot(off.thread, off.start, tables), off.departure(), self.clock);
+        let step = self.places.left((slot, off.thread), how, self.in_scope, tables);
+        let (id, life) = (self.places[step].point, &mut self.lives[slot]);
+        let is_retry = std::mem::replace(&mut life.step, step) == step
+            && how.is_some_and(|it| it.same_call)
+            && now.since(life.awake_since) <= RETRY_NS;
+        let goes_on = |wait: &Wait| {
+            !wait.is_stale(now)
+                && how.is_some_and(|how| wait.goes_on(id, how, &self.places, tables))
+        };
+        let resumed = life.wait.as_ref().is_some_and(goes_on);
+        if !resumed {
+            self.close(slot);
+        }
+        self.spinning.left(slot, off, now, &mut self.places);
+        if off.thread == ThreadId::IDLE || off.state().is_final() {
+            return;
+        }
+
+        let (point, is_sleep) = (&self.places[id], off.state() != TaskState::Runnable);
+        let life = &mut self.lives[slot];
+        (life.rest, life.ownership) = (End::Unknown, None);
+        let wait = life.wait.get_or_insert_with(|| {
+            let found = off.exit.is_some_and(|it| it.found);
+            let wait = Wait::new(step, id, off.selected, off.start, now);
+            Wait { found, is_released: point.may_be_lock() || point.object.is_some(), ..wait }
+        });
+        if !resumed {
+            self.chains.ran(slot, off.start);
+        } else if !self.chains.is_in_queue(slot) {
+            self.chains.slept(slot, wait, off.start, End::Handover);
+        }
+        if is_sleep && self.places[wait.point].is_passive() {
+            (wait.step, wait.point) = (step, id);
+        }
+        (wait.away, wait.end, wait.is_asleep) =
+            (Some(step), off.start, is_sleep && off.wake.is_none());
+        wait.endless = how.is_some_and(|it| it.endless);
+        if let Some(lock) = point.holdable().filter(|_| !point.is_passive()) {
+            self.conducts.slept(step, is_retry || resumed, now, &self.places, tables);
+            match wait.is_asleep {
+                true => self.chains.join(slot, lock, off.start, &self.places),
+                false => self.conducts.woken(id),
+            }
+        }
+        self.futile.left(
+            slot,
+            point,
+            self.conducts.is_lock(id, point),
+            self.in_scope && off.selected,
+        );
+    }
+
+    pub(super) fn wake(&mut self, wake: &Wake, sleeper: Option<&OffCpu>, tables: &Tables) {
+        let (waker, place) = match wake.waker {
+            Waker::Thread(thread, place) => (self.living_slot(thread), place),
+            Waker::Interrupt(kernel_stack) => (None, Place { kernel_stack, ..Place::default() }),
+            Waker::Unknown => (None, Place::default()),
+        };
+        let mut from = self.places.wake_point((place.kernel_stack, place.user_stack), tables);
+        let call = place.futex.filter(|it| !it.op.sleeps());
+        let sleeper = sleeper.and_then(|off| Some((self.living_slot(off.thread)?, off.start)));
+        let sleeper = sleeper.filter(|(slot, _)| self.lives[*slot].wait.is_some());
+        if let Some((slot, _)) = sleeper.filter(|_| call.is_none()) {
+            self.signalled(slot, wake.time, tables);
+        }
+
+        let point = sleeper.map(|(slot, _)| self.places.at(self.lives[slot].step));
+        let objects = &self.places.objects;
+        let lock = call.and_then(|call| match point {
+            Some(point) => point.holdable().filter(|_| !point.is_passive()),
+            None => objects.of_word(call.futex).filter(|&it| !objects.get(it).polls),
+        });
+        // A word that was not known to be shared has had releases that its sleepers never saw.
+        let is_own_word = call.zip(point).is_none_or(|(call, point)| {
+            call.op == FutexOp::WakeTwo || point.word() == Some(call.futex)
+        });
+        // Nothing else interrupts a futex's sleep.
+        from.kernel.is_timer |=
+            wake.waker == Waker::Interrupt(None) && point.is_some_and(|it| it.object.is_some());
+
+        if let Some(waker) = waker {
+            let wait = self.lives[waker].wait.as_ref();
+            if wait.is_none_or(|it| {
+                it.away.is_none() && (lock.is_some() || !self.places[it.point].primitive.polls)
+            }) {
+                self.close(waker);
+                self.chains.ran(waker, wake.time);
+            }
+        }
+        if let Some(wait) = sleeper.and_then(|(slot, _)| self.lives[slot].wait.as_mut()) {
+            (wait.ready, wait.woke) = (wake.time, self.clock);
+            if std::mem::take(&mut wait.is_asleep) {
+                self.conducts.woken(wait.point);
+            }
+        }
+        if let Some(lock) = lock {
+            let holder = waker.filter(|_| is_own_word && place.user_stack.is_some());
+            self.release(
+                lock,
+                holder.map(|it| (it, from)),
+                sleeper.map(|it| it.0),
+                wake.time,
+                tables,
+            );
+        }
+        if let Some((slot, since)) = sleeper {
+            let point = self.places.at(self.lives[slot].step);
+            self.futile.woken(
+                (slot, point, wake.time.since(since)),
+                (waker, place, from),
+                wake.time,
+            );
+            self.explain(slot, (wake, waker, from), lock.is_some(), tables);
+        }
+    }
+
+    fn release(
+        &mut self,
+        lock: ObjectId,
+        holder: Option<(Slot, WakePoint)>,
+        sleeper: Option<Slot>,
+        now: Time,
+        tables: &Tables,
+    ) {
+        let stack = holder.and_then(|(_, from)| self.places.site(from.user_site).1);
+        let (woken, mut relayed) = (sleeper.and_then(|slot| self.lives[slot].wait), None);
+        let object = &mut self.places.objects.all[lock.0 as usize];
+        object.longest_ns = object.longest_ns.max(woken.map_or(0, |it| self.clock.since(it.began)));
+        if std::mem::replace(&mut object.released, (self.clock, stack)).1 != stack {
+            self.releasers.extend(stack.map(|stack| (lock, stack)));
+        }
+        if let Some((holder, _)) = holder {
+            if let Some((sleeper, wait)) = sleeper.zip(woken.as_ref()) {
+                self.conducts.released(holder, sleeper, wait, self.clock);
+            }
+            let mut own = (self.lives[holder].handoffs.iter_mut())
+                .find_map(|it| it.take_if(|it| self.places[it.wait.point].object == Some(lock)));
+            if own.is_none()
+                && woken.is_some_and(|it| self.is_passed_on(holder, &it, stack, tables))
+            {
+                relayed = self.lives[holder].handoffs[1].take().map(|it| it.wait);
+                own = relayed.map(|wait| Handoff { wait, must_wake: true });
+            }
+            let taken = own.filter(|it| it.must_wake && self.is_lock(it.wait.point));
+            if let Some(section) =
+                taken.and_then(|it| self.places[it.wait.point].place.user_stack).zip(stack)
+            {
+                *self.sections.entry(section).or_default() += 1;
+            }
+        }
+        let holder = holder.map(|(slot, from)| (slot, from.user_site));
+        self.chains.release(
+            (lock, woken.map(|it| it.step)),
+            holder,
+            relayed.as_ref(),
+            now,
+            &self.places,
+        );
+    }
+
+    /// Whether the holder got this same lock on another word, while the woken thread slept.
+    fn is_passed_on(
+        &mut self,
+        holder: Slot,
+        woken: &Wait,
+        released: Option<holdup_trace::StackId>,
+        tables: &Tables,
+    ) -> bool {
+        let Some(Handoff { wait: own, .. }) = &self.lives[holder].handoffs[1] else { return false };
+        let (taken, waited) = (&self.places[own.point], &self.places[woken.point]);
+        let stacks = [taken.place.user_stack, waited.place.user_stack, released];
+        if !self.is_lock(woken.point) {
+            return woken.began < own.woke && stacks[0] == stacks[1];
+        }
+        let is_same_code = || {
+            let [taken, waited, released] = stacks.map(|stack| {
+                runtimes::spot(stack, tables)
+                    .filter(|it| !runtimes::is_anonymous_code(&it.frame))?
+                    .frame
+                    .function
+            });
+            taken.is_none() || taken == waited || taken == released
+        };
+        woken.began < own.ended
+            && is_relayed(waited)
+            && taken.primitive.kind.family() == waited.primitive.kind.family()
+            && *self.same_code.entry(stacks).or_insert_with(is_same_code)
+    }
+
+    /// Explains a sleep as it ends. Without a release, a wait for a lock goes on.
+    fn explain(
+        &mut self,
+        slot: Slot,
+        (wake, waker, from): (&Wake, Option<Slot>, WakePoint),
+        is_release: bool,
+        tables: &Tables,
+    ) {
+        let life = &mut self.lives[slot];
+        let (Some(wait), point) = (&mut life.wait, self.places.at(life.step)) else { return };
+        life.rest = match wake.waker {
+            _ if from.kernel.ends_process => End::Open,
+            _ if point.is_passive() => End::Handover,
+            _ if from.kernel.is_timer => End::Timer,
+            Waker::Thread(..) if matches!(point.cause, Cause::Disk | Cause::Sleep) => End::Device,
+            Waker::Thread(thread, _) if waker.is_none() => End::Outsider(thread),
+            Waker::Interrupt(Some(_)) => End::Device,
+            _ => End::Unknown,
+        };
+        wait.is_released &= life.rest != End::Timer || wait.endless || point.primitive.polls;
+        if let Some(waker) = waker.filter(|_| life.rest == End::Unknown) {
+            if !self.conducts.is_lock(wait.point, point) {
+                self.conducts.asked(slot, waker, self.clock);
+            }
+            if point.holdable().is_none() {
+                // A condition variable's two words are side by side.
+                let word = point.word().and_then(|it| tables.futex(it));
+                let signal = word.map(|it| u64::from(it.pid).rotate_right(17) ^ it.address & !7);
+                self.chains.follow((slot, point, signal), (waker, from), wake.time, &self.places);
+            }
+        }
+        if is_release || !self.chains.is_in_queue(slot) || matches!(life.rest, End::Outsider(_)) {
+            self.chains.slept(slot, wait, wake.time, life.rest);
+            self.chains.leave(slot);
+        }
+    }
+
+    pub(super) fn arrive(&mut self, slot: Slot, off: &OffCpu, tables: &Tables) {
+        self.count(slot, off);
+        self.spinning.returned(slot, off, &mut self.places, tables);
+        self.futile.returned(slot, off);
+        let ahead = self.ahead(off, tables);
+        let (life, has_arrived) =
+            (&mut self.lives[slot], matches!(off.ending, Ending::Arrived { .. }));
+        let Some(wait) = &mut life.wait else { return self.tell(slot, off) };
+        let point = &self.places[wait.point];
+        if std::mem::take(&mut wait.is_asleep) {
+            self.conducts.woken(wait.point);
+            wait.woke = self.clock;
+            life.rest = if off.ending == Ending::Open { End::Open } else { End::Unknown };
+        }
+        (wait.away, wait.ended) = (None, self.clock);
+        if off.ending == Ending::Lost {
+            wait.end = wait.end.max(self.chains.explained_until(slot));
+            (wait.ready, wait.ended) = (wait.end, wait.woke);
+            self.tell(slot, off);
+            self.close(slot);
+            return self.chains.forget(slot, off.end);
+        }
+        (wait.ready, wait.end) = (off.ready(), off.end);
+        if off.state() != TaskState::Runnable {
+            life.awake_since = self.clock;
+        }
+        let may_go_on = has_arrived && wait.is_released && self.conducts.is_lock(wait.point, point);
+        if !may_go_on || !self.chains.is_in_queue(slot) {
+            self.chains.slept(slot, wait, wait.ready, life.rest);
+            self.chains.leave(slot);
+            self.chains.queued(slot, wait, wait.end, ahead);
+            if let Some(lock) = point.holdable() {
+                self.chains.taken(lock, wait.end, &self.places);
+                life.must_wake = self.chains.has_sleepers(lock);
+            }
+        }
+        self.tell(slot, off);
+        if !may_go_on {
+            self.close(slot);
+        }
+    }
+
+    /// What kept a runnable thread from its CPU. Threads of one process and name count as one.
+    fn ahead(&mut self, off: &OffCpu, tables: &Tables) -> End {
+        let thread = match (off.ending, &off.exit) {
+            _ if off.throttled => return End::Throttled,
+            (Ending::Arrived { predecessor: ahead @ Some(_), .. }, _) => ahead,
+            (_, Some(exit)) if exit.departure.state == TaskState::Runnable => exit.successor,
+            _ => None,
+        };
+        let (by_thread, by_name) = &mut self.namesakes;
+        End::Behind(thread.filter(|_| off.end > off.ready()).map(|thread| {
+            *by_thread.entry(thread).or_insert_with(|| {
+                let name = tables.thread(thread).map(|it| (it.pid, it.comm.clone()));
+                name.map_or(thread, |name| *by_name.entry(name).or_insert(thread))
+            })
+        }))
+    }
+
+    fn count(&mut self, slot: Slot, off: &OffCpu) {
+        if !off.selected {
+            return;
+        }
+        let (life, exit) = (&mut self.lives[slot], off.exit.as_ref());
+        let counted = exit.filter(|it| Exit::is_counted(it)).map(|it| &it.departure);
+        let amount = Amount { switches: counted.map_or(0, |it| it.weight()), off_ns: off.off_ns() };
+        self.places[life.step].amount.add(amount);
+        if off.thread == ThreadId::IDLE {
+            return;
+        }
+        if let Some(next) = exit.filter(|it| !it.departure.voluntary).and_then(|it| it.successor) {
+            self.preemptions.entry((life.step, next)).or_default().add(amount);
+        }
+        let times = &mut life.times;
+        match counted {
+            Some(it) if it.voluntary => times.voluntary += amount.switches,
+            Some(it) if it.state != TaskState::Unknown => times.involuntary += amount.switches,
+            _ => {}
+        }
+        if off.ending == Ending::Lost {
+            return times.unknown_ns += off.end.since(off.start);
+        }
+        times.blocked_ns += off.ready().since(off.start);
+        times.runnable_ns += off.end.since(off.ready());
+    }
+
+    fn tell(&mut self, slot: Slot, off: &OffCpu) {
+        if self.listening == Listening::Everything
+            && off.selected
+            && off.thread != ThreadId::IDLE
+            && (off.end > off.start || off.exit.is_some_and(|it| it.is_counted()))
+        {
+            let mains = [off.ready(), off.end]
+                .map(|end| self.chains.main(slot, (off.start, end), &self.places));
+            self.told.push(Told::OffCpu(*off, self.lives[slot].wait, self.lives[slot].step, mains));
+        }
+    }
+
+    /// Ends the waits of threads that are back on a CPU, and might have gone on waiting.
+    pub(crate) fn close_resumable(&mut self, is_over: impl Fn(&Wait) -> bool) {
+        let is_due = |wait: &Wait| wait.away.is_none() && is_over(wait);
+        let slots = self.living.iter().map(|it| it.1);
+        let due: Vec<_> =
+            slots.filter(|&it| self.lives[it].wait.as_ref().is_some_and(is_due)).collect();
+        due.into_iter().for_each(|slot| self.close(slot));
+    }
+
+    #[inline]
+    pub(super) fn close(&mut self, slot: Slot) {
+        if let Some(wait) = self.lives[slot].wait.take() {
+            self.finish(slot, &wait);
+        }
+    }
+
+    fn finish(&mut self, slot: Slot, wait: &Wait) {
+        self.chains.slept(slot, wait, wait.end, End::Unknown);
+        self.chains.leave(slot);
+        let point = &self.places[wait.point];
+        if !matches!(point.manner, Manner::New | Manner::Left { state: TaskState::Runnable, .. }) {
+            self.conducts.finished(slot, wait, point);
+        }
+        if point.holdable().is_some() && wait.is_released {
+            let handoff = Handoff { wait: *wait, must_wake: self.lives[slot].must_wake };
+            self.lives[slot].handoffs[usize::from(is_relayed(point))] = Some(handoff);
+        }
+        let (is_whole, is_sure) =
+            (wait.is_released && point.may_be_lock(), !point.primitive.kind.is_ambiguous());
+        let is_harm = point.cause.is_harmful() || point.may_be_lock() && is_sure;
+        let ns = if wait.is_released || !point.may_be_lock() { wait.end } else { wait.ready }
+            .since(wait.start);
+        self.places.count_wait(
+            wait.step,
+            wait.ended.since(wait.began),
+            Some(ns).filter(|&ns| ns > 0 && wait.selected),
+        );
+        if !wait.selected {
+            return;
+        }
+        if is_whole {
+            self.stall(slot, wait, Part::Whole, (wait.start, wait.end), is_sure);
+        }
+        if !is_whole || !is_sure {
+            let part = if is_whole { Part::Half } else { Part::Alone };
+            self.stall(slot, wait, part, (wait.start, wait.ready), is_harm);
+            // As a part of a wait for a lock, it would count for at least as much.
+            self.stall(slot, wait, part, (wait.ready, wait.end), true);
+        }
+    }
+
+    #[inline]
+    fn stall(
+        &mut self,
+        slot: Slot,
+        wait: &Wait,
+        part: Part,
+        (start, end): (Time, Time),
+        is_harm: bool,
+    ) {
+        let floor_ns = match self.listening {
+            Listening::No => self.longest.floor_ns(),
+            Listening::WaitsOver(ns) => ns,
+            Listening::Everything => 0,
+        };
+        if end.since(start) > floor_ns
+            && let Some(main) = self.chains.main(slot, (start, end), &self.places)
+        {
+            let stall = Stall { wait: *wait, part, start, end, main };
+            match self.listening {
+                Listening::No => self.longest.note(stall, is_harm),
+                _ => self.told.push(Told::Wait(stall)),
+            }
+        }
+    }
+}

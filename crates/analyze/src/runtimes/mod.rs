@@ -1,0 +1,27 @@
+//! What holdup knows about languages, libraries and the kernel: one table for each.
+
+mod allocators;
+mod cause;
+mod cpp;
+mod go;
+mod java;
+pub mod kernel;
+mod kind;
+mod known;
+mod libc;
+mod openmp;
+mod primitive;
+mod python;
+mod rust;
+mod spot;
+mod table;
+
+pub use cause::Cause;
+pub use kind::LockKind;
+pub use known::{classify, is_interrupted_call, is_runtime, is_same_call, unseen, wakes_one};
+pub use libc::is_preloaded;
+pub use primitive::{Primitive, Word, plain};
+pub use spot::{
+    Site, Spot, bare, is_anonymous_code, is_in_handler, program, spot, spot_among, spot_of,
+};
+pub use table::Unseen;

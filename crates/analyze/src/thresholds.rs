@@ -1,0 +1,170 @@
+//! Every number that a judgement rests on, and every limit on memory, with its reason.
+
+const US: u64 = 1000;
+const MS: u64 = 1000 * US;
+
+// What is one wait.
+
+/// A waiter that loses the race is asleep again within this much running, spinning included.
+pub const RETRY_NS: u64 = 100 * US;
+/// One call wakes all waiters for a signal, each within this time of the last.
+pub const BROADCAST_NS: u64 = 100 * US;
+/// A primitive is within this many calls of its system call, unless all between are a library's.
+pub const PRIMITIVE_DEPTH: usize = 6;
+/// An allocator that is linked in takes its lock within this many frames of `malloc`.
+pub const ALLOCATOR_DEPTH: usize = 24;
+
+// What is a lock, where names do not say. A share is one part in so many.
+
+/// The share of a word's releases that come from its own waiters. Slow holders seldom wait.
+pub const WAITERS_SHARE: u64 = 10;
+/// The same among threads with a word each. It is higher, as a pool's workers wake each other too.
+pub const PEERS_SHARE: u64 = 3;
+/// Woken threads that leave the rest of the queue asleep, as a share of those that pass it on.
+/// A fair lock has none. One that can be snatched has some, since others do the waking then.
+pub const DEFAULTS_SHARE: (u64, u64) = (10, 2);
+/// The share of waits that find a queue, and have a new waker. Partners who take turns have none.
+pub const CROWD_SHARE: u64 = 10;
+/// Rust's mutexes and condition variables sleep alike, and a condition's counter passes 2 once.
+pub const MUTEX_SLEEPS: u64 = 3;
+/// A sleep this long marks a phase in a thread's work, and a wait this long is a stall.
+pub const LONG_SLEEP_NS: u64 = 20 * MS;
+/// A thread that does not sleep reaches a lock this soon after it is taken. Python switches in 5.
+pub const REACH_NS: u64 = 10 * MS;
+/// Stalls that begin just as another thread starts a phase: the odds against chance, in bits, that
+/// one must have to count, and that all must have together.
+pub const COINCIDENCE_BITS: (u32, u32) = (2, 5);
+
+// What is spinning.
+
+/// A sample this close to a sleep is of the way into or out of it.
+pub const NEAR_SLEEP_NS: u64 = 15 * US;
+/// So is any in a briefer run than this, which the sample itself has stretched.
+pub const BRIEF_RUN_NS: u64 = 100 * US;
+/// A spin loop's instructions are this close together.
+pub const LOOP_BYTES: u64 = 24;
+/// Nameless code this close together is taken for one function.
+pub const NAMELESS_FUNCTION_BYTES: u64 = 64;
+/// Fewer samples of spinning, among the locks of one kind and function, are chance.
+pub const MIN_SPINS: u64 = 3;
+/// Every busy mutex has some futex calls that fail. Under this share of its sleep, they are no storm.
+pub const MIN_SPIN_SHARE: u64 = 5;
+
+// What is a class of locks.
+
+/// A guard's constructor calls a method that calls a function, and so on.
+pub const MAX_WRAPPERS: usize = 5;
+/// With this many waits for each of its locks, a group has had the chance to show all its sites.
+pub const WAITS_TO_SETTLE: u64 = 4;
+/// A futex word lies this close after the start of its lock.
+pub const LOCK_BYTES: u64 = 56;
+
+// What is harmful, idle or hung.
+
+/// Waits for a signal that average this long, and this share of the recording, are for the end of
+/// a whole job.
+pub const WHOLE_JOB: (u64, u64) = (100 * MS, 4);
+/// Harm of this much, and this share of the duration, hides the waiting that is harmless.
+pub const SIGNIFICANT_HARM: (u64, u64) = (10 * MS, 50);
+/// An idle thread spends less than this share of its life on anything but waiting for an event.
+pub const IDLE_SHARE: u64 = 50;
+/// A thread that has not slept for this long, and for half of the recording, is told of.
+pub const BUSY_NS: u64 = 250 * MS;
+/// Another thread than its owner can release a mutex, so a shorter wait is no sign of a hang.
+pub const PATIENCE_NS: u64 = 250 * MS;
+/// A wait that is this many times as long as any that ended is no longer just a long hold.
+pub const STUCK_FACTOR: u64 = 2;
+/// All threads of a process that is killed are woken within this time.
+pub const KILL_NS: u64 = 1000 * MS;
+
+// What is a finding.
+
+/// A cost must pass all three marks.
+pub struct Threshold {
+    pub ns: u64,
+    pub percent_of_duration: u64,
+    /// Of the time in which threads ran or were kept from it.
+    pub percent_of_activity: u64,
+}
+
+/// A healthy program hardly waits for its locks at all.
+pub const LOCK: Threshold =
+    Threshold { ns: 10 * MS, percent_of_duration: 2, percent_of_activity: 1 };
+/// Every program reads a few files and touches new pages.
+pub const STALL: Threshold =
+    Threshold { ns: 20 * MS, percent_of_duration: 10, percent_of_activity: 10 };
+/// Every wakeup has some delay, and every barrier someone who comes first.
+pub const CPU: Threshold =
+    Threshold { ns: 50 * MS, percent_of_duration: 10, percent_of_activity: 20 };
+/// A pattern is named if it has this percentage of a lock's waiting. Two at most can.
+pub const PATTERN_PERCENT: u64 = 35;
+/// Long work is bound to be preempted. That is the fault only if it adds this many times as much.
+pub const MAX_STRETCH: u64 = 3;
+/// A busy machine stretches every hold. The hold's own cause is shown if it has this share of that.
+pub const OWN_CAUSE_SHARE: u64 = 20;
+/// A convoy is this many threads taking this many turns.
+pub const CONVOY: (usize, u64) = (3, 40);
+/// Nice values this far apart give one thread three times the other's CPU time.
+pub const INVERSION: i16 = 5;
+/// A writer is starved by a wait this long, while readers wait under this share of what it does.
+pub const STARVED: (u64, u64) = (50 * MS, 4);
+/// Threads that wait for a stalled one are mentioned if they add this share.
+pub const BEHIND_SHARE: u64 = 10;
+/// What a switch is taken to cost, its wakeup included.
+pub const SWITCH_NS: u64 = 2 * US;
+/// Switching is a finding from one in this time, this many in all, and this share of the running.
+pub const SWITCHING: (u64, u64, u64) = (100 * US, 5000, 100);
+
+// What is a wakeup for nothing.
+
+/// Going to sleep and coming back takes about half of this.
+pub const FUTILE_NS: u64 = 40 * US;
+/// An interrupt can make a round look longer than that. Work takes longer still.
+pub const WORK_NS: u64 = 5 * FUTILE_NS;
+/// A longer sleep is a timer's job, and costs next to nothing.
+pub const MAX_POLL_NS: u64 = 20 * MS;
+/// One call wakes a herd, so its caller runs no more than this between two of them.
+pub const SAME_CALL_NS: u64 = 20 * US;
+/// A herd has at least this many before the member that is counted.
+pub const HERD: usize = 2;
+/// The share of wakeups at a site that are a herd's. A quick client wakes threads in a row at times.
+pub const HERD_SHARE: u64 = 3;
+/// Fewer in all, or in a second, cost nothing to speak of.
+pub const MIN_FUTILE: (u64, u64) = (300, 200);
+/// A thread that sleeps this often a second is not pacing its work, whatever it then does.
+pub const FRANTIC_RATE: u64 = 4000;
+/// Slower, it is polling if it finds work this often after rounds of none. A thread that only
+/// paces itself has rounds that are all alike.
+pub const MIN_REWARDS: u64 = 5;
+/// The futile rounds to each find: at least, at most, and at most if the work was more than time.
+pub const ROUNDS_A_REWARD: (u64, u64, u64) = (3, 15, 200);
+/// Yielding matters from this much time, this share of the duration and this many yields.
+pub const YIELDING: (u64, u64, u64) = (50 * MS, 10, 20);
+
+// What `diff` takes for noise: less than this in a second, this in all, or this percentage.
+
+pub const NOISE_NS_PER_S: u64 = 10 * MS;
+pub const NOISE_NS: u64 = 10 * MS;
+pub const NOISE_PERCENT: f64 = 10.0;
+
+// Limits, which keep memory from growing with the events.
+
+/// Locks that are told apart, without and with a name. Each takes some kilobytes.
+pub const MAX_LOCKS: (usize, usize) = (50_000, 60_000);
+/// The entries of a track that are exact.
+pub const MAX_RECENT: usize = 96;
+/// The chains that a merged stretch keeps. The rest of it is unknown.
+pub const MAX_PARTS: usize = 32;
+/// A wait with more parts than this loses their order.
+pub const MAX_ORDERED: usize = 8;
+/// What a sample is worth when the lightest parts are dropped.
+pub const SAMPLE_NS: u64 = MS;
+/// A longer chain keeps its start and its root.
+pub const MAX_STEPS: u8 = 12;
+/// Past the first, chains that differ only in their later threads are one. Past the second, new
+/// ones end in unknown.
+pub const MAX_NODES: (usize, usize) = (1 << 19, 1 << 20);
+/// The longest single waits that are listed.
+pub const MAX_STALLS: usize = 10;
+/// An alarm that knows this many steps and chains starts afresh.
+pub const MAX_ALARM_ENTRIES: usize = 100_000;

@@ -1,0 +1,267 @@
+//! Follows each recorded thread from switch to switch.
+//!
+//! Every nanosecond of a thread's life is in one [`Run`] or one [`OffCpu`], or is reported as unknown.
+
+mod observer;
+mod quality;
+mod scope;
+mod spans;
+mod tasks;
+
+use holdup_trace::{
+    Departure, Event, EventKind, Found, Place, Switch, Tables, TaskState, ThreadId, Time, Waker,
+};
+use rustc_hash::FxHashMap;
+
+pub use self::observer::Observer;
+pub use self::quality::Quality;
+pub use self::scope::{Scope, ThreadFilter};
+pub use self::spans::{Ending, Exit, OffCpu, Run, Wake};
+pub use self::tasks::Task;
+pub(crate) use self::tasks::{known_cpu, named};
+
+struct Life {
+    /// `None` while it runs.
+    off: Option<OffCpu>,
+    /// Its latest run. The end is not known yet.
+    run: Run,
+    /// A wakeup that came while the thread was still on its CPU.
+    early_waker: Option<Waker>,
+}
+
+pub struct Timeline<O> {
+    pub observer: O,
+    scope: Scope,
+    lives: FxHashMap<ThreadId, Life>,
+    serial: u64,
+    first: Option<Time>,
+    now: Time,
+    quality: Quality,
+}
+
+impl<O: Observer> Timeline<O> {
+    pub fn new(scope: Scope, observer: O) -> Self {
+        let (lives, quality) = Default::default();
+        Self { observer, now: scope.from, scope, lives, serial: 0, first: None, quality }
+    }
+
+    /// Events must come in order of time.
+    pub fn feed(&mut self, event: &Event, tables: &Tables) {
+        self.now = self.scope.clamp(event.time).max(self.now);
+        self.first.get_or_insert(self.now);
+        self.observer.saw(event, &self.scope, tables);
+        self.count(event, tables);
+        if !O::FOLLOWS_THREADS {
+            return;
+        }
+        match &event.what {
+            EventKind::Switch(switch) => self.switch(switch, event.time, tables),
+            EventKind::Wakeup(wakeup) => self.wake(wakeup.thread, wakeup.waker, tables),
+            EventKind::Birth(birth) => self.leave(birth.thread, None, tables),
+            &EventKind::Found(Found { thread, cpu, departure: None }) => {
+                self.arrive(thread, self.now, cpu, None, tables);
+            }
+            &EventKind::Found(Found { thread, cpu, departure: Some(departure) }) => {
+                let in_scope = self.scope.has(thread, cpu, event.time, tables);
+                self.leave(
+                    thread,
+                    Some(Exit { cpu, departure, successor: None, in_scope, found: true }),
+                    tables,
+                );
+            }
+            EventKind::Dismissal(thread) => self.clip(*thread, tables),
+            EventKind::Loss(loss) if loss.span_ns > 0 => {
+                self.observer
+                    .blinded(self.scope.clamp(Time(event.time.0.saturating_add(loss.span_ns))));
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, &Event { time, ref what }: &Event, tables: &Tables) {
+        match what {
+            EventKind::Switch(switch) => {
+                let is_asked_for =
+                    tables.recording().map_or(switch.departure.is_some(), |it| it.counts(switch));
+                if is_asked_for
+                    && self.scope.has(
+                        switch.prev.unwrap_or(ThreadId::IDLE),
+                        switch.cpu,
+                        time,
+                        tables,
+                    )
+                {
+                    self.quality.count_switch(switch.departure.as_ref(), tables);
+                }
+            }
+            EventKind::Loss(loss)
+                if time <= self.scope.until
+                    && time.0.saturating_add(loss.span_ns) >= self.scope.from.0 =>
+            {
+                self.quality.count_loss(loss);
+            }
+            _ => {}
+        }
+    }
+
+    /// Clips what is still open to the last event.
+    pub fn finish(mut self, tables: &Tables) -> (O, Quality) {
+        self.observer.ending(self.now, tables);
+        let mut threads: Vec<_> = self.lives.keys().copied().collect();
+        threads.sort_unstable();
+        threads.into_iter().for_each(|thread| self.clip(thread, tables));
+        let start = tables
+            .recording()
+            .map(|it| self.scope.clamp(it.start))
+            .or(self.first)
+            .unwrap_or(self.now);
+        (self.quality.start_ns, self.quality.duration_ns) = (start.0, self.now.since(start));
+        self.quality.limits = tables.recording().map(|it| it.limits.clone()).unwrap_or_default();
+        (self.observer, self.quality)
+    }
+
+    /// Each living thread, and where it is unless it runs.
+    pub(crate) fn lives(&self) -> impl Iterator<Item = (ThreadId, Option<&OffCpu>)> {
+        self.lives.iter().map(|(&thread, life)| (thread, life.off.as_ref()))
+    }
+
+    fn clip(&mut self, thread: ThreadId, tables: &Tables) {
+        let Some(life) = self.lives.remove(&thread) else { return };
+        let is_blind = tables.recording().is_some_and(|it| it.departures_only);
+        let (end, ending) = (self.now, if is_blind { Ending::Lost } else { Ending::Open });
+        match life.off {
+            Some(off) => self.observer.returned(&OffCpu { end, ending, ..off }, tables),
+            None => self.observer.ran(&Run { end, ..life.run }),
+        }
+    }
+
+    fn switch(&mut self, switch: &Switch, time: Time, tables: &Tables) {
+        let Switch { cpu, prev, next, .. } = *switch;
+        let exit = |scope: &Scope, thread, departure| Exit {
+            cpu,
+            departure,
+            successor: next,
+            in_scope: scope.has(thread, cpu, time, tables),
+            found: false,
+        };
+        if let (Some(thread), Some(departure)) = (prev, switch.departure) {
+            if let Some(ran_ns) = departure.unseen_run_ns
+                && let Some(off) = self.lives.get(&thread).and_then(|life| life.off)
+            {
+                let earliest = off.wake.map_or(off.start, |wake| wake.time);
+                let then = self.scope.clamp(Time(time.0.saturating_sub(ran_ns))).max(earliest);
+                self.arrive(thread, then, cpu, None, tables);
+            }
+            self.leave(thread, Some(exit(&self.scope, thread, departure)), tables);
+        } else if prev.is_none() && tables.recording().is_some_and(|it| it.whole_machine) {
+            // The idle task's switches count, as in /proc/stat, but it waits for nothing.
+            let departure = Departure::new(TaskState::Runnable, Place::default());
+            let off = self.begin(
+                ThreadId::IDLE,
+                Some(exit(&self.scope, ThreadId::IDLE, departure)),
+                tables,
+            );
+            self.observer.left(&off, tables);
+            self.observer.returned(&OffCpu { ending: Ending::Never, ..off }, tables);
+        }
+        if let Some(thread) = next {
+            if switch.after_throttling
+                && let Some(off) = self.lives.get_mut(&thread).and_then(|life| life.off.as_mut())
+            {
+                off.throttled = true;
+            }
+            self.arrive(thread, self.now, cpu, prev, tables);
+        }
+    }
+
+    fn begin(&mut self, thread: ThreadId, exit: Option<Exit>, tables: &Tables) -> OffCpu {
+        let selected = self.scope.has_thread(thread)
+            && exit.is_none_or(|it| self.scope.has_cpu(it.cpu, tables));
+        self.serial += 1;
+        let (serial, start) = (self.serial, self.now);
+        OffCpu {
+            thread,
+            serial,
+            selected,
+            start,
+            exit,
+            wake: None,
+            end: start,
+            ending: Ending::Open,
+            throttled: false,
+        }
+    }
+
+    fn leave(&mut self, thread: ThreadId, exit: Option<Exit>, tables: &Tables) {
+        let (now, mut off) = (self.now, self.begin(thread, exit, tables));
+        let life = self.lives.entry(thread).or_insert_with(|| Life::new(thread, off.selected, now));
+        match life.off {
+            Some(earlier) => self
+                .observer
+                .returned(&OffCpu { end: now, ending: Ending::Lost, ..earlier }, tables),
+            None => self.observer.ran(&Run { end: now, ..life.run }),
+        }
+        life.early_waker =
+            life.early_waker.filter(|_| exit.is_some_and(|it| it.departure.being_woken));
+        if off.state() != TaskState::Runnable {
+            off.wake = life.early_waker.map(|waker| Wake { time: now, waker });
+        }
+        life.off = Some(off);
+        self.observer.left(&off, tables);
+        if off.state().is_final() {
+            self.observer.returned(&OffCpu { ending: Ending::Never, ..off }, tables);
+            self.lives.remove(&thread);
+        }
+    }
+
+    fn arrive(
+        &mut self,
+        thread: ThreadId,
+        now: Time,
+        cpu: u32,
+        predecessor: Option<ThreadId>,
+        tables: &Tables,
+    ) {
+        let selected = self.scope.has_thread(thread) && self.scope.has_cpu(cpu, tables);
+        let Some(life) = self.lives.get_mut(&thread) else {
+            if tables.thread(thread).is_some_and(|it| it.recorded) {
+                self.lives.insert(thread, Life::new(thread, selected, now));
+                self.observer.appeared(thread, now, tables);
+            }
+            return;
+        };
+        match &mut life.off {
+            Some(off) => {
+                (off.end, off.ending) = (now, Ending::Arrived { cpu, predecessor });
+                self.observer.returned(off, tables);
+            }
+            None => self.observer.ran(&Run { end: now, sure: false, ..life.run }),
+        }
+        *life = Life::new(thread, selected, now);
+    }
+
+    fn wake(&mut self, thread: ThreadId, waker: Waker, tables: &Tables) {
+        let wake = Wake { time: self.now, waker };
+        let sleeper = self.lives.get_mut(&thread).and_then(|life| match &mut life.off {
+            None => {
+                life.early_waker = Some(waker);
+                None
+            }
+            Some(off) if off.state() == TaskState::Runnable => None,
+            // A second wakeup shows that an early one was spent on a sleep that never began.
+            Some(off) if off.wake.is_some() && life.early_waker.is_none() => None,
+            Some(off) => {
+                (off.wake, life.early_waker) = (Some(wake), None);
+                Some(&*off)
+            }
+        });
+        self.observer.woken(&wake, sleeper, tables);
+    }
+}
+
+impl Life {
+    fn new(thread: ThreadId, selected: bool, now: Time) -> Self {
+        let run = Run { thread, selected, start: now, end: now, sure: true };
+        Self { off: None, run, early_waker: None }
+    }
+}

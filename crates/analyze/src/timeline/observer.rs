@@ -1,0 +1,33 @@
+//! What an analysis hears from the timeline.
+
+use holdup_trace::{Event, Tables, ThreadId, Time};
+
+use super::scope::Scope;
+use super::spans::{OffCpu, Run, Wake};
+
+#[allow(unused_variables, reason = "the defaults do nothing")]
+pub trait Observer {
+    /// False if it needs only `saw`, which spares the work of following each thread.
+    const FOLLOWS_THREADS: bool = true;
+    /// Whether it uses `Runtime` events, which are nearly half of a perf.data.
+    const USES_RUNTIME: bool = false;
+
+    /// Every event, in scope or not, before what follows from it.
+    fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {}
+    /// A thread is first seen, and on a CPU.
+    fn appeared(&mut self, thread: ThreadId, now: Time, tables: &Tables) {}
+    fn ran(&mut self, run: &Run) {}
+    fn left(&mut self, off: &OffCpu, tables: &Tables) {}
+    /// `sleeper` is `None` if the thread was not blocked, or not yet.
+    fn woken(&mut self, wake: &Wake, sleeper: Option<&OffCpu>, tables: &Tables) {}
+    /// Comes once after each `left`, however it ends. That can be some time ago.
+    fn returned(&mut self, off: &OffCpu, tables: &Tables) {}
+    /// Events are missing between now and `until`.
+    fn blinded(&mut self, until: Time) {}
+    /// There are no more events. What is still open comes next, clipped to `now`.
+    fn ending(&mut self, now: Time, tables: &Tables) {}
+}
+
+impl Observer for () {
+    const FOLLOWS_THREADS: bool = false;
+}

@@ -1,0 +1,166 @@
+//! Notices harmful waits that are too long, as they happen.
+
+use holdup_trace::{
+    Departure, Event, EventKind, Found, Place, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
+};
+use rustc_hash::FxHashMap;
+
+use crate::blame::State;
+use crate::pass::{Analysis, Listening, Told};
+use crate::runtimes::Cause;
+use crate::thresholds::MAX_ALARM_ENTRIES;
+use crate::timeline::{Scope, Timeline};
+use crate::waits::{Key, Wait};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LongWait {
+    pub thread: ThreadId,
+    pub ns: u64,
+    /// `Preempted` stands for any wait for a CPU.
+    pub cause: Cause,
+}
+
+/// Waits that overlap are one stall if they are for the same lock, or are the same thread's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Subject {
+    Lock(Key),
+    Thread(ThreadId),
+}
+
+pub struct Alarm {
+    limit_ns: u64,
+    timeline: Timeline<Analysis>,
+    /// Until when the stalls that have been reported are known to have lasted.
+    reported: FxHashMap<Subject, Time>,
+}
+
+fn fresh(limit_ns: u64) -> Timeline<Analysis> {
+    Timeline::new(Scope::default(), Analysis::listening(Listening::WaitsOver(limit_ns)))
+}
+
+impl Alarm {
+    pub fn new(limit_ns: u64) -> Self {
+        Self { limit_ns, timeline: fresh(limit_ns), reported: FxHashMap::default() }
+    }
+
+    pub fn feed(&mut self, event: &Event, tables: &Tables) {
+        self.timeline.feed(event, tables);
+    }
+
+    /// The longest new stall since the last call. One that is not over must have lasted
+    /// `patience_ns` more, since its end would show who was to blame.
+    pub fn check(&mut self, patience_ns: u64, tables: &Tables) -> Option<LongWait> {
+        let pass = &mut self.timeline.observer;
+        let now = pass.clock;
+        pass.close_resumable(|wait| wait.is_stale(now));
+        let (told, judge) = (std::mem::take(&mut pass.told), pass.judge());
+        let mut stalls: Vec<(Wait, Time, Time, Cause)> = Vec::new();
+        for told in told {
+            if let Told::Wait(stall) = told
+                && judge.is_one_wait(&stall)
+                && judge.is_harmful(&stall)
+            {
+                let is_asleep = judge.links(stall.main.1).0[0].state == State::Blocked;
+                let cause =
+                    if is_asleep { judge.cause(stall.wait.point) } else { Cause::Preempted };
+                stalls.push((stall.wait, stall.start, stall.end, cause));
+            }
+        }
+        for wait in pass.open_waits() {
+            let cause = judge.cause(wait.point);
+            let (since, cause) = match wait.is_asleep || judge.is_lock(wait.point) {
+                true => (wait.start, cause),
+                false => (wait.ready, Cause::Preempted),
+            };
+            if cause.is_harmful() && now.since(since) > self.limit_ns.saturating_add(patience_ns) {
+                stalls.push((wait, since, now, cause));
+            }
+        }
+        stalls.sort_by_key(|(_, start, end, _)| std::cmp::Reverse(end.since(*start)));
+        let mut longest = None;
+        for (wait, start, end, cause) in stalls {
+            let (thread, object) =
+                (judge.places[wait.step].thread, judge.places[wait.point].object);
+            let lock =
+                object.filter(|_| cause == Cause::Lock).map(|it| judge.places.objects.get(it).key);
+            let until = self
+                .reported
+                .entry(lock.map_or(Subject::Thread(thread), Subject::Lock))
+                .or_default();
+            if start >= *until {
+                longest.get_or_insert(LongWait { thread, ns: end.since(start), cause });
+                *until = end;
+            } else if judge.places[wait.point]
+                .object
+                .is_none_or(|it| judge.places.objects.get(it).released.0 <= start)
+            {
+                *until = end.max(*until);
+            }
+        }
+        let entries = pass.places.steps.len() + pass.chains.nodes.all.len();
+        if entries > MAX_ALARM_ENTRIES + 4 * self.timeline.lives().count() {
+            self.start_afresh(now, tables);
+        }
+        longest
+    }
+
+    /// Keeps only where each thread is, and since when.
+    fn start_afresh(&mut self, now: Time, tables: &Tables) {
+        let found = |(thread, off): (_, Option<&crate::timeline::OffCpu>)| {
+            let asleep = off.filter(|it| it.wake.is_none()).and_then(|it| it.departure().copied());
+            let departure = off
+                .map(|_| asleep.unwrap_or(Departure::new(TaskState::Runnable, Place::default())));
+            let time = off.map_or(now, |it| it.wake.map_or(it.start, |it| it.time));
+            Event { time, what: EventKind::Found(Found { thread, cpu: UNKNOWN_CPU, departure }) }
+        };
+        let mut events: Vec<_> = self.timeline.lives().map(found).collect();
+        events.sort_by_key(|it| it.time);
+        let oldest = events.first().map_or(now, |it| it.time);
+        self.reported.retain(|_, until| *until > oldest);
+        self.timeline = fresh(self.limit_ns);
+        events.iter().for_each(|event| self.timeline.feed(event, tables));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::story::{MS, Story};
+
+    fn rings(story: &Story) -> Option<(u32, u64, Cause)> {
+        let mut alarm = Alarm::new(100 * MS);
+        story.events.iter().for_each(|event| alarm.feed(event, &story.tables));
+        alarm.check(500 * MS, &story.tables).map(|it| (it.thread.0, it.ns / MS, it.cause))
+    }
+
+    #[test]
+    fn waiting_for_work_is_no_stall_but_waiting_for_a_lock_or_a_cpu_is() {
+        let mut story = Story::default();
+        story
+            .runs(1)
+            .runs(2)
+            .runs(3)
+            .waits(3, "work", "pthread_cond_wait < pool")
+            .sleeps(2, "usleep < nap");
+        story.at(900 * MS).timer_wakes(2).at(990 * MS).runs(2).waits(
+            1,
+            "ledger",
+            "pthread_mutex_lock < post",
+        );
+        assert_eq!(rings(&story), None);
+        story.at(1190 * MS).releases(2, 1, "ledger", "pthread_mutex_unlock < rebuild").runs(1);
+        story.at(1191 * MS).runs(4);
+        assert_eq!(rings(&story), Some((1, 200, Cause::Lock)));
+        story.preempted(2).at(1491 * MS).runs(2);
+        assert_eq!(rings(&story), Some((2, 300, Cause::Preempted)));
+    }
+
+    #[test]
+    fn a_wait_that_never_ends_rings_in_the_end() {
+        let mut story = Story::default();
+        story.runs(1).waits(1, "ledger", "pthread_mutex_lock < post").at(400 * MS).runs(2);
+        assert_eq!(rings(&story), None);
+        story.at(700 * MS).runs(3);
+        assert_eq!(rings(&story), Some((1, 700, Cause::Lock)));
+    }
+}

@@ -1,0 +1,14 @@
+//! The reports. Each picks from the model, and decides nothing about a wait itself.
+
+pub mod alarm;
+pub mod breakdown;
+pub mod calls;
+pub mod diff;
+pub mod locks;
+pub mod overview;
+pub mod report;
+pub mod sched;
+pub mod script;
+pub mod spans;
+pub mod summary;
+pub mod why;

@@ -1,0 +1,310 @@
+//! Every run and wait, one by one, with the names and verdicts of an earlier pass.
+
+use std::rc::Rc;
+
+use holdup_trace::{Frame, StackId, Tables, ThreadId, Time};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::summary::Summary;
+use crate::blame::{Harm, NodeId, State};
+use crate::figures::{add, ranked};
+use crate::pass::{Analysis, Listening, Told};
+use crate::runtimes::{Cause, LockKind, Site, Spot};
+use crate::timeline::{OffCpu, Run};
+use crate::waits::{Manner, PointId, SiteId};
+
+pub enum Span {
+    Run(Run),
+    Sleep(Sleep),
+    /// It comes after its last sleep.
+    Wait(Wait),
+}
+
+/// One stay off the CPU.
+#[derive(Clone, Copy)]
+pub struct Sleep {
+    pub off: OffCpu,
+    /// The places in the [`Catalog`] of its blocked part and of its runnable part.
+    pub kind: usize,
+    pub queue_kind: usize,
+    /// The thread had been woken in vain, and slept again for the same lock.
+    pub continues: bool,
+    pub blame: Option<Blame>,
+}
+
+/// One wait, as `why` has it.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub thread: ThreadId,
+    pub start: Time,
+    pub ready: Time,
+    pub end: Time,
+    pub kind: usize,
+    pub blame: Option<Blame>,
+}
+
+/// For the largest part of a wait for a lock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blame {
+    /// This thread's holds, which ended at this site.
+    Held { thread: ThreadId, site: StackId },
+    /// The lock was free, and a woken waiter was on its way to a CPU.
+    Handover,
+}
+
+impl Sleep {
+    /// 0 if the thread was waiting when the recording began, or is new.
+    pub fn switches(&self) -> u64 {
+        self.off.exit.filter(|it| it.is_counted()).map_or(0, |it| it.departure.weight())
+    }
+
+    /// Blocked and then runnable. `None` if the thread exited, or its return was lost.
+    pub fn parts_ns(&self) -> Option<(u64, u64)> {
+        let (off, ready) = (&self.off, self.off.ready());
+        off.off_ns().map(|_| (ready.since(off.start), off.end.since(ready)))
+    }
+}
+
+/// What waits have in common that are at one stack, for one thing.
+pub struct WaitKind<'a> {
+    pub site: Site,
+    /// `None` for a new thread that waits for its first run.
+    pub cause: Option<Cause>,
+    /// The thread has been woken from that, and waits for a CPU.
+    pub is_queued: bool,
+    /// Also a condition variable, a barrier or a join.
+    pub lock: Option<(Rc<str>, LockKind)>,
+    /// It waits for work: its chain is not harmful, and it is not in the way of others.
+    pub idle: bool,
+    pub spot: Option<Spot<'a>>,
+}
+
+impl WaitKind<'_> {
+    pub fn cause_name(&self) -> &'static str {
+        if self.is_queued { "runnable" } else { self.cause.map_or("start", Cause::name) }
+    }
+
+    /// The lock, if it is contended for.
+    pub fn lock_name(&self) -> Option<&str> {
+        self.lock.as_ref().filter(|_| self.cause == Some(Cause::Lock)).map(|it| &*it.0)
+    }
+
+    /// "lock ledger_lock", "sleep".
+    pub fn label(&self) -> String {
+        match self.lock_name() {
+            _ if self.is_queued => "waiting for a CPU".into(),
+            Some(name) if name.starts_with("lock@") => name.into(),
+            Some(name) => format!("lock {name}"),
+            None => self.cause_name().into(),
+        }
+    }
+}
+
+/// With whether it is queued, and whether it is idle.
+type KindKey = (Site, Option<Cause>, Option<Rc<str>>, bool, bool);
+
+pub struct Catalog<'a> {
+    /// Of the whole trace, so that a thread has one name.
+    pub tables: &'a Tables,
+    pub summary: &'a Summary<'a>,
+    pub kinds: Vec<WaitKind<'a>>,
+    numbers: FxHashMap<KindKey, usize>,
+    by_point: FxHashMap<(PointId, bool, bool), usize>,
+    verdicts: FxHashMap<NodeId, (State, bool, Option<Blame>)>,
+    /// Where threads sleep, mostly while they hold others up.
+    in_the_way: FxHashSet<PointId>,
+}
+
+impl<'a> Catalog<'a> {
+    pub fn new(summary: &'a Summary<'a>) -> Self {
+        let (judge, mut harm) = (summary.model.judge(), Vec::new());
+        for (_, (node, ns, _)) in judge.costs() {
+            let (links, end) = judge.links(node);
+            let culprits = links
+                .iter()
+                .skip(1)
+                .filter(|it| it.state == State::Blocked && judge.harm(&links, end) != Harm::None);
+            harm.extend(culprits.map(|it| (judge.places[it.step].point, ns)));
+        }
+        let in_the_way = ranked(harm)
+            .into_iter()
+            .filter(|&(point, ns)| ns >= judge.places[point].wait_ns / 2)
+            .map(|it| it.0)
+            .collect();
+        let (kinds, numbers, by_point, verdicts) = Default::default();
+        Self {
+            tables: summary.model.tables,
+            summary,
+            kinds,
+            numbers,
+            by_point,
+            verdicts,
+            in_the_way,
+        }
+    }
+
+    /// For the second pass. Its scope must be the first's, so that it numbers everything alike.
+    pub fn second_pass() -> Analysis {
+        Analysis::listening(Listening::Everything)
+    }
+
+    /// What has ended since the last call. Each thread's spans are in order.
+    pub fn take(&mut self, pass: &mut Analysis, spans: &mut Vec<Span>) {
+        // A trace that is still being written has more in it the second time.
+        let first = &self.summary.model.pass;
+        if pass.clock > first.clock {
+            return pass.told.clear();
+        }
+        spans.extend(pass.told.drain(..).filter_map(|told| self.span(told)));
+    }
+
+    fn span(&mut self, told: Told) -> Option<Span> {
+        let judge = self.summary.model.judge();
+        Some(match told {
+            Told::Run(run) => Span::Run(run),
+            Told::OffCpu(off, wait, step, [asleep, whole]) => {
+                // A waiter that is preempted between two tries is still waiting for its lock.
+                let wait = wait.filter(|it| {
+                    judge.places.points.len() > it.point.0 as usize && judge.is_lock(it.point)
+                });
+                let point = wait
+                    .map(|it| it.point)
+                    .or(Some(judge.places.steps.get(step.0 as usize)?.point))?;
+                let is_harmful = asleep.and_then(|it| self.verdict(it.1)).is_some_and(|it| it.1);
+                let kind =
+                    self.number(point, false, !is_harmful && !judge.cause(point).is_harmful());
+                let is_one = wait.is_some_and(|it| it.is_released)
+                    || off.state() == holdup_trace::TaskState::Runnable;
+                Span::Sleep(Sleep {
+                    off,
+                    kind,
+                    queue_kind: if is_one { kind } else { self.number(point, true, false) },
+                    continues: wait.is_some_and(|it| it.start < off.start),
+                    blame: whole.filter(|_| wait.is_some()).and_then(|it| self.verdict(it.1)?.2),
+                })
+            }
+            Told::Wait(stall) => {
+                let (state, is_harmful, blame) =
+                    self.verdict(stall.main.1).filter(|_| judge.is_one_wait(&stall))?;
+                let (wait, is_preempted) = (
+                    stall.wait,
+                    stall.wait.ready == stall.wait.start
+                        && judge.cause(stall.wait.point) == Cause::Preempted,
+                );
+                Span::Wait(Wait {
+                    thread: judge.places[wait.step].thread,
+                    start: stall.start,
+                    ready: wait.ready.max(stall.start),
+                    end: stall.end,
+                    kind: self.number(
+                        wait.point,
+                        state == State::Runnable && !is_preempted,
+                        !is_harmful,
+                    ),
+                    blame,
+                })
+            }
+        })
+    }
+
+    /// What a chain's victim does, whether that is harmful, and who is to blame if it is at a lock.
+    fn verdict(&mut self, node: NodeId) -> Option<(State, bool, Option<Blame>)> {
+        let judge = self.summary.model.judge();
+        judge.nodes.all.get(node.0 as usize)?;
+        Some(*self.verdicts.entry(node).or_insert_with(|| {
+            let (links, end) = judge.links(node);
+            let blame = match links[..] {
+                [victim, ..]
+                    if !judge.is_lock(judge.places[victim.step].point)
+                        || victim.state != State::Blocked =>
+                {
+                    None
+                }
+                [_, holder, ..] if holder.via != SiteId::NONE => {
+                    let thread = judge.places[holder.step].thread;
+                    judge.places.site(holder.via).1.map(|site| Blame::Held { thread, site })
+                }
+                _ => judge.is_handover(node).then_some(Blame::Handover),
+            };
+            (
+                links.first().map_or(State::Blocked, |it| it.state),
+                judge.harm(&links, end) != Harm::None,
+                blame,
+            )
+        }))
+    }
+
+    /// Innermost first. A thread without a user side keeps its kernel frames.
+    pub fn frames(&self, kind: usize, with_kernel: bool) -> Vec<Frame<'a>> {
+        let (kernel, user) = self.kinds[kind].site;
+        self.tables.site(kernel.filter(|_| with_kernel || user.is_none()), user)
+    }
+
+    pub fn spot(&self, stack: Option<StackId>) -> Option<Spot<'a>> {
+        self.summary.model.spot((None, stack))
+    }
+
+    fn number(&mut self, id: PointId, is_queued: bool, idle: bool) -> usize {
+        let idle = idle && !self.in_the_way.contains(&id);
+        *self.by_point.entry((id, is_queued, idle)).or_insert_with(|| {
+            let (model, point) = (&self.summary.model, &self.summary.model.places()[id]);
+            let site = (point.place.kernel_stack, point.place.user_stack);
+            let cause = (point.manner != Manner::New).then(|| model.judge().cause(id));
+            let lock = model
+                .object(id)
+                .filter(|_| !is_queued)
+                .map(|(class, it)| (class.name.clone(), it.primitive.kind));
+            let key = (site, cause, lock.as_ref().map(|it| it.0.clone()), is_queued, idle);
+            *self.numbers.entry(key).or_insert_with(|| {
+                self.kinds.push(WaitKind {
+                    site,
+                    cause,
+                    is_queued,
+                    lock,
+                    idle,
+                    spot: model.spot(site),
+                });
+                self.kinds.len() - 1
+            })
+        })
+    }
+}
+
+/// Of the waits of one kind.
+#[derive(Clone, Copy, Default)]
+pub struct Total {
+    pub switches: u64,
+    pub ns: u64,
+}
+
+impl Total {
+    pub fn add(&mut self, other: Self) {
+        add(&mut self.switches, other.switches);
+        add(&mut self.ns, other.ns);
+    }
+}
+
+/// By thread, and by kind of wait.
+#[derive(Default)]
+pub struct Totals(FxHashMap<(ThreadId, usize), Total>);
+
+impl Totals {
+    pub fn take(&mut self, span: &Span) {
+        let Span::Sleep(sleep) = span else { return };
+        let (blocked_ns, runnable_ns) = sleep.parts_ns().unwrap_or_default();
+        for (kind, switches, ns) in
+            [(sleep.kind, sleep.switches(), blocked_ns), (sleep.queue_kind, 0, runnable_ns)]
+        {
+            if switches > 0 || ns > 0 {
+                self.0.entry((sleep.off.thread, kind)).or_default().add(Total { switches, ns });
+            }
+        }
+    }
+
+    pub fn sorted(&self) -> Vec<(ThreadId, usize, Total)> {
+        let mut all: Vec<_> =
+            self.0.iter().map(|(&(thread, kind), &total)| (thread, kind, total)).collect();
+        all.sort_by_key(|it| (it.0, it.1));
+        all
+    }
+}

@@ -1,0 +1,66 @@
+//! What cost the most.
+
+use serde::Serialize;
+
+use super::why::Why;
+use crate::figures::sum;
+use crate::findings::{self, Cost, Facts, Finding};
+pub use crate::findings::{Evidence, Origin};
+use crate::model::{Busy, Chain, Idle, Lock, Model, Stuck, ThreadTotals};
+use crate::runtimes::Unseen;
+use crate::timeline::Quality;
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    pub target: Option<&'a str>,
+    #[serde(flatten)]
+    pub quality: Quality,
+    pub threads: Vec<ThreadTotals<'a>>,
+    pub findings: Vec<Finding<'a>>,
+    pub idle: Vec<Idle<'a>>,
+    pub busy: Vec<Busy<'a>>,
+    pub unseen: Vec<Unseen>,
+    #[serde(skip)]
+    pub stuck: Vec<Stuck<'a>>,
+    /// All waiting, also what is too little for a finding.
+    #[serde(skip)]
+    pub locks: Vec<Lock<'a>>,
+    #[serde(skip)]
+    pub chains: Vec<Chain<'a>>,
+    #[serde(skip)]
+    pub(crate) costs: Vec<Cost>,
+    #[serde(skip)]
+    pub(crate) model: Model<'a>,
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(model: Model<'a>) -> Self {
+        let Why { quality, unseen, deadlocks, chains, stuck, busy, .. } = Why::new(&model);
+        let (mut locks, (threads, idle)) = (model.locks(false), model.threads());
+        let (findings, costs) = findings::find(&Facts {
+            model: &model,
+            threads: &threads,
+            locks: &locks,
+            chains: &chains,
+            deadlocks: &deadlocks,
+            stuck: &stuck,
+            activity_ns: sum(threads.iter().flat_map(|it| [it.times.running_ns, it.kept_ns])),
+        });
+        locks.retain(|lock| lock.contention);
+        let target = model.tables.recording().map(|recording| recording.target.as_str());
+        Self {
+            target,
+            quality,
+            threads,
+            findings,
+            idle,
+            busy,
+            unseen,
+            stuck,
+            locks,
+            chains,
+            costs,
+            model,
+        }
+    }
+}

@@ -1,0 +1,377 @@
+//! Numbers each place where threads wait, run or wake others, so that a stack is read only once.
+
+use std::ops::{Index, IndexMut};
+
+use holdup_trace::{
+    Departure, FutexCall, FutexId, KernelLockId, Place, StackId, Tables, TaskState, ThreadId,
+};
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::objects::{Key, ObjectId, Objects};
+use super::sums::{Amount, Holds, Share};
+use crate::figures::{Distribution, add};
+use crate::runtimes::kernel::{self, Reading};
+use crate::runtimes::{self, Cause, LockKind, Primitive, Site, Word, plain};
+
+/// A recorded thread's number. They count from 0.
+pub type Slot = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PointId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteId(pub u32);
+
+impl SiteId {
+    pub const NONE: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Manner {
+    Running,
+    /// It waits for its first run.
+    New,
+    Left {
+        state: TaskState,
+        voluntary: bool,
+        io_wait: bool,
+    },
+    /// The idle task gave way.
+    Idle,
+    /// In a loop that watches this word.
+    Spinning(Option<FutexId>),
+    /// As the kernel's own tracepoints tell it, asleep or not.
+    KernelLock(KernelLockId, LockKind),
+    /// It stands for what `--hold` counted.
+    Holding(FutexId, LockKind),
+}
+
+/// One way to wait, at one place, for one thing.
+pub struct Point {
+    pub place: Place,
+    pub manner: Manner,
+    /// By its stacks alone: `Condition` stands for any futex.
+    pub cause: Cause,
+    pub kernel: Reading,
+    pub object: Option<ObjectId>,
+    pub primitive: Primitive,
+    /// Of a sleep on a kernel lock: the point with which the tracepoints told of it last.
+    pub kernel_lock: Option<PointId>,
+    /// Its waits and their time, whatever the scope. Names and verdicts rest on these.
+    pub waits: u64,
+    pub wait_ns: u64,
+    /// The waits for its object that are in scope.
+    pub measured: Distribution,
+    pub holds: Option<Box<Holds>>,
+}
+
+impl Point {
+    /// A futex's kernel stack says nothing, and varies.
+    pub fn site(&self) -> Site {
+        let is_futex = self.object.is_some() && !matches!(self.manner, Manner::KernelLock(..));
+        (self.place.kernel_stack.filter(|_| !is_futex), self.place.user_stack)
+    }
+
+    pub fn word(&self) -> Option<FutexId> {
+        match self.manner {
+            Manner::Spinning(word @ Some(_)) if self.place.futex.is_none() => word,
+            Manner::Holding(word, _) => Some(word),
+            _ => self.place.futex.map(|it| it.futex),
+        }
+    }
+
+    /// The object, unless it is surely an event, which nobody holds.
+    pub fn holdable(&self) -> Option<ObjectId> {
+        self.object.filter(|_| !self.primitive.kind.is_event())
+    }
+
+    /// False where names settle that it is none.
+    pub fn may_be_lock(&self) -> bool {
+        let kind = self.primitive.kind;
+        !kind.is_event()
+            && (kind != LockKind::Unknown || self.object.is_some() || self.is_kernel_lock_sleep())
+    }
+
+    pub fn is_kernel_lock_sleep(&self) -> bool {
+        self.cause == Cause::Lock && self.kernel.in_kernel_lock
+    }
+
+    /// It only sees a handover through, so no hold causes it.
+    pub fn is_passive(&self) -> bool {
+        self.primitive.word == Word::Handover
+    }
+}
+
+/// One thread at one point, with its sums within the scope.
+pub struct Step {
+    pub slot: Slot,
+    pub thread: ThreadId,
+    pub point: PointId,
+    pub niceness: i8,
+    pub amount: Amount,
+    pub share: Share,
+}
+
+/// Where a thread or an interrupt wakes a thread.
+#[derive(Clone, Copy)]
+pub struct WakePoint {
+    pub kernel: Reading,
+    pub user_site: SiteId,
+    pub whole_site: SiteId,
+    pub wakes_one: bool,
+}
+
+/// A call without its word, and the variable that the word is in.
+type Call = (Option<StackId>, Option<FutexCall>, Option<u64>);
+
+pub struct Places {
+    pub points: Vec<Point>,
+    pub steps: Vec<Step>,
+    pub objects: Objects,
+    point_ids: FxHashMap<(Place, Manner), PointId>,
+    step_ids: FxHashMap<(Slot, Place, Manner, i8), StepId>,
+    sites: IndexSet<Site, FxBuildHasher>,
+    wake_points: FxHashMap<Site, WakePoint>,
+    readings: FxHashMap<Option<StackId>, Reading>,
+    primitives: FxHashMap<Call, Primitive>,
+    alike: (FxHashMap<StackId, StackId>, FxHashMap<Vec<String>, StackId>),
+}
+
+impl Default for Places {
+    fn default() -> Self {
+        let (points, steps, objects, point_ids, step_ids, wake_points, readings, primitives, alike) =
+            Default::default();
+        let sites = IndexSet::from_iter([(None, None)]);
+        Self {
+            points,
+            steps,
+            objects,
+            point_ids,
+            step_ids,
+            sites,
+            wake_points,
+            readings,
+            primitives,
+            alike,
+        }
+    }
+}
+
+/// Only a thread that is asleep waits on its futex.
+fn key(thread: ThreadId, departure: Option<&Departure>) -> (Place, Manner) {
+    let Some(&Departure { place, state, voluntary, io_wait, .. }) = departure else {
+        return (Place::default(), Manner::New);
+    };
+    let futex = place.futex.filter(|it| it.op.sleeps() && state == TaskState::Sleeping);
+    let left = Manner::Left { state, voluntary, io_wait };
+    (Place { futex, ..place }, if thread == ThreadId::IDLE { Manner::Idle } else { left })
+}
+
+impl Places {
+    pub fn left(
+        &mut self,
+        thread: (Slot, ThreadId),
+        departure: Option<&Departure>,
+        in_scope: bool,
+        tables: &Tables,
+    ) -> StepId {
+        let (place, manner) = key(thread.1, departure);
+        self.step(thread, (place, manner, departure.map_or(0, |it| it.niceness)), in_scope, tables)
+    }
+
+    /// Of a switch that has been seen.
+    pub fn point_of(&self, thread: ThreadId, departure: &Departure) -> Option<PointId> {
+        let (mut place, manner) = key(thread, Some(departure));
+        self.point_ids.get(&(place, manner)).copied().or_else(|| {
+            place.futex.as_mut()?.futex = FutexId::POOL;
+            self.point_ids.get(&(place, manner)).copied()
+        })
+    }
+
+    pub fn step(
+        &mut self,
+        (slot, thread): (Slot, ThreadId),
+        (mut place, mut manner, niceness): (Place, Manner, i8),
+        in_scope: bool,
+        tables: &Tables,
+    ) -> StepId {
+        if let Some(&known) = self.step_ids.get(&(slot, place, manner, niceness)) {
+            return known;
+        }
+        let point = self.point(&mut place, &mut manner, in_scope, tables);
+        *self.step_ids.entry((slot, place, manner, niceness)).or_insert_with(|| {
+            let (amount, share) = Default::default();
+            self.steps.push(Step { slot, thread, point, niceness, amount, share });
+            StepId(self.steps.len() as u32 - 1)
+        })
+    }
+
+    pub fn point(
+        &mut self,
+        place: &mut Place,
+        manner: &mut Manner,
+        in_scope: bool,
+        tables: &Tables,
+    ) -> PointId {
+        let mut admit =
+            |word: &mut FutexId| *word = self.objects.admit_word(*word, in_scope, tables);
+        place.futex.iter_mut().for_each(|it| admit(&mut it.futex));
+        match manner {
+            Manner::Spinning(Some(word)) | Manner::Holding(word, _) => admit(word),
+            Manner::KernelLock(lock, _) => *lock = self.objects.admit_kernel_lock(*lock, in_scope),
+            _ => {}
+        }
+        let (place, manner) = (*place, *manner);
+        if let Some(&known) = self.point_ids.get(&(place, manner)) {
+            return known;
+        }
+        let kernel = self.reading(place.kernel_stack, tables);
+        let cause = match manner {
+            Manner::Left { state, voluntary, io_wait } => {
+                kernel.cause(&Departure { voluntary, io_wait, ..Departure::new(state, place) })
+            }
+            Manner::New => Cause::Preempted,
+            Manner::Idle => Cause::Idle,
+            _ => Cause::Other,
+        };
+        let (object, primitive) = self.target(place, manner, cause, kernel, tables);
+        let (kernel_lock, waits, wait_ns, measured, holds) = Default::default();
+        #[rustfmt::skip]
+        self.points.push(Point {
+            place, manner, cause, kernel, object, primitive, kernel_lock, waits, wait_ns, measured, holds,
+        });
+        *self.point_ids.entry((place, manner)).or_insert(PointId(self.points.len() as u32 - 1))
+    }
+
+    fn target(
+        &mut self,
+        place: Place,
+        manner: Manner,
+        cause: Cause,
+        kernel: Reading,
+        tables: &Tables,
+    ) -> (Option<ObjectId>, Primitive) {
+        let (word, primitive) = match (manner, place.futex) {
+            (Manner::KernelLock(lock, kind), _) => {
+                let address = tables.kernel_lock(lock).map(|it| it.address);
+                return (Some(self.objects.add(Key::Kernel(lock), address)), plain(kind));
+            }
+            (Manner::Holding(word, kind), _) => (Some(word), plain(kind)),
+            (Manner::Spinning(word), None) => match self.classify(place, tables) {
+                unknown if unknown.kind == LockKind::Futex => (word, plain(LockKind::Spinlock)),
+                known => (word, known),
+            },
+            (Manner::Spinning(_), Some(call)) => (Some(call.futex), self.classify(place, tables)),
+            (_, Some(call)) if cause == Cause::Condition => {
+                (Some(call.futex), self.classify(place, tables))
+            }
+            // A perf.data without registers does not say which futex.
+            _ if kernel.is_futex && cause == Cause::Condition => {
+                return (None, self.classify(place, tables));
+            }
+            _ => return (None, plain(LockKind::Unknown)),
+        };
+        let pid = word.and_then(|it| tables.futex(it)).map_or(0, |it| it.pid);
+        let object = match (word.filter(|_| primitive.word != Word::Parked), place.user_stack) {
+            (None, Some(stack)) => Some(self.objects.add(Key::Site(pid, stack), None)),
+            _ => word.map(|word| self.objects.add_word(word, primitive, tables)),
+        };
+        (object, primitive)
+    }
+
+    fn classify(&mut self, place: Place, tables: &Tables) -> Primitive {
+        let Place { futex: call, user_stack: stack, .. } = place;
+        let variable = call.and_then(|it| Some(tables.futex(it.futex)?.variable.as_ref()?.start));
+        let key = (stack, call.map(|it| FutexCall { futex: FutexId::POOL, ..it }), variable);
+        *self.primitives.entry(key).or_insert_with(|| runtimes::classify(call, stack, tables))
+    }
+
+    /// A JIT can name its code as late as its exit.
+    pub fn take_late_names(&mut self, tables: &Tables) {
+        self.primitives.clear();
+        for index in 0..self.points.len() {
+            if self.points[index].primitive.word == Word::Parked {
+                self.points[index].primitive = self.classify(self.points[index].place, tables);
+            }
+        }
+    }
+
+    fn reading(&mut self, stack: Option<StackId>, tables: &Tables) -> Reading {
+        *self.readings.entry(stack).or_insert_with(|| kernel::read(stack, tables))
+    }
+
+    pub fn wake_point(&mut self, site: Site, tables: &Tables) -> WakePoint {
+        if let Some(&known) = self.wake_points.get(&site) {
+            return known;
+        }
+        let [user_site, whole_site] =
+            [(None, site.1), site].map(|it| SiteId(self.sites.insert_full(it).0 as u32));
+        let (kernel, wakes_one) =
+            (self.reading(site.0, tables), runtimes::wakes_one(site.1, tables));
+        *self.wake_points.entry(site).or_insert(WakePoint {
+            kernel,
+            user_site,
+            whole_site,
+            wakes_one,
+        })
+    }
+
+    /// One sample's stack stands for all with the same functions.
+    pub fn first_alike(&mut self, stack: StackId, tables: &Tables) -> StackId {
+        *self.alike.0.entry(stack).or_insert_with(|| {
+            let functions = tables
+                .frames(Some(stack))
+                .map(|it| it.function.or(it.module).unwrap_or_default().to_owned());
+            *self.alike.1.entry(functions.collect()).or_insert(stack)
+        })
+    }
+
+    pub fn site(&self, id: SiteId) -> Site {
+        self.sites[id.0 as usize]
+    }
+
+    pub fn at(&self, step: StepId) -> &Point {
+        &self[self[step].point]
+    }
+
+    pub fn each_point(&self) -> impl Iterator<Item = (PointId, &Point)> {
+        (0..).map(PointId).zip(&self.points)
+    }
+
+    /// `whole_ns` is the wait's length, and `ns` its part in the scope, if it is in there.
+    pub fn count_wait(&mut self, step: StepId, whole_ns: u64, ns: Option<u64>) {
+        let step = &mut self.steps[step.0 as usize];
+        let point = &mut self.points[step.point.0 as usize];
+        point.waits += 1;
+        add(&mut point.wait_ns, whole_ns);
+        if let Some(ns) = ns.filter(|_| point.object.is_some()) {
+            point.measured.add(ns);
+            step.share.add_wait(ns);
+        }
+    }
+}
+
+macro_rules! index_by {
+    ($id:ty, $list:ident, $item:ty) => {
+        impl Index<$id> for Places {
+            type Output = $item;
+
+            fn index(&self, id: $id) -> &$item {
+                &self.$list[id.0 as usize]
+            }
+        }
+
+        impl IndexMut<$id> for Places {
+            fn index_mut(&mut self, id: $id) -> &mut $item {
+                &mut self.$list[id.0 as usize]
+            }
+        }
+    };
+}
+
+index_by!(PointId, points, Point);
+index_by!(StepId, steps, Step);
