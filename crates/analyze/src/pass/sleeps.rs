@@ -25,7 +25,7 @@ impl Analysis {
             && now.since(life.awake_since) <= RETRY_NS;
         let goes_on = |wait: &Wait| {
             !wait.is_stale(now)
-                && how.is_some_and(|how| wait.goes_on(id, how, &self.places, tables))
+                && how.is_some_and(|how| wait.goes_on(id, how, &mut self.places, tables))
         };
         let resumed = life.wait.as_ref().is_some_and(goes_on);
         if !resumed {

@@ -13,7 +13,15 @@ const JOIN: Primitive = Primitive { owners: &[OwnerLayout::Join], ..plain(Join) 
 
 pub const LIBC: Runtime = Runtime {
     modules: &["libc.so", "libc-", "libpthread", "ld-", "libgcc_s", "[vdso]", PRELOADED],
-    functions: &["__", "pthread_", "futex_wa", SIGNAL_RETURN],
+    functions: &[
+        "__",
+        "pthread_",
+        "futex_wa",
+        "sem_wait",
+        "sem_timedwait",
+        "sem_post",
+        SIGNAL_RETURN,
+    ],
     primitives: &[
         ("pthread_mutex_", plain(Mutex)),
         ("lll_lock_wait", plain(Mutex)),

@@ -157,8 +157,9 @@ fn a_holder_whose_return_is_missing_is_not_said_to_have_run() {
 #[test]
 fn each_timeout_ends_a_wait_and_is_no_handover() {
     let mut story = Story::running(1);
-    story.waits(1, "ledger", LOCK).at(10).timer_wakes(1).at(12).runs(1);
-    story.waits_again(1, "ledger", LOCK).at(22).timer_wakes(1).at(24).runs(1);
+    let timed = "pthread_mutex_timedlock < post";
+    story.waits(1, "ledger", timed).at(10).timer_wakes(1).at(12).runs(1);
+    story.waits_again(1, "ledger", timed).at(22).timer_wakes(1).at(24).runs(1);
     let lock = &story.locks().locks[0];
     assert_eq!((lock.waits, lock.handover_ns), (2, 0));
 }
@@ -344,6 +345,35 @@ fn samples_on_the_way_into_and_out_of_a_sleep_are_no_storm() {
         (story.locks().locks[0].estimated_ns, story.locks().locks[0].wait_ns),
         (5 * MS, 5 * MS + 50)
     );
+}
+
+#[test]
+fn a_waiter_that_is_preempted_between_two_tries_has_one_wait() {
+    let mut story = Story::running(2);
+    story.waits(1, "ledger", LOCK).at(MS).releases(2, 1, "ledger", SLOW).runs(1);
+    story.preempted_in(1, "__lll_lock_wait < pthread_mutex_lock < post").at(3 * MS).runs(1);
+    story.waits_again(1, "ledger", LOCK).at(4 * MS).releases(2, 1, "ledger", SLOW).runs(1);
+    let lock = &story.locks().locks[0];
+    assert_eq!((lock.waits, lock.wait_ns, lock.handover_ns), (1, 4 * MS, 2 * MS));
+}
+
+#[test]
+fn a_site_is_the_programs_own_whatever_it_calls_its_namespaces() {
+    let stacks = [
+        ("pthread_mutex_lock < core::flush < main", "lock@core::flush"),
+        ("Mutex::lock_contended < core::ptr::drop_in_place < app::flush", "lock@app::flush"),
+        ("__futex < tbb::detail::r1::wait_on_address < tbb::mutex::lock < flush", "lock@flush"),
+        ("pthread_mutex_lock < arena_bin_lock < malloc < flush", "malloc arena"),
+    ];
+    for (stack, name) in stacks {
+        let mut story = Story::running(1);
+        story.waits(1, "heap", &stack.replace("Mutex::", "std::Mutex::")).at(9).ends();
+        let lock = &story.locks().locks[0];
+        assert!(
+            lock.name == name && lock.waiters[0].spot.unwrap().frame.label().ends_with("flush"),
+            "{lock:?}"
+        );
+    }
 }
 
 proptest! {

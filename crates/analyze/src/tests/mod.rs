@@ -1,6 +1,9 @@
 //! Stories whose truth is known by construction.
 
+mod conduct;
+mod hangs;
 mod locks;
+mod schedules;
 mod spans;
 pub mod story;
 mod summary;

@@ -66,6 +66,39 @@ impl Story {
         self.leaves(thread, TaskState::Runnable, false, Place::default())
     }
 
+    pub fn preempted_in(&mut self, thread: u32, stack: &str) -> &mut Self {
+        let place = Place { user_stack: Some(self.stack(stack)), ..Place::default() };
+        self.leaves(thread, TaskState::Runnable, false, place)
+    }
+
+    pub fn stopped(&mut self, thread: u32) -> &mut Self {
+        self.leaves(thread, TaskState::Stopped, false, Place::default())
+    }
+
+    /// Time passes.
+    pub fn pulses(&mut self) -> &mut Self {
+        self.tell(EventKind::Pulse)
+    }
+
+    /// A sample finds it running there.
+    pub fn sampled(&mut self, thread: u32, stack: &str) -> &mut Self {
+        let place = Place { user_stack: Some(self.stack(stack)), ..Place::default() };
+        self.tell(EventKind::Sample(Sample {
+            thread: ThreadId(thread),
+            period_ns: MS,
+            place,
+            spin: None,
+        }))
+    }
+
+    /// It is a process of its own from now on.
+    pub fn executes(&mut self, thread: u32, program: &str) -> &mut Self {
+        let named =
+            Thread { pid: thread, ppid: None, tid: thread, comm: program.into(), recorded: true };
+        self.tables.define(Definition::Thread(ThreadId(thread), named));
+        self
+    }
+
     pub fn exits(&mut self, thread: u32) -> &mut Self {
         self.leaves(thread, TaskState::Dead, false, Place::default())
     }
@@ -221,6 +254,8 @@ impl Story {
         let (being_woken, unseen_run_ns) =
             (std::mem::take(&mut self.being_woken), self.unseen_run_ns.take());
         let departure = Some(Departure {
+            endless: place.futex.is_some()
+                && !self.tables.frames(place.user_stack).any(|it| it.label().contains("timed")),
             same_call,
             being_woken,
             unseen_run_ns,
@@ -238,7 +273,9 @@ impl Story {
 
     fn thread(&mut self, tid: u32) -> ThreadId {
         let thread = Thread { pid: 1, ppid: None, tid, comm: format!("t{tid}"), recorded: true };
-        self.tables.define(Definition::Thread(ThreadId(tid), thread));
+        if self.tables.thread(ThreadId(tid)).is_none() {
+            self.tables.define(Definition::Thread(ThreadId(tid), thread));
+        }
         ThreadId(tid)
     }
 

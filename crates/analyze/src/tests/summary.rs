@@ -1,5 +1,5 @@
 use super::story::{MS, Story};
-use crate::{FindingKind, Scope};
+use crate::{FindingKind, Pattern, Scope};
 use holdup_trace::Time;
 
 #[test]
@@ -99,4 +99,37 @@ fn a_brief_wait_for_a_lock_is_no_problem() {
         .at(1000 * MS)
         .ends();
     assert!(story.summary().findings.is_empty());
+}
+
+#[test]
+fn polling_is_counted_within_the_range_alone() {
+    let mut story = Story::running(1);
+    for round in 0..10_000 {
+        let now = round * MS / 10;
+        story
+            .at(now)
+            .blocks(1, "do_nanosleep", "__sleep < poll")
+            .at(now + 90_000)
+            .timer_wakes(1)
+            .runs(1);
+    }
+    (story.scope.from, story.scope.until) = (Time(500 * MS), Time(600 * MS));
+    assert!(story.summary().findings[0].title.starts_with("Waking 10,010 times a second"));
+}
+
+#[test]
+fn a_herd_is_many_threads() {
+    for (threads, is_herd) in [(1, false), (8, true)] {
+        let mut story = Story::running(9);
+        for round in 0..1000 {
+            (1..=threads).for_each(|it| {
+                _ = story.at(round * 5000).blocks(it, "ep_poll", "epoll_wait < serve")
+            });
+            (1..=threads).for_each(|it| _ = story.feeds(9, it, "__write < ask").runs(it));
+        }
+        assert_eq!(
+            story.summary().findings.iter().any(|it| it.pattern == Some(Pattern::ThunderingHerd)),
+            is_herd
+        );
+    }
 }

@@ -1,9 +1,5 @@
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use super::story::{MS, Story};
 use crate::why::*;
-use crate::{FindingKind, Pattern};
 
 fn chains(why: &Why) -> Vec<(u64, String)> {
     why.chains.iter().map(|it| (it.lost_ns, it.sentence.clone())).collect()
@@ -98,194 +94,6 @@ fn a_long_hold_with_many_switches_is_still_explained() {
     assert_eq!(found, [(Root::Sleep, 90_000), (Root::Cpu, 10_000)]);
 }
 
-fn crossed(timed: bool) -> Story {
-    let mut story = Story::running(3);
-    story
-        .waits(1, "a", "pthread_mutex_lock < left")
-        .waits(2, "b", "pthread_mutex_lock < right")
-        .waits(3, "a", "pthread_mutex_lock < late");
-    story
-        .at(1000 * MS)
-        .owned_by(1, Some(2), timed)
-        .owned_by(2, Some(1), false)
-        .owned_by(3, Some(2), false)
-        .ends();
-    story
-}
-
-#[test]
-fn a_cycle_of_owners_is_a_deadlock_and_those_behind_it_are_not_in_it() {
-    let story = crossed(false);
-    let (why, summary) = (story.why(), story.summary());
-    let [deadlock] = &why.deadlocks[..] else { panic!("{:?}", why.deadlocks) };
-    assert_eq!(
-        (&deadlock.threads[..], deadlock.locks.join(" "), deadlock.others),
-        (&[1, 2][..], "a b".into(), 1)
-    );
-    assert!(why.chains.iter().all(|it| it.root == Root::Deadlock));
-    let findings: Vec<_> =
-        summary.findings.iter().map(|it| (it.kind, it.pattern, it.lost_ns)).collect();
-    assert_eq!(findings, [(FindingKind::Deadlock, Some(Pattern::LockCycle), 3000 * MS)]);
-}
-
-#[test]
-fn a_timeout_or_a_missing_owner_makes_it_no_deadlock() {
-    assert!(crossed(true).why().deadlocks.is_empty());
-    let mut story = Story::running(2);
-    story
-        .waits(1, "a", "pthread_mutex_lock < left")
-        .waits(2, "b", "pthread_mutex_lock < right")
-        .at(1000 * MS)
-        .ends();
-    assert_eq!((story.why().deadlocks.len(), story.why().stuck.len()), (0, 2));
-}
-
-#[test]
-fn an_owner_that_was_read_as_the_waiter_woke_is_not_believed() {
-    let mut story = Story::running(2);
-    story
-        .waits(1, "a", "pthread_mutex_lock < left")
-        .at(1000 * MS)
-        .owned_by(1, Some(1), false)
-        .releases(2, 1, "a", "pthread_mutex_unlock < right")
-        .ends();
-    assert!(story.why().deadlocks.is_empty());
-}
-
-#[test]
-fn an_owner_that_never_releases_is_the_cause_and_is_not_idle() {
-    let mut story = Story::running(2);
-    story
-        .blocks(2, "do_nanosleep", "__sleep < nap")
-        .waits(1, "a", "pthread_mutex_lock < left")
-        .at(1000 * MS)
-        .owned_by(1, Some(2), false)
-        .ends();
-    assert_eq!(
-        story.why().chains[0].sentence,
-        "left waits for a, because its holder thread t2 (2) is in __sleep, called from nap"
-    );
-    assert!(story.summary().idle.is_empty());
-}
-
-/// A machine on which threads take two locks in order, sleep, and are preempted.
-#[derive(Default)]
-struct Machine {
-    story: Story,
-    now: u64,
-    asleep: [bool; 5],
-    owners: [Option<u32>; 2],
-    queues: [Vec<u32>; 2],
-    /// Who held which lock, from when and until when.
-    holds: Vec<(usize, u32, u64, u64)>,
-    since: [u64; 2],
-}
-
-const NAMES: [&str; 2] = ["front", "back"];
-
-impl Machine {
-    fn step(&mut self, thread: u32, action: u8, pause: u64) {
-        self.now += pause;
-        self.story.at(self.now);
-        let (lock, is_queued) =
-            (usize::from(action % 2), self.queues.iter().any(|it| it.contains(&thread)));
-        match action {
-            _ if is_queued => {}
-            _ if std::mem::take(&mut self.asleep[thread as usize]) => {
-                _ = self.story.timer_wakes(thread).runs(thread)
-            }
-            0..4 if self.owners[lock] == Some(thread) => {
-                self.holds.push((lock, thread, self.since[lock], self.now));
-                (self.owners[lock], self.since[lock]) = (self.queues[lock].pop(), self.now);
-                if let Some(next) = self.owners[lock] {
-                    self.story
-                        .releases(
-                            thread,
-                            next,
-                            NAMES[lock],
-                            &format!("pthread_mutex_unlock < by{thread}"),
-                        )
-                        .runs(next);
-                }
-            }
-            0..4 if self.owners[lock].is_none() => {
-                (self.owners[lock], self.since[lock]) = (Some(thread), self.now)
-            }
-            0..4 => {
-                self.queues[lock].push(thread);
-                self.story.waits(thread, NAMES[lock], &format!("pthread_mutex_lock < by{thread}"));
-            }
-            _ => {
-                self.asleep[thread as usize] = true;
-                self.story.blocks(thread, "do_nanosleep", "__sleep < nap");
-            }
-        }
-    }
-
-    /// With the owners of what is still waited for, which can be in a cycle.
-    fn end(&mut self) {
-        self.story.at(self.now + 1);
-        for lock in 0..2 {
-            self.queues[lock]
-                .iter()
-                .for_each(|&waiter| _ = self.story.owned_by(waiter, self.owners[lock], false));
-            self.holds.extend(
-                self.owners[lock].map(|owner| (lock, owner, self.since[lock], self.now + 1)),
-            );
-        }
-        self.story.ends();
-    }
-}
-
-fn play(steps: &[(u32, u8, u64)]) -> Machine {
-    let mut machine = Machine { story: Story::running(4), ..Machine::default() };
-    steps.iter().for_each(|&(thread, action, pause)| machine.step(thread, action, pause));
-    machine.end();
-    machine
-}
-
-fn schedules() -> impl Strategy<Value = Vec<(u32, u8, u64)>> {
-    prop::collection::vec((1..5u32, 0..5u8, 1..50u64), 0..300)
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn chains_add_up_to_the_waiting_and_end_even_in_a_cycle(steps in schedules()) {
-        let machine = play(&steps);
-        let (why, summary) = (machine.story.why(), machine.story.summary());
-        for lock in machine.story.locks().locks {
-            let own = why.chains.iter().filter(|it| it.steps[0].lock.as_ref() == Some(&lock.name));
-            prop_assert_eq!(own.map(|it| it.lost_ns).sum::<u64>(), lock.wait_ns);
-        }
-        let absent: u64 = summary.threads.iter().map(|it| it.times.blocked_ns + it.times.runnable_ns).sum();
-        prop_assert_eq!(why.chains.iter().map(|it| it.lost_ns).sum::<u64>() + why.idle_ns, absent);
-        let waits_for = |lock: usize| machine.owners[lock].is_some_and(|it| machine.queues[1 - lock].contains(&it));
-        prop_assert_eq!(why.deadlocks.len(), usize::from(waits_for(0) && waits_for(1)));
-        prop_assert!(why.chains.iter().all(|it| it.root != Root::Unknown), "{:?}", chains(&why));
-    }
-
-    #[test]
-    fn lost_events_never_invent_a_holder(steps in schedules(), from in 0..200usize, length in 1..30usize) {
-        let mut machine = play(&steps);
-        let events = &mut machine.story.events;
-        let (from, until) = ((from + 4).min(events.len() - 1), (from + 4 + length).min(events.len() - 1));
-        let (time, span_ns) = (events[from].time, events[until].time.since(events[from].time));
-        let loss = holdup_trace::Loss { span_ns, events: length as u64, switches: 0 };
-        events.splice(from..until, [holdup_trace::Event { time, what: holdup_trace::EventKind::Loss(loss) }]);
-
-        // No thread is blamed for more than all others could have waited while it truly held.
-        let why = machine.story.why();
-        for (lock, thread) in (0..2).flat_map(|lock| (1..5).map(move |thread| (lock, thread))) {
-            let held: u64 = machine.holds.iter().filter(|it| (it.0, it.1) == (lock, thread)).map(|it| it.3 - it.2).sum();
-            let function = format!("by{thread}");
-            let blames = |it: &&Chain| it.steps[0].lock.as_deref() == Some(NAMES[lock]) && it.steps.get(1).and_then(|it| it.release?.frame.function) == Some(&function);
-            prop_assert!(why.chains.iter().filter(blames).map(|it| it.lost_ns).sum::<u64>() <= 3 * held);
-        }
-    }
-}
-
 #[test]
 fn after_lost_events_the_cause_is_unknown() {
     let mut story = Story::running(2);
@@ -297,4 +105,68 @@ fn after_lost_events_the_cause_is_unknown() {
         .releases(2, 1, "a", "pthread_mutex_unlock < right")
         .runs(1);
     assert_eq!(chains(&story.why()), [(100, "left waits for a, whose holder is unknown".into())]);
+}
+
+#[test]
+fn programs_that_do_the_same_are_not_taken_for_each_other() {
+    let mut story = Story::running(3);
+    story.executes(1, "sh").executes(2, "seq").executes(3, "awk");
+    for (ms, child, function) in [(10, 2, "count"), (100, 3, "interpret")] {
+        story
+            .blocks(1, "do_wait", "__wait4 < run")
+            .at(ms * MS)
+            .sampled(child, function)
+            .feeds(child, 1, "exit")
+            .runs(1);
+    }
+    let told: Vec<_> = chains(&story.why()).into_iter().map(|it| it.1).collect();
+    let because = |child| format!("run waits for a child in __wait4, because process {child}");
+    assert_eq!(
+        told,
+        ["awk (3) is running in interpret", "seq (2) is running in count"].map(because)
+    );
+}
+
+#[test]
+fn each_program_has_its_own_waiting_for_a_cpu() {
+    let mut story = Story::running(3);
+    story.executes(1, "log").executes(2, "imap").executes(3, "imap");
+    story.preempted(1).preempted(2).preempted(3).at(20).runs(2).runs(3).at(30).runs(1);
+    let expected = [(40, "each of 2 threads of imap waits for a CPU"), (30, "log waits for a CPU")];
+    assert_eq!(chains(&story.why()), expected.map(|(ns, it)| (ns, it.to_owned())));
+}
+
+#[test]
+fn waiting_for_a_cpu_after_the_disk_is_no_wait_for_the_disk() {
+    let mut story = Story::running(1);
+    story.blocks(1, "io_schedule", "__read < load").at(MS / 10).timer_wakes(1).at(37 * MS).runs(1);
+    let stalls: Vec<_> = story.why().stalls.iter().map(|it| (it.wait_ns, it.chain.root)).collect();
+    assert_eq!(stalls, [(37 * MS - MS / 10, Root::RunQueue), (MS / 10, Root::Disk)]);
+}
+
+#[test]
+fn longer_idle_waits_do_not_crowd_out_the_longest_stall() {
+    let mut story = Story::running(40);
+    (3..40).for_each(|idler| _ = story.waits(idler, "jobs", "pthread_cond_wait < work"));
+    story.waits(1, "loaded", "pthread_cond_wait < request").blocks(
+        2,
+        "io_schedule",
+        "__read < load",
+    );
+    story
+        .at(30 * MS)
+        .timer_wakes(2)
+        .runs(2)
+        .at(40 * MS)
+        .releases(2, 1, "loaded", "pthread_cond_signal < load")
+        .runs(1);
+    story.at(1000 * MS).ends();
+    assert_eq!(story.why().stalls[0].wait_ns, 40 * MS);
+}
+
+#[test]
+fn a_thread_that_never_sleeps_has_its_site() {
+    let mut story = Story::running(1);
+    (1..50).for_each(|ms| _ = story.at(10 * ms * MS).sampled(1, "await_flag < main"));
+    assert_eq!(story.why().busy[0].spot.frame.function, Some("await_flag"));
 }

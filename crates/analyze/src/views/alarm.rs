@@ -45,6 +45,9 @@ impl Alarm {
 
     pub fn feed(&mut self, event: &Event, tables: &Tables) {
         self.timeline.feed(event, tables);
+        if let EventKind::End(_) = event.what {
+            self.timeline.observer.close_resumable(|_| true);
+        }
     }
 
     /// The longest new stall since the last call. One that is not over must have lasted

@@ -167,7 +167,8 @@ impl Conducts {
     fn meet(&mut self, id: PointId, places: &Places, tables: &Tables) -> Option<[usize; 2]> {
         let point = &places[id];
         let object = point.object.filter(|_| point.primitive.kind.is_ambiguous())?;
-        let is_alone = point.primitive.name.is_some() || tables.frames(point.place.user_stack).next().is_none();
+        let is_alone = point.primitive.name.is_some()
+            || tables.frames(point.place.user_stack).next().is_none();
         let stack = point.place.user_stack.filter(|_| !is_alone).map(Subject::Stack);
         let is_by_site = matches!(places.objects.get(object).key, Key::Site(..));
         let word = stack.filter(|_| is_by_site).unwrap_or(Subject::Word(object, is_alone));

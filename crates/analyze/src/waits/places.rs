@@ -138,6 +138,7 @@ pub struct Places {
     wake_points: FxHashMap<Site, WakePoint>,
     readings: FxHashMap<Option<StackId>, Reading>,
     primitives: FxHashMap<Call, Primitive>,
+    same_calls: FxHashMap<[Option<StackId>; 2], bool>,
     alike: (FxHashMap<StackId, StackId>, FxHashMap<Vec<String>, StackId>),
 }
 
@@ -156,6 +157,7 @@ impl Default for Places {
             wake_points,
             readings,
             primitives,
+            same_calls: FxHashMap::default(),
             alike,
         }
     }
@@ -318,6 +320,11 @@ impl Places {
             whole_site,
             wakes_one,
         })
+    }
+
+    pub fn is_same_call(&mut self, stacks: [Option<StackId>; 2], tables: &Tables) -> bool {
+        let read = || runtimes::is_same_call(stacks[0], stacks[1], tables);
+        *self.same_calls.entry(stacks).or_insert_with(read)
     }
 
     /// One sample's stack stands for all with the same functions.

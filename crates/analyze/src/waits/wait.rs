@@ -3,7 +3,6 @@
 use holdup_trace::{Departure, Tables, TaskState, Time};
 
 use super::places::{Places, PointId, StepId};
-use crate::runtimes;
 use crate::thresholds::RETRY_NS;
 
 #[derive(Clone, Copy, Debug)]
@@ -55,13 +54,19 @@ impl Wait {
     }
 
     /// Whether the thread leaves its CPU in the same call, having lost the race for its lock.
-    pub fn goes_on(&self, to: PointId, how: &Departure, places: &Places, tables: &Tables) -> bool {
+    pub fn goes_on(
+        &self,
+        to: PointId,
+        how: &Departure,
+        places: &mut Places,
+        tables: &Tables,
+    ) -> bool {
         let (old, new) = (&places[self.point], &places[to]);
         if how.state == TaskState::Runnable {
             let word = how.place.futex.filter(|it| it.op.sleeps());
             return word.is_some_and(|it| places.objects.of_word(it.futex) == old.object)
                 || old.object.is_some()
-                    && runtimes::is_same_call(old.place.user_stack, new.place.user_stack, tables);
+                    && places.is_same_call([old.place.user_stack, new.place.user_stack], tables);
         }
         let is_same_lock = match old.object {
             Some(_) => (old.object, old.primitive.kind) == (new.object, new.primitive.kind),
