@@ -59,7 +59,7 @@ lint: test-deps
 	ln -sfn ../$$(ls -dt target/debug/build/libbpf-sys-*/out/include | head -1) target/libbpf
 	clang-tidy --quiet $(BPF_SOURCES) -- $(BPF_FLAGS)
 	clang-tidy --quiet $(C_SOURCES) crates/record/preload/*.c -- $(TIDY_FLAGS)
-	clang-tidy --quiet workloads/*.cpp -- -std=c++17 $(TIDY_FLAGS)
+	clang-tidy --quiet workloads/*.cpp -- -std=c++20 $(TIDY_FLAGS)
 
 # All that needs no root: `it` is the one test binary that records.
 check: lint

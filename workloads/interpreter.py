@@ -7,14 +7,20 @@ import time
 
 lock = threading.Lock()
 waits = []
+runner = [0]
 
 
 def compute():
-    """All of its time that is not CPU time is waiting for the GIL."""
-    start, cpu_start = time.monotonic_ns(), time.thread_time_ns()
-    while time.monotonic_ns() - start < 600_000_000:
-        pass
-    waits.append(time.monotonic_ns() - start - (time.thread_time_ns() - cpu_start))
+    """It has waited for the GIL between two looks at the clock if another thread ran there."""
+    me = threading.get_ident()
+    start = before = time.monotonic_ns()
+    runner[0] = me
+    while before - start < 600_000_000:
+        was_away, runner[0] = runner[0] != me, me
+        now = time.monotonic_ns()
+        if was_away:
+            waits.append(now - before)
+        before = now
 
 
 def take():

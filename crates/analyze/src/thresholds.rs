@@ -131,8 +131,8 @@ pub const HERD: usize = 2;
 pub const HERD_SHARE: u64 = 3;
 /// Fewer in all, or in a second, cost nothing to speak of.
 pub const MIN_FUTILE: (u64, u64) = (300, 200);
-/// A thread that sleeps this often a second is not pacing its work, whatever it then does.
-pub const FRANTIC_RATE: u64 = 4000;
+/// A thread that sleeps once in this time is not pacing its work, whatever it then does.
+pub const FRANTIC_NS: u64 = 250 * US;
 /// Slower, it is polling if it finds work this often after rounds of none. A thread that only
 /// paces itself has rounds that are all alike.
 pub const MIN_REWARDS: u64 = 5;
@@ -152,10 +152,10 @@ pub const NOISE_PERCENT: f64 = 10.0;
 /// Locks that are told apart, without and with a name. Each takes some kilobytes.
 pub const MAX_LOCKS: (usize, usize) = (50_000, 60_000);
 /// The entries of a track that are exact.
-pub const MAX_RECENT: usize = 96;
+pub const MAX_RECENT: usize = 192;
 /// The chains that a merged stretch keeps. The rest of it is unknown.
 pub const MAX_PARTS: usize = 32;
-/// A wait with more parts than this loses their order.
+/// A wait with more parts than this loses their order, bar those over twice the mean of so many.
 pub const MAX_ORDERED: usize = 8;
 /// What a sample is worth when the lightest parts are dropped.
 pub const SAMPLE_NS: u64 = MS;

@@ -169,10 +169,15 @@ impl Input {
     ) -> Result<Pass<O>> {
         let (mut status, mut shown, mut events) = (StatusLine::new(false), Instant::now(), 0u64);
         let context = || cannot_read(&self.path);
-        let mut reader = self.source()?;
-        if let (Source::Perf(importer), false) = (&mut reader, O::USES_RUNTIME) {
-            importer.skip_runtime_events();
-        }
+        let mut reader = match self.source()? {
+            Source::Trace(it) => Source::Trace(Box::new(it.reading_ahead().with_context(context)?)),
+            Source::Perf(mut importer) => {
+                if !O::USES_RUNTIME {
+                    importer.skip_runtime_events();
+                }
+                Source::Perf(importer)
+            }
+        };
         let mut timeline = Timeline::new(scope, observer);
         while let Some(event) = reader.next_event().with_context(context)? {
             timeline.feed(&event, reader.tables());

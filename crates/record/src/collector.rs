@@ -97,6 +97,9 @@ impl Collector {
             }
             Body::Exec(message) => {
                 let (task, announced) = self.tasks.finish_exec(&message)?;
+                for region in std::mem::take(self.tasks.held_back(task.pid)?) {
+                    self.map(probe, time, (task.pid, task.tid), region);
+                }
                 if !announced {
                     self.read_mappings(probe, time, task);
                 }
@@ -275,8 +278,9 @@ impl Collector {
     }
 
     fn map(&mut self, probe: &Probe, time: Time, (pid, tid): (u32, u32), region: Region) {
-        let Some((memory, account)) = self.tasks.memory(pid).zip(self.tasks.account(pid)) else {
-            return;
+        let Some(memory) = self.tasks.memory(pid).cloned() else { return };
+        let Some(account) = files::present_account(tid).or(self.tasks.account(pid)) else {
+            return self.tasks.held_back(pid).map_or((), |regions| regions.push(region));
         };
         let memory = &mut *memory.borrow_mut();
         let mapping = match self.files.module((tid, account), &region, &mut self.orders) {

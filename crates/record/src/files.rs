@@ -46,7 +46,6 @@ impl Files {
         let id = orders.new_module_id();
         let path = region.path.as_os_str().as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
-        let account = account_of(&status(tid).unwrap_or_default()).unwrap_or(account);
         let opened = candidates(tid, region).iter().enumerate().find_map(|(rank, candidate)| {
             // The first is the mapping itself. The others are names, which can lead anywhere by now.
             let file =
@@ -107,6 +106,11 @@ pub fn jit_module(tid: u32, orders: &mut Orders) -> Option<Arc<Module>> {
 
 fn last_number(status: &str, field: &str) -> Option<u32> {
     status_field(status, field)?.rsplit('\t').next()?.parse().ok()
+}
+
+/// `None` if the thread is gone.
+pub fn present_account(tid: u32) -> Option<Account> {
+    account_of(&status(tid)?)
 }
 
 fn account_of(status: &str) -> Option<Account> {

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::memory::{Memory, SharedMemory};
 use crate::probe::{Identity, ThreadMessage};
+use crate::sideband::Region;
 
 #[derive(Clone, Copy)]
 pub struct Task {
@@ -25,6 +26,7 @@ struct Process {
     account: Account,
     /// The sideband has told of an exec that the BPF hook has not confirmed yet.
     mid_exec: bool,
+    held_back: Vec<Region>,
 }
 
 #[derive(Default)]
@@ -50,8 +52,14 @@ impl Tasks {
         self.processes.get(&pid).map(|process| &process.memory)
     }
 
+    /// `None` in the midst of an exec: it may have changed its user since the last one.
     pub fn account(&self, pid: u32) -> Option<Account> {
-        self.processes.get(&pid).map(|process| process.account)
+        self.processes.get(&pid).filter(|it| !it.mid_exec).map(|process| process.account)
+    }
+
+    /// What it has mapped while its account was unknown.
+    pub fn held_back(&mut self, pid: u32) -> Option<&mut Vec<Region>> {
+        self.processes.get_mut(&pid).map(|process| &mut process.held_back)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Task> {
@@ -93,7 +101,13 @@ impl Tasks {
             };
             self.processes.insert(
                 pid,
-                Process { memory, threads: 0, account: message.account(), mid_exec: false },
+                Process {
+                    memory,
+                    threads: 0,
+                    account: message.account(),
+                    mid_exec: false,
+                    held_back: Vec::new(),
+                },
             );
         }
         self.processes.entry(pid).and_modify(|process| process.threads += 1);

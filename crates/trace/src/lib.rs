@@ -9,6 +9,7 @@ pub mod futex;
 mod ids;
 mod reader;
 mod record;
+mod records;
 mod tables;
 mod window;
 mod writer;

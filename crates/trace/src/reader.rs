@@ -1,9 +1,10 @@
 //! Reads a trace as a stream of events, passing over damage.
 
 use std::io::{self, BufRead, Read};
+use std::sync::mpsc::Receiver;
 
-use crate::chunk::Chunk;
-use crate::record::{self, Record};
+use crate::record::Record;
+use crate::records::{Batch, Batches};
 use crate::{Event, EventKind, FORMAT_VERSION, Loss, MAGIC, Tables, Time};
 
 /// A small file can unpack to definitions without end.
@@ -40,12 +41,15 @@ impl Damage {
     }
 }
 
+enum Supply<R> {
+    Here(Batches<R>),
+    Ahead(Receiver<io::Result<Batch>>),
+}
+
 pub struct Reader<R> {
-    input: R,
+    supply: Supply<R>,
+    records: std::vec::IntoIter<Record>,
     tables: Tables,
-    chunk: Chunk,
-    position: usize,
-    chunk_time: Time,
     /// The time of the latest event. Events never go back before it.
     now: Time,
     holes: u64,
@@ -72,14 +76,11 @@ impl<R: BufRead> Reader<R> {
             }
             None => return Err(ReadError::Foreign),
         }
-        let zero = Time::default();
         let mut reader = Self {
-            input,
+            supply: Supply::Here(Batches::new(input)),
+            records: Default::default(),
             tables: Tables::default(),
-            chunk: Chunk { sequence: u32::MAX, first: zero, last: zero, records: Vec::new() },
-            position: 0,
-            chunk_time: zero,
-            now: zero,
+            now: Time::default(),
             holes: 0,
             hole_open: false,
             after_hole: None,
@@ -87,11 +88,12 @@ impl<R: BufRead> Reader<R> {
             defined_bytes: 0,
             room: MAX_DEFINED_BYTES,
         };
-        if reader.next_chunk()? { Ok(reader) } else { Err(ReadError::NothingWhole) }
+        if reader.next_batch()? { Ok(reader) } else { Err(ReadError::NothingWhole) }
     }
 
     /// The next event. Everything that it refers to is in [`Self::tables`], unless the file is
     /// damaged. A hole in the file comes as a [`Loss`] of an unknown number of events, 0.
+    #[inline]
     pub fn next_event(&mut self) -> io::Result<Option<Event>> {
         let event = match self.after_hole.take() {
             Some(event) => event,
@@ -123,6 +125,17 @@ impl<R: BufRead> Reader<R> {
         Self { room: usize::MAX, ..self }
     }
 
+    /// Decodes on a second thread from now on. The input is in use until it has ended.
+    pub fn reading_ahead(self) -> io::Result<Self>
+    where
+        R: Send + 'static,
+    {
+        Ok(match self.supply {
+            Supply::Here(batches) => Self { supply: Supply::Ahead(batches.on_thread()?), ..self },
+            Supply::Ahead(_) => self,
+        })
+    }
+
     pub fn forget(&mut self, thread: crate::ThreadId) {
         self.tables.forget(thread);
     }
@@ -136,21 +149,15 @@ impl<R: BufRead> Reader<R> {
         Damage { ends_early: !self.ended, holes: self.holes }
     }
 
+    #[inline]
     fn decode_event(&mut self) -> io::Result<Option<Event>> {
         loop {
-            let bytes = self.chunk.records.get(self.position..).unwrap_or_default();
-            if bytes.is_empty() {
-                if self.next_chunk()? {
+            let Some(record) = self.records.next() else {
+                if self.next_batch()? {
                     continue;
                 }
                 return Ok(None);
-            }
-            let Ok((record, rest)) = record::decode(bytes, &mut self.chunk_time) else {
-                self.position = self.chunk.records.len();
-                self.note_hole();
-                continue;
             };
-            self.position = self.chunk.records.len() - rest.len();
             match record {
                 Record::Event(event) => return Ok(Some(event)),
                 Record::Definition(definition) => match definition.weight() {
@@ -171,18 +178,19 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    fn next_chunk(&mut self) -> io::Result<bool> {
-        let mut skipped = 0;
-        let Some(chunk) = Chunk::read(&mut self.input, &mut skipped)? else {
-            // Without an end record, a broken tail is just where the trace was cut.
-            self.holes += u64::from(skipped > 0 && self.ended);
-            return Ok(false);
+    fn next_batch(&mut self) -> io::Result<bool> {
+        let batch = match &mut self.supply {
+            Supply::Here(batches) => batches.next()?,
+            Supply::Ahead(receiver) => receiver.recv().ok().transpose()?,
         };
-        if skipped > 0 || chunk.sequence != self.chunk.sequence.wrapping_add(1) {
+        let Some(Batch { after_hole, is_broken_tail, records }) = batch else { return Ok(false) };
+        // Without an end record, a broken tail is just where the trace was cut.
+        self.holes += u64::from(is_broken_tail && self.ended);
+        if after_hole {
             self.note_hole();
         }
-        (self.position, self.chunk_time, self.chunk) = (0, chunk.first, chunk);
-        Ok(true)
+        self.records = records.into_iter();
+        Ok(!is_broken_tail)
     }
 
     fn note_hole(&mut self) {

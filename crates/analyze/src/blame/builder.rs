@@ -11,7 +11,7 @@ use super::nodes::{End, Item, NodeId, Nodes, Phase, Tail};
 use super::track::{self, Entry, Track};
 use crate::figures::{add, ranked};
 use crate::runtimes::Cause;
-use crate::thresholds::{BROADCAST_NS, MAX_ORDERED, MAX_PARTS};
+use crate::thresholds::{BROADCAST_NS, MAX_PARTS};
 use crate::waits::{ObjectId, Places, Point, PointId, SiteId, Slot, StepId, Wait, WakePoint};
 
 struct History {
@@ -125,9 +125,7 @@ impl ChainBuilder {
             );
         }
         let (mut parts, mut left) = (std::mem::take(&mut self.parts), now.since(from));
-        if parts.len() > MAX_ORDERED {
-            track::merge(&mut parts, &self.nodes);
-        }
+        track::thin(&mut parts, &self.nodes);
         for part in &mut parts {
             part.ns = part.ns.min(left);
             left -= part.ns;
@@ -295,9 +293,7 @@ impl ChainBuilder {
             _ => (other.object == Some(lock) && phase != Phase::Runnable).then_some(true),
         };
         self.read_thread(holder, (since, now), places, passes_on);
-        if self.parts.len() > MAX_ORDERED {
-            track::merge(&mut self.parts, &self.nodes);
-        }
+        track::thin(&mut self.parts, &self.nodes);
         let track = &mut self.locks[lock.0 as usize].track;
         self.parts.drain(..).for_each(|part| track.push(part, &self.nodes));
     }

@@ -78,6 +78,11 @@ pub struct Nodes {
     shapes: FxHashMap<Item<PointId>, NodeId>,
 }
 
+fn key(step: StepId, phase: Phase, tail: Tail) -> (u64, u64) {
+    let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+    (pair(step.0, phase as u32), pair(tail.via.0, tail.node.0))
+}
+
 impl Nodes {
     pub fn get(&self, id: NodeId) -> &Node {
         &self.all[id.0 as usize]
@@ -89,29 +94,32 @@ impl Nodes {
         })
     }
 
+    #[inline]
     pub fn end(&mut self, end: End) -> NodeId {
-        if let Some(&known) = self.ends.get(&end) {
-            return known;
-        }
+        self.ends.get(&end).copied().unwrap_or_else(|| self.new_end(end))
+    }
+
+    #[cold]
+    fn new_end(&mut self, end: End) -> NodeId {
         let alike =
             if let End::Behind(Some(_)) = end { End::Behind(Some(ThreadId::IDLE)) } else { end };
         let id = self.add(Item::End(end), Item::End(alike), 0, None);
         *self.ends.entry(end).or_insert(id)
     }
 
-    pub fn link(
+    #[inline]
+    pub fn link(&mut self, first: (StepId, PointId), phase: Phase, tail: Tail) -> NodeId {
+        let known = self.steps.get(&key(first.0, phase, tail)).copied();
+        known.unwrap_or_else(|| self.new_link(first, phase, tail))
+    }
+
+    #[cold]
+    fn new_link(
         &mut self,
         (step, point): (StepId, PointId),
         phase: Phase,
         mut tail: Tail,
     ) -> NodeId {
-        let key = |tail: Tail| {
-            let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-            (pair(step.0, phase as u32), pair(tail.via.0, tail.node.0))
-        };
-        if let Some(&known) = self.steps.get(&key(tail)) {
-            return known;
-        }
         match self.get(tail.node) {
             Node { steps: 1.., .. } if self.all.len() >= MAX_NODES.1 => {
                 tail = self.end(End::Unknown).into()
@@ -120,14 +128,14 @@ impl Nodes {
             Node { steps: 1.., shape, .. } if self.all.len() >= MAX_NODES.0 => tail.node = *shape,
             _ => {}
         }
-        if let Some(&known) = self.steps.get(&key(tail)) {
+        if let Some(&known) = self.steps.get(&key(step, phase, tail)) {
             return known;
         }
         let &Node { shape, steps, root, .. } = self.get(tail.node);
         let alike = Item::Step(point, phase, Tail { node: shape, ..tail });
         let id =
             self.add(Item::Step(step, phase, tail), alike, steps + 1, (steps > 0).then_some(root));
-        *self.steps.entry(key(tail)).or_insert(id)
+        *self.steps.entry(key(step, phase, tail)).or_insert(id)
     }
 
     fn add(

@@ -6,10 +6,11 @@
 use std::cmp::Reverse;
 
 use holdup_trace::Time;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::nodes::{Nodes, Tail};
 use crate::figures::part_of;
-use crate::thresholds::{MAX_PARTS, MAX_RECENT, SAMPLE_NS};
+use crate::thresholds::{MAX_ORDERED, MAX_PARTS, MAX_RECENT, SAMPLE_NS};
 
 /// Between `start` and `end`, `ns` went to this chain. A sample has no time of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +31,11 @@ impl Entry {
         self.samples == 0 && self.ns == self.end.since(self.start)
     }
 
+    fn weight(&self) -> u64 {
+        self.ns.saturating_add(u64::from(self.samples) * SAMPLE_NS)
+    }
+
+    #[inline]
     fn clip(&self, from: Time, until: Time) -> Option<Self> {
         let (start, end) = (self.start.max(from), self.end.min(until));
         if (start, end) == (self.start, self.end) {
@@ -55,6 +61,7 @@ pub struct Track {
 }
 
 impl Track {
+    #[inline]
     pub fn push(&mut self, entry: Entry, nodes: &Nodes) {
         if entry.ns == 0 && entry.samples == 0 {
             return;
@@ -88,6 +95,7 @@ impl Track {
         found.extend(entries.filter_map(|it| it.clip(from, until)));
     }
 
+    #[cold]
     fn compact(&mut self, nodes: &Nodes) {
         let half = MAX_RECENT / 2;
         let is_boundary = |&at: &usize| {
@@ -119,30 +127,49 @@ pub fn merge(entries: &mut Vec<Entry>, nodes: &Nodes) {
     };
     fold(entries, |it| it.chain);
     if entries.len() > MAX_PARTS {
-        let heaviest_first = |it: &Entry| {
-            (Reverse(it.ns.saturating_add(u64::from(it.samples) * SAMPLE_NS)), it.chain)
-        };
         // The thread that did a thing most stands for the others that did it.
-        entries.sort_unstable_by_key(heaviest_first);
         fold(entries, |it| Tail { node: nodes.get(it.chain.node).shape, ..it.chain });
-        entries.sort_unstable_by_key(heaviest_first);
+    }
+    if entries.len() > MAX_PARTS {
+        entries.select_nth_unstable_by_key(MAX_PARTS, |it| (Reverse(it.weight()), it.chain));
         entries.truncate(MAX_PARTS);
     }
     entries.iter_mut().for_each(|it| (it.start, it.end) = (start, end));
 }
 
-/// Adds each entry to the first with its key.
-fn fold(entries: &mut Vec<Entry>, key: impl Fn(&Entry) -> Tail) {
-    let mut kept = 0;
-    for index in 0..entries.len() {
-        let (entry, own) = (entries[index], key(&entries[index]));
-        match entries[..kept].iter_mut().find(|it| key(it) == own) {
-            Some(it) => {
-                (it.ns, it.samples) =
-                    (it.ns.saturating_add(entry.ns), it.samples.saturating_add(entry.samples))
-            }
-            None => (entries[kept], kept) = (entry, kept + 1),
-        }
+/// Merges a stretch of many parts. A part with a good share of it keeps its place in time.
+pub fn thin(entries: &mut Vec<Entry>, nodes: &Nodes) {
+    if entries.len() <= MAX_ORDERED {
+        return;
     }
-    entries.truncate(kept);
+    let whole_ns = entries[entries.len() - 1].end.since(entries[0].start);
+    let is_large = |it: &Entry| it.ns > whole_ns / MAX_ORDERED as u64 * 2 && it.is_solid();
+    if !entries.iter().any(is_large) {
+        return merge(entries, nodes);
+    }
+    for run in std::mem::take(entries).chunk_by(|a, b| !is_large(a) && !is_large(b)) {
+        let mut run = run.to_vec();
+        merge(&mut run, nodes);
+        entries.append(&mut run);
+    }
+}
+
+/// Makes one of the entries with the same key, under the chain of the heaviest.
+fn fold(entries: &mut Vec<Entry>, key: impl Fn(&Entry) -> Tail) {
+    let mut firsts = FxHashMap::with_capacity_and_hasher(entries.len(), FxBuildHasher);
+    for index in 0..entries.len() {
+        let (entry, kept) = (entries[index], firsts.len());
+        let (first, most) = firsts.entry(key(&entry)).or_insert((kept, entry.weight()));
+        let sum = &mut entries[*first];
+        if *first == kept {
+            *sum = entry;
+            continue;
+        }
+        if entry.weight() > *most {
+            (sum.chain, *most) = (entry.chain, entry.weight());
+        }
+        (sum.ns, sum.samples) =
+            (sum.ns.saturating_add(entry.ns), sum.samples.saturating_add(entry.samples));
+    }
+    entries.truncate(firsts.len());
 }

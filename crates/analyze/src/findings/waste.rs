@@ -54,7 +54,7 @@ fn judge<'a>(
         {
             (Pattern::Polling, format!("Yielding in {function} cost an estimated {cost}"))
         }
-        Habit::Sleeping if is_often && is_polling(waste, model) => {
+        Habit::Sleeping if is_often && is_polling(waste) => {
             let rate = count(rate(wakeups, model));
             (
                 Pattern::Polling,
@@ -70,15 +70,9 @@ fn judge<'a>(
     )
 }
 
-fn is_polling(waste: &Waste, model: &Model) -> bool {
+fn is_polling(waste: &Waste) -> bool {
     // A busy machine slows the rounds down, so its share of their time is left out.
-    let own_ns = model
-        .quality
-        .duration_ns
-        .saturating_mul(waste.threads.len() as u64)
-        .saturating_sub(waste.waiting_ns);
-    let is_frantic = waste.threads.values().any(|&it| rate(it, model) >= FRANTIC_RATE)
-        || own_ns / waste.wakeups <= 1_000_000_000 / FRANTIC_RATE;
+    let is_frantic = sum([waste.slept_ns, waste.running_ns]) / waste.wakeups <= FRANTIC_NS;
     let (fewest, most, most_if_sure) = ROUNDS_A_REWARD;
     let is_rewarded = waste.rewards >= MIN_REWARDS.max(waste.wakeups / most)
         || waste.sure_rewards >= MIN_REWARDS.max(waste.wakeups / most_if_sure);

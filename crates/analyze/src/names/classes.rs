@@ -48,6 +48,7 @@ fn sure_bonds<'a>(member: &Member, tables: &'a Tables) -> Vec<Bond<'a>> {
         let program =
             |stack| Vec::from_iter(tables.frames(Some(stack)).skip_while(runtimes::is_runtime));
         bonds.extend(member.takers().map(program).filter(|it| !it.is_empty()).map(Bond::Program));
+        bonds.extend(member.forerunners.iter().copied().map(Bond::Lock));
         bonds.extend(
             member.releasers.iter().filter(|_| member.is_lock).map(|&it| Bond::Release(it)),
         );

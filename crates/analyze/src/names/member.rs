@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::identity::{self, Identity};
 use crate::figures::sum;
 use crate::pass::Analysis;
-use crate::runtimes::{Primitive, Site, kernel};
+use crate::runtimes::{self, Primitive, Site, kernel};
 use crate::waits::{Key, Manner, ObjectId, Point, PointId};
 
 pub struct Member {
@@ -26,6 +26,8 @@ pub struct Member {
     pub sites: Vec<(Site, u64)>,
     pub waits: u64,
     pub releasers: Vec<StackId>,
+    /// The nameless sites that its waiters gave up for this one.
+    pub forerunners: Vec<ObjectId>,
     /// Where calls on it waited for the kernel's futex hash lock. A wait for it can include those.
     pub buckets: Vec<PointId>,
 }
@@ -81,6 +83,7 @@ pub(super) fn members(pass: &Analysis, tables: &Tables) -> Vec<Member> {
         }
     }
     let releasers: BTreeSet<_> = pass.releasers.iter().copied().collect();
+    let forerunners = forerunners(pass, tables);
     let member = |((object, _, is_lock), points): ((Option<ObjectId>, _, bool), Vec<PointId>)| {
         let (id, all) = (object?, || points.iter().map(|&it| &places[it]));
         let (object, first) = (places.objects.get(id), all().max_by_key(|it| it.wait_ns)?);
@@ -101,12 +104,32 @@ pub(super) fn members(pass: &Analysis, tables: &Tables) -> Vec<Member> {
             origin: word.and_then(|it| tables.origin(it)).copied(),
             waits: sum(all().map(|it| it.waits)),
             releasers: releasers.map(|it| it.1).collect(),
+            forerunners: forerunners.get(&id).cloned().unwrap_or_default(),
             buckets: words.filter_map(|it| user_locks.remove(&it)).flatten().collect(),
             sites,
             points,
         })
     };
     groups.into_iter().filter_map(member).collect()
+}
+
+/// A JIT moves a site as it compiles it. Without names, all that shows is that a thread waits at a
+/// new one from the time that an old one is given up.
+fn forerunners(pass: &Analysis, tables: &Tables) -> FxHashMap<ObjectId, Vec<ObjectId>> {
+    let (places, mut latest) = (&pass.places, FxHashMap::default());
+    let mut found: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for step in places.steps.iter().filter(|it| pass.judge().is_lock(it.point)) {
+        if let Some(id) = places[step.point].object
+            && let Key::Site(_, stack) = places.objects.get(id).key
+            && runtimes::spot(Some(stack), tables)
+                .is_some_and(|it| runtimes::is_anonymous_code(&it.frame))
+            && let Some(old) = latest.insert(step.slot, id)
+            && Some(places.objects.get(old).released.0) < places.objects.get(id).first_released
+        {
+            found.entry(id).or_default().push(old);
+        }
+    }
+    found
 }
 
 /// A class's members, by the lock that they are parts of.

@@ -145,6 +145,7 @@ impl Analysis {
         let stack = holder.and_then(|(_, from)| self.places.site(from.user_site).1);
         let (woken, mut relayed) = (sleeper.and_then(|slot| self.lives[slot].wait), None);
         let object = &mut self.places.objects.all[lock.0 as usize];
+        object.first_released.get_or_insert(self.clock);
         object.longest_ns = object.longest_ns.max(woken.map_or(0, |it| self.clock.since(it.began)));
         if std::mem::replace(&mut object.released, (self.clock, stack)).1 != stack {
             self.releasers.extend(stack.map(|stack| (lock, stack)));

@@ -71,12 +71,15 @@ impl Alarm {
         }
         for wait in pass.open_waits() {
             let cause = judge.cause(wait.point);
-            let (since, cause) = match wait.is_asleep || judge.is_lock(wait.point) {
-                true => (wait.start, cause),
-                false => (wait.ready, Cause::Preempted),
-            };
-            if cause.is_harmful() && now.since(since) > self.limit_ns.saturating_add(patience_ns) {
-                stalls.push((wait, since, now, cause));
+            let is_whole = wait.is_asleep || judge.is_lock(wait.point);
+            let ready = if is_whole { now } else { wait.ready };
+            for (start, end, cause) in [(wait.start, ready, cause), (ready, now, Cause::Preempted)]
+            {
+                if cause.is_harmful()
+                    && end.since(start) > self.limit_ns.saturating_add(patience_ns)
+                {
+                    stalls.push((wait, start, end, cause));
+                }
             }
         }
         stalls.sort_by_key(|(_, start, end, _)| std::cmp::Reverse(end.since(*start)));

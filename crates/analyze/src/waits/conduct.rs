@@ -132,6 +132,7 @@ fn each([word, stack]: [usize; 2]) -> impl Iterator<Item = usize> {
 
 impl Conducts {
     /// As far as the events so far can tell.
+    #[inline]
     pub fn is_lock(&self, id: PointId, point: &Point) -> bool {
         match point.primitive.kind {
             kind if !kind.is_ambiguous() => point.may_be_lock(),
@@ -248,7 +249,14 @@ impl Conducts {
         let is_new_waker = sleeping.waker.replace(holder).is_some_and(|it| it != holder);
         let ns = now.since(wait.began);
         let bits = (ns >= LONG_SLEEP_NS && !wait.found).then(|| {
-            sleeping.reach_ns.map_or(0, |it| holding.coincidence(sleeper, wait.began, it))
+            // One that the releaser has only just set going has ended a job, not a run of rounds.
+            let is_new = |reach_ns| {
+                sleeping.asked.is_some_and(|(by, time)| {
+                    by == holder && wait.began.since(time) <= reach_ns + LONG_SLEEP_NS
+                })
+            };
+            let reach_ns = sleeping.reach_ns.filter(|&it| !is_new(it));
+            reach_ns.map_or(0, |it| holding.coincidence(sleeper, wait.began, it))
         });
         (holding.owes, sleeping.stack) = ([None; 2], Some(stack));
         for (owed, id) in sleeping.owes.iter_mut().zip(each(ids)) {

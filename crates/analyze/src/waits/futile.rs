@@ -27,6 +27,7 @@ pub struct Waste {
     /// Those in which the work was more than time, which a hypervisor can steal.
     pub sure_rewards: u64,
     pub running_ns: u64,
+    pub slept_ns: u64,
     /// From a wakeup on, waiting for a CPU or a lock.
     pub waiting_ns: u64,
     /// The part of that behind another task.
@@ -43,6 +44,7 @@ impl Waste {
         add(&mut self.rewards, other.rewards);
         add(&mut self.sure_rewards, other.sure_rewards);
         add(&mut self.running_ns, other.running_ns);
+        add(&mut self.slept_ns, other.slept_ns);
         add(&mut self.waiting_ns, other.waiting_ns);
         add(&mut self.queued_ns, other.queued_ns);
         add(&mut self.sampled_ns, other.sampled_ns);
@@ -60,6 +62,7 @@ struct Round {
     /// Where it slept last, if a futile return there would be a habit.
     habit: Option<(Habit, Option<StackId>)>,
     waker: Option<StackId>,
+    slept_ns: u64,
     running_ns: u64,
     waiting_ns: u64,
     queued_ns: u64,
@@ -126,14 +129,18 @@ impl Futile {
         let is_futile = round.tells() && is_back && round.running_ns < FUTILE_NS;
         if let Some(habit) = round.habit.filter(|_| in_scope) {
             let waste = self.waste.entry(habit).or_default();
-            let is_reward =
-                round.tells() && round.streak > 1 && (!is_back || round.running_ns >= WORK_NS);
+            // What is not yet known for a lock may turn out to be one.
+            let is_reward = round.tells()
+                && round.streak > 1
+                && (round.running_ns >= WORK_NS
+                    || !is_back && (habit.1 == here || !point.may_be_lock()));
             waste.rewards += u64::from(is_reward);
             waste.sure_rewards += u64::from(is_reward && !is_back);
             if is_futile {
                 (waste.wakeups, waste.waker) = (waste.wakeups + 1, round.waker);
                 *waste.threads.entry(slot).or_default() += 1;
                 add(&mut waste.running_ns, round.running_ns);
+                add(&mut waste.slept_ns, round.slept_ns);
             }
             // A thread that yields gives its turn away, whatever it finds afterwards.
             if is_futile || habit.0 == Habit::Yielding {
@@ -180,6 +187,7 @@ impl Futile {
         };
         let round = &mut self.threads[slot].round;
         (round.habit, round.waker) = (habit.map(|it| (it, here)), place.user_stack);
+        round.slept_ns = slept_ns;
     }
 
     pub fn returned(&mut self, slot: Slot, off: &OffCpu) {

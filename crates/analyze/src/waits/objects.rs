@@ -28,6 +28,7 @@ pub struct Object {
     pub polls: bool,
     /// Its latest release, whatever the scope, and where that was.
     pub released: (Time, Option<StackId>),
+    pub first_released: Option<Time>,
     /// The longest wait that a release has ended.
     pub longest_ns: u64,
 }
@@ -95,6 +96,7 @@ impl Objects {
                 address,
                 polls: false,
                 released: Default::default(),
+                first_released: None,
                 longest_ns: 0,
             });
             ObjectId(self.all.len() as u32 - 1)

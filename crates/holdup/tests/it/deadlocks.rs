@@ -74,19 +74,38 @@ fn a_long_wait_or_one_with_a_timeout_is_no_deadlock() {
 }
 
 #[test]
-fn locks_that_name_no_owner_are_listed_with_their_waiters() {
+fn a_cycle_of_locks_that_name_no_owner_takes_a_standstill_to_prove() {
     let bench = Bench::new();
-    let (rust, musl) = (workload("faults.rs"), build("hangs.c", &["-static", "-DMUSL"]));
-    let cases: [(&[_], _); 2] = [
-        (&[&rust[..], "cycle", "faulty"], ["faults::BACK_LOCK", "faults::FRONT_LOCK"]),
-        (&[&musl, "two"], ["first_lock", "second_lock"]),
-    ];
-    for (command, locks) in cases {
-        let stuck = stuck(&bench, command);
-        for lock in locks {
-            let waits =
-                |it: &Value| it["lock"] == lock && it["stack"].to_string().contains("cross");
-            assert!(stuck.iter().any(|it| waits(it) && it["owner"].is_null()), "{stuck:?}");
-        }
+    let hung = bench.serve(&[&workload("faults.rs"), "cycle", "faulty"]);
+    bench.holdup(&["-p", &hung.pid(), "-d", "500ms"]).ok().prints("1. Deadlock");
+    let deadlock = &bench.json(&["why"])["deadlocks"][0];
+    assert_eq!(sorted_locks(deadlock), ["faults::BACK_LOCK", "faults::FRONT_LOCK"]);
+
+    // Its main thread waits for a signal, and might then release them.
+    let stuck = stuck(&bench, &[&build("hangs.c", &["-static", "-DMUSL"]), "two"]);
+    for lock in ["first_lock", "second_lock"] {
+        let waits = |it: &Value| it["lock"] == lock && it["stack"].has("cross");
+        assert!(stuck.iter().any(|it| waits(it) && it["owner"].is_null()), "{stuck:?}");
     }
+}
+
+#[test]
+fn a_lock_without_an_owner_can_be_in_a_deadlock_too() {
+    let (bench, program) = (Bench::new(), workload("hangs.c"));
+    for (how, kind) in [("handler", "relock"), ("twice", "standstill")] {
+        let hung = bench.serve(&[&program, how]);
+        bench.holdup(&["-p", &hung.pid(), "-d", "500ms"]).ok().prints("1. Deadlock");
+        assert_eq!(bench.json(&["why"])["deadlocks"][0]["kind"], kind);
+    }
+    assert_eq!(stuck(&bench, &[&program, "twice-beside"]).len(), 2);
+    assert_eq!(bench.json(&["summary"])["findings"][0]["pattern"], "stuck");
+}
+
+#[test]
+fn a_deadlock_is_named_though_the_program_was_killed() {
+    let bench = Bench::new();
+    bench
+        .holdup(&["--", "timeout", "2", &workload("hangs.c"), "two"])
+        .exits(124)
+        .says("1. Deadlock");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Bench, Json, words};
+use crate::support::{Bench, Json, wait_until, words};
 use crate::workloads::{build, source, workload};
 
 /// The row for the first finding of the older trace, which must have got better.
@@ -18,9 +18,16 @@ fn fixed(bench: &Bench, name: &str) -> Value {
 fn locks_and_sites_are_matched_across_builds_and_durations() {
     let bench = Bench::new();
     let (one, other) = (workload("under_lock.c"), build("under_lock.c", &["-O1", "-no-pie"]));
-    bench.record(&[&one, "sleep", "faulty", "400"]);
-    bench.record(&[&other, "sleep", "faulty", "1200"]);
-    let row = &bench.json(&["diff"])["changes"][0];
+    // From its start, a short run really waits less in a second, since starting takes time too.
+    for (program, duration) in [(&one, "600ms"), (&other, "1800ms")] {
+        let server = bench.start(program, &["sleep", "faulty", "60000"]);
+        wait_until(|| {
+            std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().count() == 26
+        });
+        bench.holdup(&["record", "--debug-dir", "none", "-p", &server.pid(), "-d", duration]).ok();
+    }
+    let diff = bench.json(&["diff"]);
+    let row = diff.list("changes").iter().find(|it| it["kind"] == "lock").unwrap();
     let sites = [&row["holders"][0], &row["waiters"][0]];
     assert!(row["name"] == "front_lock" && row["verdict"] == "same", "{row}");
     assert!(sites.iter().all(|it| it["verdict"] == "same"), "{row}");

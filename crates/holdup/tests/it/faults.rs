@@ -153,7 +153,8 @@ fn a_target_cannot_have_holdup_read_for_it_or_hang() {
         bench.record(&words(&format!("{user} ./brief child")));
         bench.script().iter().any(|it| it["stack"].has("brief_nap"))
     };
-    assert!(is_named("") && !is_named(NOBODY));
+    // At times it is gone before holdup can ask whose it is.
+    assert!(is_named("") && (0..12).all(|_| !is_named(NOBODY)));
     for trap in ["mkfifo names", "ln -s /dev/zero names"] {
         bench.shell(&format!("rm names; {trap}")).ok();
         assert!(!is_named(""));

@@ -88,7 +88,7 @@ fn check(file: &str, faults: &[Fault]) {
         let (name, pattern, _) = fault;
         if findings(&bench, &[&program, name, "healthy"])
             .iter()
-            .any(|it| it["pattern"] == pattern || it["pattern"] == "polling")
+            .any(|it| it["pattern"] == pattern || it["kind"] != "cpu")
         {
             note(format!("{name} healthy"));
         }

@@ -1,6 +1,5 @@
 //! Runs these tests again under QEMU on Debian's kernels, with those that record a whole machine.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -64,7 +63,7 @@ fn debians_6_1_and_6_12_kernels() {
     build("ledger.c", &["-static", "-DMUSL"]);
     let outcomes = std::thread::scope(|threads| {
         ["6.1", "6.12"]
-            .map(|series| (series, threads.spawn(move || boot_twice(series))))
+            .map(|series| (series, threads.spawn(move || boot(series))))
             .map(|(series, guest)| (series, guest.join().unwrap()))
     });
     for (series, outcome) in outcomes {
@@ -76,24 +75,8 @@ fn debians_6_1_and_6_12_kernels() {
     }
 }
 
-/// The emulator can stall a guest at any moment, so a test that fails gets a second run, and is
-/// reported all the same. A wrong stack is never a matter of timing.
-fn boot_twice(series: &str) -> Outcome {
-    let first = boot(series, &[ALWAYS, if runs() > 1 { THOROUGH } else { &[] }].concat());
-    let failed: Vec<_> = first
-        .stdout
-        .lines()
-        .filter_map(|line| line.strip_prefix("test ")?.strip_suffix(" ... FAILED"))
-        .collect();
-    if failed.is_empty() || first.stdout.contains("wrong stack") {
-        return first;
-    }
-    let notice = format!("\n*** RUNNING AGAIN ON LINUX {series}: {failed:?} ***\n{}", first.stdout);
-    std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    boot(series, &failed)
-}
-
-fn boot(series: &str, tests: &[&str]) -> Outcome {
+fn boot(series: &str) -> Outcome {
+    let tests = [ALWAYS, if runs() > 1 { THOROUGH } else { &[] }].concat();
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut command = Command::new(root.join("scripts/guest-run"));
     command.arg(series).arg(std::env::current_exe().unwrap()).current_dir(root);

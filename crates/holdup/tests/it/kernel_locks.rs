@@ -35,7 +35,9 @@ fn mmap_lock_has_the_tracepoints_count_both_stacks_and_its_holders() {
         site[0]["kernel"] == true && site.has("rwsem_down_write_slowpath") && site.has("churn")
     );
     let known = lock.list("holders").iter().filter(|it| it["site"].has("churn"));
-    assert_close(known.map(|it| it.number("caused_ns")).sum(), lock.number("wait_ns"), 60);
+    let held_ns: u64 = known.map(|it| it.number("caused_ns")).sum();
+    assert!(held_ns > 0, "{lock}");
+    assert_close(held_ns + lock.number("handover_ns"), lock.number("wait_ns"), 10);
     assert_eq!(
         lock.list("holders").iter().map(|it| it.number("caused_ns")).sum::<u64>(),
         lock.number("wait_ns")

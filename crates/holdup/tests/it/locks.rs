@@ -1,5 +1,7 @@
 //! The right lock, the right holder and the right amount.
 
+use serde_json::Value;
+
 use crate::support::{Bench, Json, assert_close};
 use crate::workloads::workload;
 
@@ -44,16 +46,18 @@ fn the_slow_holder_is_found_among_quick_takers_and_idle_workers() {
 #[test]
 fn a_waiter_that_loses_again_and_again_has_one_long_wait() {
     let bench = Bench::new();
-    // A waiter that is preempted or stalled between two sleeps is counted as having two waits.
-    // One such accident in a hundred sleeps spoils a run, so it gets a few.
-    let is_one_wait = |_| {
-        let truth = bench.record(&[&workload("starved.c")]).lines()[0].number("wait_ns");
-        bench.json(&["lock"])["locks"][0].number("max_wait_ns").abs_diff(truth) <= truth / 20
-    };
-    assert!((0..5).any(is_one_wait));
-    let sleeps =
-        bench.script().into_iter().filter(|it| it["state"] == "S" && it["stack"].has("starve"));
-    assert!(sleeps.count() > 1, "the workload did not starve its waiter");
+    let truth = bench.record(&[&workload("starved.c")]).lines()[0].number("wait_ns");
+    let mut switches = bench.script();
+    switches.retain(|it| it["stack"].has("starve") && it["off_ns"].is_u64());
+    assert!(switches.len() > 1, "the workload did not starve its waiter");
+    // A hypervisor can stretch a look at the lock until it cannot be told from a turn with it.
+    let back = |it: &Value| it.number("time_ns") + it.number("off_ns");
+    let long_looks =
+        switches.windows(2).filter(|it| it[1].number("time_ns") - back(&it[0]) > 100_000);
+    let lock = &bench.json(&["lock"])["locks"][0];
+    assert!(lock.number("waits") <= 1 + long_looks.count() as u64, "{lock}");
+    assert_close(lock.number("wait_ns"), truth, 5);
+    assert_eq!(bench.json(&["why"])["stalls"][0]["wait_ns"], lock["max_wait_ns"]);
 }
 
 #[test]

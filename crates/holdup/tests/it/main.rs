@@ -9,6 +9,7 @@
 mod attach;
 mod causes;
 mod command;
+mod conduct;
 mod counts;
 mod deadlocks;
 mod diff;
