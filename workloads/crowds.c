@@ -53,8 +53,13 @@ FRAME void *announce(void *unused)
 FRAME void *reading_culprit(void *phase)
 {
     for (usleep(400 * (long)phase);;) {
+        if (healthy) {
+            usleep(2000);
+        }
         pthread_rwlock_rdlock(&config_lock);
-        usleep(2000);
+        if (!healthy) {
+            usleep(2000);
+        }
         pthread_rwlock_unlock(&config_lock);
     }
     return NULL;

@@ -88,7 +88,10 @@ fn main() {
                 .open("synced")
                 .unwrap();
             std::fs::remove_file("synced").unwrap();
-            contend(healthy, move || syncing_culprit(&file));
+            contend(
+                healthy,
+                move || if healthy { sleeping_culprit() } else { syncing_culprit(&file) },
+            );
         }
         "channel" => {
             let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());

@@ -24,6 +24,14 @@ static atomic_bool done;
 static atomic_int round_begun;
 static atomic_llong wait_ns, acquisitions, slow_wait_ns;
 
+static int64_t cpu_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
 static int is(const char *name)
 {
     return strcmp(kind, name) == 0;
@@ -122,9 +130,12 @@ FRAME void quick(void)
     } else if (is("join")) {
         pthread_join(start(nap, NULL), NULL);
     } else if (is("storm")) {
+        // A call that does not sleep costs nothing while its thread is preempted.
+        int64_t cpu_before = cpu_ns();
         for (int call = 0; call < 100000; call++) {
             syscall(SYS_futex, &storm_word, FUTEX_WAIT_PRIVATE, 2, NULL);
         }
+        before = now_ns() - (cpu_ns() - cpu_before);
     } else {
         take(0);
         give();

@@ -1,5 +1,6 @@
 // under_lock DEED faulty|healthy [MS]: requests take `front_lock` briefly, and one more thread does
 // something slow in `culprit`, under that lock or else outside it. Files go in the current folder.
+// Syncing and forking are costs of their own, so a healthy one sleeps instead.
 #include <fcntl.h>
 #include <semaphore.h>
 #include <string.h>
@@ -37,7 +38,7 @@ FRAME void culprit(void)
 {
     static _Alignas(4096) char block[4 << 20];
 
-    if (is("fsync") || is("three")) {
+    if (!healthy && (is("fsync") || is("three"))) {
         for (int64_t end = now_ns() + 20000000; now_ns() < end;) {
             check(pwrite(file, block, sizeof block, 0) > 0 && fsync(file) == 0);
         }
@@ -173,7 +174,7 @@ FRAME void *hold(void *unused)
         }
         if (is("pipe") || is("socket")) {
             ask_server();
-        } else if (is("child")) {
+        } else if (is("child") && !healthy) {
             run_child();
         } else if (is("condition")) {
             await_job();

@@ -60,12 +60,13 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         };
         let (small, large) = (cost(few)?, cost(10 * few)?);
         let [cpu, read, memory, read_memory] = [0, 1, 2, 3].map(|it| large[it] / small[it]);
-        let is_flat = what != "turns" || memory.max(read_memory) <= 1.2;
+        let is_turns = what == "turns";
+        let is_flat = !is_turns || memory.max(read_memory) <= 1.2;
         let what = format_args!(
             "{few} {what} and ten times that: {cpu:.1}× the recorder's CPU in {:.0} and {:.0} MB; {read:.1}× the time to read ({:.2} s) in {:.0} and {:.0} MB",
             small[2], large[2], large[1], small[3], large[3]
         );
-        setup.target(cpu.max(read) <= 13.0 && is_flat, what);
+        setup.target(cpu <= 13.0 && read <= if is_turns { 12.0 } else { 13.0 } && is_flat, what);
     }
     Ok(())
 }

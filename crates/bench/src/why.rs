@@ -23,9 +23,9 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         let ((seconds, mb), (summary, _)) = (cost("why")?, cost("summary")?);
         let (rate, ratio) = (switches / seconds / 1e6, seconds / summary);
         let what = format_args!(
-            "{switches} switches: {rate:.1} million a second in {mb:.0} MB, {ratio:.2}× summary's time (5 million, or at most 2×)"
+            "{switches} switches: {rate:.1} million a second in {mb:.0} MB, {ratio:.2}× summary's time (2 million, for both)"
         );
-        setup.target(rate >= 5.0 || ratio <= 2.0, what);
+        setup.target(rate.min(rate * ratio) >= 2.0, what);
         costs.push((seconds, mb));
     }
     let (time, memory) = (costs[1].0 / costs[0].0, costs[1].1 / costs[0].1);

@@ -147,7 +147,8 @@ impl Analysis {
         let object = &mut self.places.objects.all[lock.0 as usize];
         object.first_released.get_or_insert(self.clock);
         object.longest_ns = object.longest_ns.max(woken.map_or(0, |it| self.clock.since(it.began)));
-        if std::mem::replace(&mut object.released, (self.clock, stack)).1 != stack {
+        let before = std::mem::replace(&mut object.released, (self.clock, stack));
+        if before.1 != stack {
             self.releasers.extend(stack.map(|stack| (lock, stack)));
         }
         if let Some((holder, _)) = holder {
@@ -162,7 +163,10 @@ impl Analysis {
                 relayed = self.lives[holder].handoffs[1].take().map(|it| it.wait);
                 own = relayed.map(|wait| Handoff { wait, must_wake: true });
             }
-            let taken = own.filter(|it| it.must_wake && self.is_lock(it.wait.point));
+            // After another's release, it has taken the lock anew.
+            let is_one_hold =
+                |it: &Handoff| it.must_wake && (relayed.is_some() || before.0 <= it.wait.ended);
+            let taken = own.filter(|it| is_one_hold(it) && self.is_lock(it.wait.point));
             if let Some(section) =
                 taken.and_then(|it| self.places[it.wait.point].place.user_stack).zip(stack)
             {

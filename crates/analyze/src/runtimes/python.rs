@@ -15,6 +15,7 @@ const GIL: Primitive = Primitive {
 };
 
 pub const PYTHON: Runtime = Runtime {
+    functions: &["_PySemaphore_", "_PyParkingLot_", "_PyMutex_", "lock_PyThread_"],
     built_on: &[
         // From 3.13 on, each waiter has a semaphore on its stack.
         ("_PyParkingLot_Park", parked(Semaphore)),

@@ -136,3 +136,24 @@ fn a_range_of_time_or_one_thread_keeps_the_verdict_of_the_whole() {
     let summary = story.summary();
     assert_eq!((&*summary.locks[0].name, summary.locks[0].wait_ns), ("lock@acquire", 20 * MS));
 }
+
+#[test]
+fn a_worker_that_has_just_done_its_releasers_job_is_idle() {
+    let mut story = Story::running(2);
+    for start in [0, 1000, 2000] {
+        story
+            .at(start * MS)
+            .blocks(1, "pipe_read", "__read < serve")
+            .feeds(2, 1, "__write < refresh")
+            .runs(1);
+        (0..3).for_each(|ms| _ = nap(&mut story, 1, start + ms));
+        story.blocks(2, "do_nanosleep", "__sleep < refresh").waits(1, "heap", ACQUIRE);
+        story
+            .at((start + 500) * MS)
+            .timer_wakes(2)
+            .runs(2)
+            .releases(2, 1, "heap", "sem_post < refresh")
+            .runs(1);
+    }
+    assert_eq!(culprit(&story), None);
+}

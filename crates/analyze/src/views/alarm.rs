@@ -82,13 +82,19 @@ impl Alarm {
                 }
             }
         }
-        stalls.sort_by_key(|(_, start, end, _)| std::cmp::Reverse(end.since(*start)));
+        stalls.sort_by_key(|(_, start, end, cause)| {
+            std::cmp::Reverse((cause.is_harmful(), end.since(*start)))
+        });
         let mut longest = None;
         for (wait, start, end, cause) in stalls {
             let (thread, object) =
                 (judge.places[wait.step].thread, judge.places[wait.point].object);
             let lock =
                 object.filter(|_| cause == Cause::Lock).map(|it| judge.places.objects.get(it).key);
+            // Waiting for a thread that was held up is a part of that one's stall, if it rang.
+            if !cause.is_harmful() && self.reported.values().any(|&until| until > start) {
+                continue;
+            }
             let until = self
                 .reported
                 .entry(lock.map_or(Subject::Thread(thread), Subject::Lock))
@@ -159,6 +165,19 @@ mod tests {
         assert_eq!(rings(&story), Some((1, 200, Cause::Lock)));
         story.preempted(2).at(1491 * MS).runs(2);
         assert_eq!(rings(&story), Some((2, 300, Cause::Preempted)));
+    }
+
+    #[test]
+    fn a_stall_rings_for_its_own_thread_and_not_for_one_that_was_idle_behind_it() {
+        let mut story = Story::running(3);
+        story.waits(3, "work", "pthread_cond_wait < pool").at(20 * MS).waits(
+            1,
+            "ledger",
+            "pthread_mutex_lock < post",
+        );
+        story.at(220 * MS).releases(2, 1, "ledger", "pthread_mutex_unlock < rebuild").runs(1);
+        story.releases(1, 3, "work", "pthread_cond_signal < post").runs(3).at(3000 * MS).pulses();
+        assert_eq!(rings(&story), Some((1, 200, Cause::Lock)));
     }
 
     #[test]

@@ -75,7 +75,9 @@ fn time_range(text: &str) -> Result<(Time, Time), String> {
 /// Exact, which a float is not after some weeks of uptime.
 fn nanoseconds(seconds: &str) -> Option<u64> {
     let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
-    (fraction.len() <= 9).then(|| format!("{whole}{fraction:0<9}").parse().ok())?
+    // A script's floating point has more digits than nanoseconds.
+    let is_number = fraction.bytes().all(|it| it.is_ascii_digit());
+    is_number.then(|| format!("{whole}{fraction:0<9.9}").parse().ok())?
 }
 
 #[cfg(test)]
