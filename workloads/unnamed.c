@@ -37,9 +37,10 @@ FRAME void queue_up(void)
         last = &me;
     }
     pthread_mutex_unlock(&guard);
+    // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): `last` counts only with a `first`.
     while (must_wait && sem_wait(&me.turn)) {
     }
-} // NOLINT(clang-analyzer-core.StackAddressEscape): `last` counts only while there is a `first`.
+}
 
 FRAME void pass_on(void)
 {

@@ -27,7 +27,7 @@ fn each_threads_switches_equal_getrusage_and_its_times_add_up_to_its_life() {
             );
         }
         // The kernel leaves out what a hypervisor took, and adds some of each switch.
-        let slack = if crate::guests::is_guest() { 50_000_000 } else { 5_000_000 };
+        let slack = 5_000_000;
         assert!(after.number("running_ns") + slack > truth.number("cpu_ns"), "{truth} {after}");
 
         let death =

@@ -182,5 +182,5 @@ fn spinning_is_estimated_from_samples() {
     let lock = bench.user_locks(&[]).remove(0);
     assert!(lock["name"] == "storm_word" && lock["estimated"] == true);
     // The truth has the calls' way through user space too.
-    assert_close(lock.number("wait_ns"), truth.number("wait_ns"), 50);
+    assert_close(lock.number("wait_ns"), truth.number("wait_ns"), 25);
 }

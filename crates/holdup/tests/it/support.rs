@@ -127,10 +127,8 @@ impl Bench {
         assert_eq!((summary.number("lost_events"), &summary["damaged"]), (0, &false.into()));
         let (whole, truncated) =
             (summary["stacks"].number("whole"), summary["stacks"].number("truncated"));
-        // An emulator preempts far more often, also in the few instructions that have no table.
-        let ratio = if crate::guests::is_guest() { 9 } else { 99 };
         assert!(
-            whole > 0 && whole >= ratio * truncated,
+            whole > 0 && whole >= 99 * truncated,
             "{whole} whole stacks, {truncated} truncated"
         );
         summary

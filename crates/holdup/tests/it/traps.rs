@@ -106,10 +106,7 @@ fn a_32_bit_program_has_whole_stacks_and_its_lock() {
         return cannot_run("this kernel cannot run 32-bit programs");
     }
     bench.record(&[&program, "500"]);
-    // Under emulation, too many of its few switches are in code that has no table.
-    if !crate::guests::is_guest() {
-        bench.whole_summary();
-    }
+    bench.whole_summary();
     let lock = &bench.json(&["lock"])["locks"][0];
     assert!(
         lock["name"] == "ledger_lock" && lock["holders"][0]["site"].has("rebuild_index"),
