@@ -159,7 +159,7 @@ pub const MAX_PARTS: usize = 32;
 pub const MAX_ORDERED: usize = 8;
 /// What a sample is worth when the lightest parts are dropped.
 pub const SAMPLE_NS: u64 = MS;
-/// A longer chain keeps its start and its root.
+/// A longer chain keeps its first steps and its root.
 pub const MAX_STEPS: u8 = 12;
 /// Past the first, chains that differ only in their later threads are one. Past the second, new
 /// ones end in unknown.

@@ -65,6 +65,7 @@ pub struct Node {
     pub samples: u64,
     /// The first chain that differs from it in its threads alone.
     pub shape: NodeId,
+    point: Option<PointId>,
     steps: u8,
     /// The chain from its last step on.
     root: NodeId,
@@ -124,7 +125,13 @@ impl Nodes {
             Node { steps: 1.., .. } if self.all.len() >= MAX_NODES.1 => {
                 tail = self.end(End::Unknown).into()
             }
-            Node { steps: MAX_STEPS.., root, .. } => tail.node = *root,
+            &Node {
+                steps: MAX_STEPS..,
+                item: Item::Step(next, phase, _),
+                point: Some(point),
+                root,
+                ..
+            } => tail.node = self.link((next, point), phase, root.into()),
             Node { steps: 1.., shape, .. } if self.all.len() >= MAX_NODES.0 => tail.node = *shape,
             _ => {}
         }
@@ -147,7 +154,16 @@ impl Nodes {
     ) -> NodeId {
         let id = NodeId(self.all.len() as u32);
         let shape = *self.shapes.entry(alike).or_insert(id);
-        self.all.push(Node { item, ns: 0, samples: 0, shape, steps, root: root.unwrap_or(id) });
+        let point = if let Item::Step(point, ..) = alike { Some(point) } else { None };
+        self.all.push(Node {
+            item,
+            ns: 0,
+            samples: 0,
+            shape,
+            point,
+            steps,
+            root: root.unwrap_or(id),
+        });
         id
     }
 }

@@ -167,9 +167,10 @@ fn is_starved(sides: &[&Lock], facts: &Facts) -> bool {
     let is_there = |stack| {
         reader.is_none() || facts.model.tables.frames(stack).any(|it| it.function == reader)
     };
+    let writers: BTreeSet<_> = lock.threads.iter().map(|it| it.id).collect();
     let busy = places.steps.iter().filter(|step| {
         step.amount.switches > 1
-            && lock.threads.iter().all(|it| it.id != step.thread)
+            && !writers.contains(&step.thread)
             && is_there(places[step.point].place.user_stack)
     });
     lock.waiting_spots

@@ -1,7 +1,7 @@
 //! Names the waits that did not end.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdup_trace::ThreadId;
 
@@ -12,6 +12,7 @@ use crate::figures::sum;
 use crate::runtimes::{self, LockKind};
 use crate::thresholds::STUCK_FACTOR;
 use crate::timeline::Task;
+use crate::waits::ObjectId;
 
 fn ns(hang: &Hang) -> u64 {
     hang.wait.end.since(hang.wait.start)
@@ -22,11 +23,15 @@ impl<'a> Model<'a> {
     pub(crate) fn hangs(&self) -> (Vec<Deadlock<'a>>, Vec<Stuck<'a>>) {
         let (mut deadlocks, mut others) = (Vec::new(), Vec::new());
         for hangs in &self.pass.hangs {
+            let mut queues: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for hang in hangs.waits.values() {
+                queues.entry(self.places()[hang.wait.point].holdable()).or_default().push(hang);
+            }
             deadlocks.extend(
                 hangs
                     .deadlocks
                     .iter()
-                    .filter_map(|(kind, threads)| self.deadlock(hangs, *kind, threads)),
+                    .filter_map(|(kind, threads)| self.deadlock(hangs, &queues, *kind, threads)),
             );
             let members: BTreeSet<_> = hangs.deadlocks.iter().flat_map(|it| &it.1).collect();
             let is_stuck = |(thread, hang): &(&ThreadId, &Hang)| {
@@ -49,20 +54,22 @@ impl<'a> Model<'a> {
     fn deadlock(
         &self,
         hangs: &Hangs,
+        queues: &BTreeMap<Option<ObjectId>, Vec<&Hang>>,
         kind: DeadlockKind,
         threads: &[ThreadId],
     ) -> Option<Deadlock<'a>> {
         let members = || threads.iter().filter_map(|thread| hangs.waits.get(thread));
         let object = |hang: &Hang| self.places()[hang.wait.point].holdable();
         let objects: BTreeSet<_> = members().filter_map(object).collect();
-        let all: Vec<_> = hangs
-            .waits
-            .iter()
-            .filter(|(_, it)| object(it).is_some_and(|it| objects.contains(&it)))
-            .collect();
+        let mut all: Vec<_> =
+            objects.iter().filter_map(|&it| queues.get(&Some(it))).flatten().copied().collect();
+        let others = (all.len() - members().filter_map(object).count()) as u64;
+        if all.is_empty() {
+            all.extend(members());
+        }
         let (waits, mut seen) =
             (Vec::from_iter(members().map(|it| self.stuck(it))), BTreeSet::new());
-        all.iter().any(|(_, it)| self.is_in_scope(it)).then(|| Deadlock {
+        all.iter().any(|it| self.is_in_scope(it)).then(|| Deadlock {
             kind,
             threads: waits.iter().map(|it| it.task.tid).collect(),
             locks: waits
@@ -70,8 +77,8 @@ impl<'a> Model<'a> {
                 .filter_map(|it| it.lock.clone())
                 .filter(|it| seen.insert(it.clone()))
                 .collect(),
-            lost_ns: sum(all.iter().map(|(_, it)| ns(it))),
-            others: (all.len() - members().filter_map(object).count()) as u64,
+            lost_ns: sum(all.iter().map(|it| ns(it))),
+            others,
             waits,
         })
     }

@@ -48,16 +48,16 @@ impl Analysis {
 
     pub(super) fn last_look(&mut self, now: Time, tables: &Tables) {
         let signalled = BTreeMap::from_iter(self.signalled.drain());
-        for (hangs, ..) in signalled.into_values() {
+        for (mut hangs, ..) in signalled.into_values() {
             let was_fatal = |hang: &Hang| {
                 let object =
                     self.places[hang.wait.point].object.map(|it| self.places.objects.get(it));
                 self.lives[self.places[hang.wait.step].slot].died.is_some()
                     && object.is_none_or(|it| it.released.0 == hang.quiet_since)
             };
-            if !hangs.waits.is_empty() && hangs.waits.values().all(was_fatal) {
-                self.hangs.push(hangs);
-            }
+            hangs.waits.retain(|_, hang| was_fatal(hang));
+            hangs.deadlocks.retain(|it| it.1.iter().all(|thread| hangs.waits.contains_key(thread)));
+            self.hangs.push(hangs);
         }
         let slots: Vec<_> = self.living.iter().map(|it| it.1).collect();
         let hangs = self.look(&slots, now, tables);

@@ -41,7 +41,8 @@ impl Analysis {
             }
             EventKind::Rename(thread, _) => _ = self.namesakes.0.remove(thread),
             EventKind::Loss(loss) => {
-                self.lossy_until = Some(Time(event.time.0.saturating_add(loss.span_ns)))
+                self.lossy_until =
+                    Some(Time(event.time.0.saturating_add(loss.span_ns))).max(self.lossy_until)
             }
             _ => {}
         }

@@ -4,7 +4,7 @@ use holdup_trace::{FutexOp, Place, Tables, TaskState, ThreadId, Time, Waker};
 
 use super::state::{Analysis, Listening, Told};
 use crate::blame::{End, Part, Stall};
-use crate::runtimes::{self, Cause, Word};
+use crate::runtimes::{self, Cause, LockKind, Word};
 use crate::thresholds::RETRY_NS;
 use crate::timeline::{Ending, Exit, OffCpu, Wake};
 use crate::waits::{Amount, Handoff, Manner, ObjectId, Point, Slot, Wait, WakePoint};
@@ -81,7 +81,13 @@ impl Analysis {
         let sleeper = sleeper.and_then(|off| Some((self.living_slot(off.thread)?, off.start)));
         let sleeper = sleeper.filter(|(slot, _)| self.lives[*slot].wait.is_some());
         if let Some((slot, _)) = sleeper.filter(|_| call.is_none()) {
-            self.signalled(slot, wake.time, tables);
+            // A thread that ends wakes its joiner without a call, too.
+            let is_joined = self.places.at(self.lives[slot].step).primitive.kind == LockKind::Join
+                && waker.is_some_and(|it| self.lives[it].pid == self.lives[slot].pid)
+                && !from.kernel.ends_process;
+            if !is_joined {
+                self.signalled(slot, wake.time, tables);
+            }
         }
 
         let point = sleeper.map(|(slot, _)| self.places.at(self.lives[slot].step));

@@ -170,3 +170,33 @@ fn a_thread_that_never_sleeps_has_its_site() {
     (1..50).for_each(|ms| _ = story.at(10 * ms * MS).sampled(1, "await_flag < main"));
     assert_eq!(story.why().busy[0].spot.frame.function, Some("await_flag"));
 }
+
+#[test]
+fn a_chain_that_is_too_long_keeps_its_true_holder_and_its_root() {
+    let (mut story, last) = (Story::running(16), 16);
+    story.blocks(last, "io_schedule", "__read < load");
+    (1..last)
+        .rev()
+        .for_each(|it| _ = story.waits(it, &format!("lock{it}"), "pthread_mutex_lock < pass"));
+    story.at(MS).timer_wakes(last).runs(last);
+    (1..last).rev().for_each(|it| {
+        _ = story.releases(it + 1, it, &format!("lock{it}"), "pthread_mutex_unlock < pass").runs(it)
+    });
+    let why = story.why();
+    assert_eq!(why.chains.len(), 16);
+    for steps in why.chains.iter().map(|it| &it.steps).filter(|it| it.len() > 1) {
+        assert_eq!(
+            (steps[1].task.tid, steps[steps.len() - 1].task.tid),
+            (steps[0].task.tid + 1, last)
+        );
+    }
+}
+
+#[test]
+fn a_join_that_ends_leaves_a_long_hold_to_its_holder() {
+    let mut story = Story::running(4);
+    story.waits(1, "ledger", "pthread_mutex_lock < post").waits(3, "heap", "pthread_join < main");
+    story.at(300 * MS).owned_by(1, Some(2), false).at(900 * MS).feeds(4, 3, "start_thread").runs(3);
+    story.at(1000 * MS).releases(2, 1, "ledger", "pthread_mutex_unlock < rebuild").runs(1);
+    assert_eq!(story.locks().locks[0].holders[0].caused_ns, 1000 * MS);
+}
