@@ -40,7 +40,7 @@ pub(super) fn find<'a>(facts: &Facts<'_, 'a>) -> Vec<Finding<'a>> {
         else {
             continue;
         };
-        if !facts.passes(&LOCK, sum(sides.iter().map(|it| it.wait_ns))) {
+        if !matters(&sides, facts) {
             continue;
         }
         let is_starved = is_starved(&sides, facts);
@@ -67,6 +67,31 @@ pub(super) fn find<'a>(facts: &Facts<'_, 'a>) -> Vec<Finding<'a>> {
     }
     findings.extend(stuck.into_values().map(hang));
     findings
+}
+
+/// On a busy machine, any lock is now and then held by, or handed to, a thread without a CPU.
+fn matters(sides: &[&Lock], facts: &Facts) -> bool {
+    let ns = sum(sides.iter().map(|it| it.wait_ns));
+    let is_for_cpu = |chain: &&Chain| {
+        matches!(chain.root, Root::RunQueue | Root::Handover)
+            && is_for(chain, sides[0])
+            && matches!(
+                pattern(chain, sides[0]),
+                None | Some(Pattern::HolderPreempted | Pattern::LockConvoy)
+            )
+    };
+    let own_ns =
+        || ns.saturating_sub(sum(facts.chains.iter().filter(is_for_cpu).map(|it| it.lost_ns)));
+    let floor_ns = BUSY_MACHINE.0.min(facts.model.quality.duration_ns / BUSY_MACHINE.1);
+    facts.passes(&LOCK, ns) && (ns >= floor_ns || facts.passes(&LOCK, own_ns()))
+}
+
+/// The chain begins with a wait for either side of the lock.
+fn is_for(chain: &Chain, lock: &Lock) -> bool {
+    chain.steps.first().is_some_and(|it| {
+        it.lock.as_ref() == Some(&lock.class)
+            && it.kind.map(LockKind::family) == Some(lock.kind.family())
+    })
 }
 
 fn finding<'a>(
@@ -122,12 +147,7 @@ fn diagnose<'c, 'a>(
     lock: &Lock,
     chains: &'c [Chain<'a>],
 ) -> (Option<Pattern>, Option<&'c Chain<'a>>) {
-    let is_own = |chain: &&Chain| {
-        chain.steps.first().is_some_and(|it| {
-            it.lock.as_ref() == Some(&lock.class)
-                && it.kind.map(LockKind::family) == Some(lock.kind.family())
-        })
-    };
+    let is_own = |chain: &&Chain| is_for(chain, lock);
     let mut shares: BTreeMap<_, (u64, &Chain)> = BTreeMap::new();
     for chain in chains.iter().filter(is_own) {
         let (ns, shown) = shares.entry(pattern(chain, lock)).or_insert((0, chain));

@@ -133,3 +133,17 @@ fn a_herd_is_many_threads() {
         );
     }
 }
+
+#[test]
+fn a_brief_wait_behind_a_preempted_holder_is_the_machines_fault() {
+    for (is_preempted, ms, expected) in [(true, 60, false), (false, 60, true), (true, 300, true)] {
+        let mut story = Story::running(2);
+        story.waits(1, "ledger", "pthread_mutex_lock < post");
+        if is_preempted {
+            story.preempted(2).at(ms * MS).runs(2);
+        }
+        story.at(ms * MS).releases(2, 1, "ledger", "pthread_mutex_unlock < post").runs(1);
+        story.at(1000 * MS).ends();
+        assert_eq!(story.summary().findings.iter().any(|it| it.lock.is_some()), expected);
+    }
+}

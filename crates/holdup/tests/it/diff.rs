@@ -85,8 +85,12 @@ fn python_threads_and_processes() {
     let (bench, script) = (Bench::new(), source("crunch.py"));
     let run = |how| bench.record(&["/usr/bin/python3", script.to_str().unwrap(), how]);
     run("threads");
-    assert_eq!(bench.json(&["summary"])["findings"][0]["lock"], "GIL");
-    let chain = &bench.json(&["why"])["chains"][0];
+    // On a busy machine, waiting for a CPU can well come first.
+    let (summary, why) = (bench.json(&["summary"]), bench.json(&["why"]));
+    let first = summary.list("findings").iter().find(|it| it["kind"] != "cpu").unwrap();
+    let is_for_cpu = |it: &&Value| it["root"] == "run_queue" || it["root"] == "handover";
+    let chain = why.list("chains").iter().find(|it| !is_for_cpu(it)).unwrap();
+    assert_eq!(first["lock"], "GIL");
     assert!(chain["root"] == "cpu" && chain["steps"][0]["lock"] == "GIL", "{chain}");
     run("processes");
     fixed(&bench, "GIL");

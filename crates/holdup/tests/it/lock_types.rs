@@ -12,6 +12,18 @@ fn through(stack: &Value, function: &str) -> bool {
     stack.functions().iter().any(|it| it.contains(function))
 }
 
+/// A program's stopwatch also runs while it waits for a CPU on its way into the lock's sleep, as
+/// when it yields first. holdup has that as a wait of its own, so the truth lies between the two.
+#[track_caller]
+fn assert_waited(bench: &Bench, waiters: &[&Value], truth: u64, percent: u64) {
+    let summary = bench.json(&["summary"]);
+    let is_waiter = |thread: &&Value| waiters.iter().any(|it| it["tid"] == thread["tid"]);
+    let held_up_ns: u64 =
+        summary.list("threads").iter().filter(is_waiter).map(|it| it.number("held_up_ns")).sum();
+    let wait_ns = waiters.iter().map(|it| it.number("wait_ns")).sum();
+    assert_close(truth.min(held_up_ns).max(wait_ns), truth, percent);
+}
+
 /// Returns the lock.
 #[track_caller]
 fn check_wait(bench: &Bench, command: &[&str], (kind, name): (&str, &str)) -> Value {
@@ -21,11 +33,11 @@ fn check_wait(bench: &Bench, command: &[&str], (kind, name): (&str, &str)) -> Va
     assert!(lock["name"].as_str().unwrap().starts_with(name), "{command:?}: {}", lock["name"]);
     let is_event = ["condvar", "barrier", "join"].contains(&kind);
     assert_eq!(lock["contention"], !is_event, "{command:?}");
-    assert_close(
-        lock.number("wait_ns"),
-        truth.number("wait_ns") + truth["slow_wait_ns"].as_u64().unwrap_or(0),
-        5,
-    );
+    let truth = truth.number("wait_ns") + truth["slow_wait_ns"].as_u64().unwrap_or(0);
+    match lock["by_site"] == true {
+        true => assert_waited(bench, &Vec::from_iter(lock.list("threads")), truth, 5),
+        false => assert_close(lock.number("wait_ns"), truth, 5),
+    }
     lock
 }
 
@@ -132,7 +144,7 @@ fn python() {
     assert_eq!([&gil["type"], &gil["name"]], ["mutex", "GIL"]);
     // The main thread's waits are not in the truth.
     let workers = gil.list("threads").iter().filter(|it| it["tid"] != it["pid"]);
-    assert_close(workers.map(|it| it.number("wait_ns")).sum(), truth, 10);
+    assert_waited(&bench, &Vec::from_iter(workers), truth, 10);
     assert!(gil["holders"][0]["site"].has("_PyEval_EvalFrameDefault"));
 
     bench.record(&command("asyncio"));
@@ -158,7 +170,9 @@ fn java() {
         std::fs::remove_file(format!("/tmp/perf-{}.map", lock["threads"][0]["pid"])).unwrap();
         assert_eq!(lock["name"], "lock@void Monitors.quick()");
         check_blame(&lock);
-        assert_eq!(bench.json(&["summary"])["findings"][0]["lock"], lock["name"]);
+        let summary = bench.json(&["summary"]);
+        let first = summary.list("findings").iter().find(|it| it["kind"] != "cpu").unwrap();
+        assert_eq!(first["lock"], lock["name"]);
     }
     check(&["java", "Monitors", "monitor"]);
 }

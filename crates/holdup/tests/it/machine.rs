@@ -33,9 +33,10 @@ fn the_whole_machine_agrees_with_proc_stat() {
         .stdout;
     let marks: Vec<f64> = marks.lines().map(|it| it.parse().unwrap()).collect();
     let [first, from, second, third, to, fourth] = marks[..] else { panic!("{marks:?}") };
-    let seen = bench.json(&["summary", "--time", &format!("{from},{to}")]).number("switches");
+    let part = bench.json(&["summary", "--time", &format!("{from},{to}")]);
+    let (seen, lost) = (part.number("switches"), part.number("lost_switches"));
     let counted = 0.99 * (third - second)..1.01 * (fourth - first);
-    assert!(counted.contains(&(seen as f64)), "{seen} is not in {counted:?}");
+    assert!(counted.contains(&(seen as f64)), "{seen} is not in {counted:?}; {lost} were lost");
     let summary = bench.json(&["summary"]);
     // A thread that switches just as it is taken in has a moment that is unknown.
     assert!(
