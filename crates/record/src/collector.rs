@@ -279,7 +279,7 @@ impl Collector {
 
     fn map(&mut self, probe: &Probe, time: Time, (pid, tid): (u32, u32), region: Region) {
         let Some(memory) = self.tasks.memory(pid).cloned() else { return };
-        let Some(account) = files::present_account(tid).or(self.tasks.account(pid)) else {
+        let Some(account) = self.tasks.account(pid).or_else(|| files::present_account(tid)) else {
             return self.tasks.held_back(pid).map_or((), |regions| regions.push(region));
         };
         let memory = &mut *memory.borrow_mut();

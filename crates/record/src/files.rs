@@ -46,6 +46,7 @@ impl Files {
         let id = orders.new_module_id();
         let path = region.path.as_os_str().as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let account = present_account(tid).unwrap_or(account);
         let opened = candidates(tid, region).iter().enumerate().find_map(|(rank, candidate)| {
             // The first is the mapping itself. The others are names, which can lead anywhere by now.
             let file =
