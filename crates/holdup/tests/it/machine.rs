@@ -20,10 +20,11 @@ fn the_whole_machine_agrees_with_proc_stat() {
     bench.holdup(&["report"]).ok().prints("no work");
     bench.holdup(&["sched", "timehist"]).ok().prints("<idle>");
 
-    // The count is read on both sides of the time, since the emulator can stall in between.
+    // The count is read on both sides of the time, since the emulator can stall in between. The
+    // time is cut to 10 ms, so the work keeps that far from it.
     let mark = "grep -ohP '^(ctxt )?\\K[0-9.]+' /proc/stat /proc/uptime /proc/stat";
     let script = format!(
-        "{mark}; {} 500 >/dev/null; {} 15000 >/dev/null; {mark}",
+        "{mark}; {} 500 >/dev/null; {} 15000 >/dev/null; sleep 0.02; {mark}",
         workload("ledger.c"),
         workload("ping_pong.c")
     );
