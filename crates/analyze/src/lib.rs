@@ -8,7 +8,9 @@
 //! | `timeline` | when each thread was on a CPU, and when off |
 //! | `runtimes` | what a stack says |
 //! | `waits` | what each wait is for, and whether that is a lock |
+//! | `roles` | which threads run one loop, and where they wait for work |
 //! | `blame` | who is to blame, whether it is harmful, whether it is a deadlock |
+//! | `turns` | each round of those loops |
 //! | `pass` | takes each event through those |
 //! | `names` | each lock's name |
 //! | `model` | all that, in plain values |
@@ -21,11 +23,13 @@ mod findings;
 mod model;
 mod names;
 mod pass;
+mod roles;
 mod runtimes;
 #[cfg(test)]
 mod tests;
 mod thresholds;
 mod timeline;
+mod turns;
 mod views;
 mod waits;
 
@@ -33,8 +37,10 @@ pub use figures::{Bucket, units};
 pub use findings::{Finding, FindingKind, Pattern};
 pub use model::{Idle, Model, ThreadTotals};
 pub use pass::Analysis;
+pub use runtimes::loops::is_opaque;
 pub use runtimes::{Cause, bare};
 pub use timeline::{
-    Ending, Exit, Observer, OffCpu, Quality, Run, Scope, Task, ThreadFilter, Timeline, Wake,
+    Ending, Exit, Observer, OffCpu, Overrides, Quality, Run, Scope, Task, ThreadFilter, Timeline,
+    Wake,
 };
 pub use views::*;

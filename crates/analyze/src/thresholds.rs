@@ -59,6 +59,48 @@ pub const WAITS_TO_SETTLE: u64 = 4;
 /// A futex word lies this close after the start of its lock.
 pub const LOCK_BYTES: u64 = 56;
 
+// What is an idle site, and a request.
+
+/// A thread that has waited in a function is a peer for this many wakeups that it gives there.
+pub const PEER_CREDIT: u8 = 8;
+/// A poll that has timed out this often, and has never had an event, is a sleep.
+pub const TIMEOUTS_OF_A_SLEEP: u64 = 3;
+/// A client that paces itself makes at most this many calls between two sleeps.
+pub const CALLS_A_ROUND: u64 = 20;
+/// Waits for data that are this brief may be for replies.
+pub const QUICK_REPLY_NS: u64 = 2 * MS;
+/// This many waits for data to each wait for a connection or a job may be a loop of their own.
+pub const INNER_LOOP: u64 = 4;
+/// Whether briefer waits are idle makes no difference to speak of.
+pub const UNSURE_NS: u64 = 5 * MS;
+/// A loop is within this many working frames of its thread's start.
+pub const SHALLOW: usize = 2;
+/// A wait this many working frames deeper than a sibling's is in a turn, though no turn was seen.
+pub const STUCK_DEPTH: usize = 4;
+/// This many threads that end after one connection show a thread for each.
+pub const MIN_SPAWNED: usize = 10;
+/// Fewer turns that a pipe or another role began are no stream of requests.
+pub const MIN_TURNS: u64 = 20;
+/// A role that is given this share of another's requests serves them too.
+pub const HANDED_SHARE: u64 = 3;
+pub const MAX_HANDOFFS: usize = 4;
+/// A pool has several holders at once: at least this often, and at this share of its releases.
+pub const OVERLAPS: (u64, u64) = (3, 20);
+/// With fewer visits, a new plan is cheap enough to make for each new one.
+pub const FEW_VISITS: usize = 200;
+/// A pass that has misjudged this share of the waits is run again.
+pub const MISLED_SHARE: u64 = 500;
+/// Fewer samples say little of where many short runs were.
+pub const MIN_SAMPLES: u64 = 10;
+/// Running this long has a sample as often as not.
+pub const SAMPLED_RUN_NS: u64 = 5 * MS;
+/// Running this long without one was the hypervisor's.
+pub const UNSAMPLED_RUN_NS: u64 = 20 * MS;
+/// A function stands for the samples if it has this percentage of them.
+pub const COMMON_PERCENT: u64 = 75;
+/// The functions that name a stretch of running.
+pub const TRAIL: usize = 3;
+
 // What is harmful, idle or hung.
 
 /// Waits for a signal that average this long, and this share of the recording, are for the end of
@@ -98,6 +140,22 @@ pub const STALL: Threshold =
 /// Every wakeup has some delay, and every barrier someone who comes first.
 pub const CPU: Threshold =
     Threshold { ns: 50 * MS, percent_of_duration: 10, percent_of_activity: 20 };
+/// The stalls of a role's turns that make a finding, in all.
+pub const STALLS_NS: u64 = 50 * MS;
+/// One stall is enough if it is this long. So is a usual request's computing.
+pub const SLOW_REQUEST_NS: u64 = 100 * MS;
+/// Briefer computing is a stall in a turn that takes this many times the median.
+pub const RARE_FACTOR: u64 = 10;
+/// Waiting for a pool or a worker matters from this much in the mean turn, if it is most of that.
+pub const SHORTAGE_NS: u64 = 2 * MS;
+/// A turn that loses under this share of what the worst does is not counted as held up.
+pub const TRIFLE_SHARE: u64 = 100;
+/// A loop that serves no requests must be held up this often.
+pub const MIN_BACKGROUND_TURNS: u64 = 5;
+/// A role that is busy for this percentage of its time has no room for more.
+pub const SATURATED_PERCENT: u64 = 95;
+/// A loop with this share of its samples in reading and writing serves many requests in a turn.
+pub const IO_SHARE: u64 = 4;
 /// A pattern is named if it has this percentage of a lock's waiting. Two at most can.
 pub const PATTERN_PERCENT: u64 = 35;
 /// Long work is bound to be preempted. That is the fault only if it adds this many times as much.
@@ -148,6 +206,8 @@ pub const YIELDING: (u64, u64, u64) = (50 * MS, 10, 20);
 pub const NOISE_NS_PER_S: u64 = 10 * MS;
 pub const NOISE_NS: u64 = 10 * MS;
 pub const NOISE_PERCENT: f64 = 10.0;
+/// The same for the median request and for the 99th percentile: a time, and a percentage.
+pub const REQUEST_NOISE: [(u64, u64); 2] = [(100 * US, 25), (10 * MS, 33)];
 
 // Limits, which keep memory from growing with the events.
 
@@ -168,5 +228,12 @@ pub const MAX_STEPS: u8 = 12;
 pub const MAX_NODES: (usize, usize) = (1 << 19, 1 << 20);
 /// The longest single waits that are listed.
 pub const MAX_STALLS: usize = 10;
+/// Of a role's turns: those that are kept of each doubling of the duration, and of the slowest,
+/// usually and at most.
+pub const MAX_SAMPLED_TURNS: usize = 256;
+pub const MAX_SLOWEST: usize = 20;
+pub const MAX_LISTED_TURNS: usize = 1000;
+/// The places in a role's turns that are looked into for findings.
+pub const MAX_DELAYS: usize = 16;
 /// An alarm that knows this many steps and chains starts afresh.
 pub const MAX_ALARM_ENTRIES: usize = 100_000;

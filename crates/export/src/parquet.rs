@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use holdup_analyze::slow::Role;
 use holdup_analyze::spans::Blame;
-use holdup_analyze::spans::{Catalog, Sleep, Span, WaitKind};
+use holdup_analyze::spans::{Catalog, Sleep, Span, Turn, WaitKind};
 use holdup_analyze::summary::Summary;
 use holdup_trace::{StackId, Thread, ThreadId, UNKNOWN_CPU, Waker};
 use parquet::basic::Compression;
@@ -21,6 +22,8 @@ const ROWS_A_GROUP: usize = 1 << 17;
 
 struct Row<'r, 'a> {
     wait: &'r Sleep,
+    /// The turn that ended as it began, or with it.
+    turn: Option<Turn>,
     kind: &'r WaitKind<'a>,
     catalog: &'r Catalog<'a>,
 }
@@ -30,6 +33,7 @@ struct Row<'r, 'a> {
 enum Source {
     Trace,
     Kind,
+    Role,
     Thread(fn(&Row) -> Option<ThreadId>),
     Stack(fn(&Row) -> Option<StackId>),
 }
@@ -45,7 +49,7 @@ enum Column {
 
 use Column::*;
 
-const COLUMNS: [(&str, Column); 26] = [
+const COLUMNS: [(&str, Column); 30] = [
     ("host", Text(Source::Trace, |it| Some(text(&it.catalog.tables.recording()?.host)))),
     ("target", Text(Source::Trace, |it| it.catalog.summary.target.map(text))),
     ("time", Moment(|it| it.catalog.tables.recording()?.unix_ns(it.wait.off.start))),
@@ -77,9 +81,17 @@ const COLUMNS: [(&str, Column); 26] = [
     ("waker_function", Function(|it| it.waker()?.1)),
     ("holder_tid", Number(|it| Some(it.thread(Some(it.holder()?.0))?.tid.into()))),
     ("holder_function", Function(|it| Some(it.holder()?.1))),
+    ("turn_role", Text(Source::Role, |it| Some(text(&it.role()?.name)))),
+    ("turn_time_ns", Number(|it| Some(it.turn?.start.0))),
+    ("turn_ns", Number(|it| it.turn.map(|it| it.end.since(it.start)))),
+    ("request", Flag(|it| it.role().is_some_and(|it| it.requests))),
 ];
 
 impl Row<'_, '_> {
+    fn role(&self) -> Option<&Role<'_>> {
+        self.catalog.summary.roles.get(self.turn?.role)
+    }
+
     fn own(&self) -> Option<ThreadId> {
         Some(self.wait.off.thread)
     }
@@ -101,7 +113,7 @@ impl Row<'_, '_> {
 
 struct Parquet {
     writer: SerializedFileWriter<Output>,
-    waits: Vec<Sleep>,
+    waits: Vec<(Sleep, Option<Turn>)>,
 }
 
 pub fn start(out: Output, summary: &Summary, _: Options) -> io::Result<Box<dyn Exporter>> {
@@ -123,10 +135,22 @@ pub fn start(out: Output, summary: &Summary, _: Options) -> io::Result<Box<dyn E
 
 impl Exporter for Parquet {
     fn take(&mut self, span: &Span, catalog: &Catalog) -> io::Result<()> {
-        if let Span::Sleep(wait) = span {
-            self.waits.push(*wait);
+        match span {
+            Span::Sleep(wait) => {
+                if self.waits.len() >= ROWS_A_GROUP {
+                    self.write_group(catalog)?;
+                }
+                self.waits.push((*wait, None));
+            }
+            Span::Turn(turn) => {
+                let ends_it = |it: &&mut (Sleep, _)| {
+                    it.0.off.thread == turn.thread && it.0.off.end >= turn.end
+                };
+                self.waits.last_mut().filter(ends_it).into_iter().for_each(|it| it.1 = Some(*turn));
+            }
+            _ => {}
         }
-        if self.waits.len() >= ROWS_A_GROUP { self.write_group(catalog) } else { Ok(()) }
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
@@ -142,7 +166,7 @@ impl Parquet {
         let rows: Vec<_> = self
             .waits
             .iter()
-            .map(|wait| Row { wait, kind: &catalog.kinds[wait.kind], catalog })
+            .map(|(wait, turn)| Row { wait, turn: *turn, kind: &catalog.kinds[wait.kind], catalog })
             .collect();
         let mut group = self.writer.next_row_group()?;
         for (_, column) in COLUMNS {
@@ -179,6 +203,7 @@ fn put_texts(
         let key = match source {
             Source::Trace => 0,
             Source::Kind => row.wait.kind,
+            Source::Role => row.turn?.role,
             Source::Thread(of) => of(row)?.0 as usize,
             Source::Stack(of) => of(row)?.0 as usize,
         };

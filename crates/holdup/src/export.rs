@@ -8,7 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use holdup_analyze::report::Weight;
 use holdup_analyze::spans::Catalog;
-use holdup_analyze::summary::Summary;
 use holdup_analyze::units::count;
 use holdup_export::Output;
 use tempfile::TempPath;
@@ -37,7 +36,7 @@ pub fn run(args: &ExportArgs) -> Result<()> {
 
     let scope = input.scope(&args.read)?;
     let tables = &mut Default::default();
-    let summary = Summary::new(input.model(scope.clone(), tables)?);
+    let summary = input.summary(scope.clone(), tables)?;
     let (mut catalog, mut spans) = (Catalog::new(&summary), Vec::new());
     if catalog.tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
         say("this recording has no times, so switches are counted");
@@ -45,7 +44,7 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     }
     let out = Box::new(BufWriter::with_capacity(1 << 16, out));
     let mut exporter = (format.start)(out, &summary, options).with_context(cannot_write)?;
-    input.pass(scope, Catalog::second_pass(), temporary.is_some(), |pass| {
+    input.pass(scope, catalog.second_pass(), temporary.is_some(), |pass| {
         catalog.take(pass, &mut spans);
         spans
             .drain(..)

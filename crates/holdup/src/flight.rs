@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use holdup_analyze::Cause;
 use holdup_analyze::alarm::{Alarm, LongWait};
 use holdup_analyze::units::duration;
+use holdup_analyze::{Cause, Overrides};
 use holdup_record::{Finished, Notice, Options, Output, Signals};
 use holdup_trace::{EventKind, Tables, Time, Window};
 
@@ -29,6 +29,7 @@ pub struct Flight<'a> {
     pub path: &'a Path,
     pub last: Duration,
     pub trigger: Option<Duration>,
+    pub overrides: Overrides,
 }
 
 struct Pending {
@@ -61,7 +62,7 @@ impl Flight<'_> {
         asked: &AtomicBool,
         snapshots: &mut VecDeque<PathBuf>,
     ) -> Result<()> {
-        let mut alarm = self.trigger.map(|limit| Alarm::new(ns(limit)));
+        let mut alarm = self.trigger.map(|limit| Alarm::new(ns(limit), self.overrides.clone()));
         let (mut pending, mut calm_until) = (None::<Pending>, Time(0));
         let quarter = ns(self.last) / 4;
         while let Some(event) = live.next()? {
@@ -131,7 +132,10 @@ fn describe(wait: LongWait, tables: &Tables) -> String {
     let thread = tables
         .thread(wait.thread)
         .map_or("a thread".into(), |it| format!("{} ({})", it.comm, it.tid));
-    let what = match wait.cause {
+    let Some(cause) = wait.cause else {
+        return format!("a request in {thread} took {}", duration(wait.ns));
+    };
+    let what = match cause {
         Cause::Lock => "for a lock",
         Cause::Disk => "for the disk",
         Cause::PageFault => "for a page of memory",

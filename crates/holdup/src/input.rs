@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{counted, percent, seconds};
 use holdup_analyze::{Analysis, Model, Observer, Quality, Scope, Timeline};
 use holdup_import::{Importer, SymbolSources};
@@ -70,7 +71,7 @@ impl Input {
 
     /// Threads are chosen by their last names, which takes a pass of its own.
     pub fn scope(&self, args: &ReadArgs) -> Result<Scope> {
-        let (mut scope, filter) = (Scope::default(), args.filter());
+        let (mut scope, filter) = (Scope::with(args.idle.overrides()), args.filter());
         if filter.is_empty() && args.time.is_none() {
             return Ok(scope);
         }
@@ -143,6 +144,24 @@ impl Input {
 
     pub fn model<'a>(&self, scope: Scope, home: &'a mut Tables) -> Result<Model<'a>> {
         Ok(self.read(scope, Analysis::default())?.into_model(home))
+    }
+
+    /// The same for a report on turns. Those take a second pass if the first learnt too late where
+    /// threads are idle.
+    pub fn model_of_turns<'a>(
+        &self,
+        scope: Scope,
+        pass: Analysis,
+        home: &'a mut Tables,
+    ) -> Result<Model<'a>> {
+        let first = self.read(scope.clone(), pass)?;
+        let Some(again) = first.observer.again() else { return Ok(first.into_model(home)) };
+        drop(first);
+        Ok(self.read(scope, again)?.into_model(home))
+    }
+
+    pub fn summary<'a>(&self, scope: Scope, home: &'a mut Tables) -> Result<Summary<'a>> {
+        Ok(Summary::new(self.model_of_turns(scope, Analysis::default(), home)?))
     }
 
     pub fn read<O: Observer>(&self, scope: Scope, observer: O) -> Result<Pass<O>> {

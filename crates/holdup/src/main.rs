@@ -43,20 +43,20 @@ fn main() -> ExitCode {
 /// Returns the exit status.
 fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
     let Some(action) = cli.action else {
-        let args = ReadArgs::all(cli.json);
+        let args = ReadArgs::all(cli.json, &cli.idle);
         return record::run(
             (out, manner),
-            &cli.options,
+            (&cli.options, &cli.idle),
             &cli.command,
             Some(&|out, input| read::summary(out, input, &args)),
         );
     };
     match action {
         Action::Record(args) | Action::Sched(SchedAction::Record(args)) => {
-            return record::run((out, manner), &args.options, &args.command, None);
+            return record::run((out, manner), (&args.options, &args.idle), &args.command, None);
         }
         Action::Lock { action: Some(LockAction::Record(args)), .. } => {
-            return record::run((out, manner), &args.options, &args.command, None);
+            return record::run((out, manner), (&args.options, &args.idle), &args.command, None);
         }
         Action::Lock { action: Some(LockAction::Report(args)), .. }
         | Action::Lock { action: None, args } => {
@@ -72,6 +72,7 @@ fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
         Action::Man => help::man(out)?,
         Action::Summary(args) => read::summary(out, &Input::open(&args)?, &args)?,
         Action::Why(args) => read::why(out, &Input::open(&args.read)?, &args)?,
+        Action::Slow(args) => read::slow(out, &Input::open(&args.read)?, &args)?,
         Action::Diff(args) => read::diff(out, &args)?,
         Action::Script(args) | Action::Sched(SchedAction::Script(args)) => {
             read::script(out, &Input::open(&args.read)?, &args)?
@@ -111,7 +112,7 @@ fn lock(out: &mut dyn Write, args: &LockArgs, manner: Manner) -> Result<u8> {
     }
     record::run(
         (out, manner),
-        &args.record,
+        (&args.record, &args.read.idle),
         &args.command,
         Some(&|out, input| read::lock(out, input, args)),
     )

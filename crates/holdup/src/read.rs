@@ -3,22 +3,26 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use holdup_analyze::Quality;
 use holdup_analyze::diff::Diff;
 use holdup_analyze::locks::Locks;
 use holdup_analyze::report::Report;
 use holdup_analyze::script::{LongStays, Script};
-use holdup_analyze::summary::Summary;
+use holdup_analyze::slow::{MAX_LISTED_TURNS, Slow};
 use holdup_analyze::why::Why;
+use holdup_analyze::{Analysis, Quality};
 use holdup_render as render;
 use holdup_trace::Tables;
 use serde::Serialize;
 
-use crate::args::{DEFAULT_TRACE, DiffArgs, LockArgs, ReadArgs, ReportArgs, ScriptArgs, WhyArgs};
+use crate::args::{
+    DEFAULT_TRACE, DiffArgs, LockArgs, ReadArgs, ReportArgs, ScriptArgs, SlowArgs, WhyArgs,
+};
 use crate::input::Input;
 use crate::say;
 
 const CHAINS_SHOWN: usize = 5;
+/// As text, and as JSON.
+const TURNS_SHOWN: [usize; 2] = [5, 20];
 
 pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
     serde_json::to_writer(&mut *out, value).map_err(std::io::Error::from)?;
@@ -27,7 +31,7 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
 
 pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()> {
     let tables = &mut Tables::default();
-    let summary = Summary::new(input.model(input.scope(args)?, tables)?);
+    let summary = input.summary(input.scope(args)?, tables)?;
     if args.json {
         return json(out, &summary);
     }
@@ -58,16 +62,29 @@ pub fn why(out: &mut dyn Write, input: &Input, args: &WhyArgs) -> Result<()> {
         why.chains.truncate(args.entries.unwrap_or(usize::MAX));
         return json(out, &why);
     }
-    Ok(render::why(out, &why, args.entries.unwrap_or(CHAINS_SHOWN))?)
+    Ok(render::why(out, &why, args.entries.unwrap_or(CHAINS_SHOWN), args.stacks)?)
+}
+
+pub fn slow(out: &mut dyn Write, input: &Input, args: &SlowArgs) -> Result<()> {
+    let usual = if args.over.is_some() {
+        MAX_LISTED_TURNS
+    } else {
+        TURNS_SHOWN[usize::from(args.read.json)]
+    };
+    let (most, tables) = (args.entries.unwrap_or(usual), &mut Tables::default());
+    let model = input.model_of_turns(input.scope(&args.read)?, Analysis::keeping(most), tables)?;
+    let over_ns = args.over.map_or(0, |it| it.as_nanos().try_into().unwrap_or(u64::MAX));
+    let slow = Slow::new(&model, most, over_ns);
+    if args.read.json { json(out, &slow) } else { Ok(render::slow(out, &slow, args.stacks)?) }
 }
 
 pub fn diff(out: &mut dyn Write, args: &DiffArgs) -> Result<()> {
     let read = |path, tables| {
-        let args = ReadArgs::of(path, &args.comm);
+        let args = ReadArgs::of(path, &args.comm, &args.idle);
         let input = Input::open(&args)?;
-        let model = input.model(input.scope(&args)?, tables)?;
-        ensure!(model.quality.duration_ns > 0, "{} covers no time", input.path.display());
-        Ok(Summary::new(model))
+        let summary = input.summary(input.scope(&args)?, tables)?;
+        ensure!(summary.quality.duration_ns > 0, "{} covers no time", input.path.display());
+        Ok(summary)
     };
     let [before, after] = &mut <[Tables; 2]>::default();
     let sides = [read(&args.before, before)?, read(&args.after, after)?];

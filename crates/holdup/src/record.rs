@@ -14,7 +14,7 @@ use holdup_analyze::{Analysis, Scope};
 use holdup_linux::Target;
 use holdup_record::{Command, Finished, Notice, Options, Signals, StackStats, StartError, Totals};
 
-use crate::args::RecordOptions;
+use crate::args::{IdleArgs, RecordOptions};
 use crate::flight::Flight;
 use crate::input::Input;
 use crate::terminal::{self, Manner, StatusLine};
@@ -33,7 +33,7 @@ pub type Report<'a> = &'a dyn Fn(&mut dyn Write, &Input) -> Result<()>;
 /// Returns the exit status. A command keeps `stdout` for itself.
 pub fn run(
     (stdout, manner): (&mut dyn Write, Manner),
-    args: &RecordOptions,
+    (args, idle): (&RecordOptions, &IdleArgs),
     command: &[OsString],
     report: Option<Report>,
 ) -> Result<u8> {
@@ -45,7 +45,7 @@ pub fn run(
         && matches!(options.target, Target::Processes(_) | Target::Threads(_));
     let mut signals = Signals::block()?;
     let Finished { trace, totals, command } =
-        match start(args, &options, ends_at_deadlock, &mut signals) {
+        match start((args, idle), &options, ends_at_deadlock, &mut signals) {
             Ok(finished) => finished,
             Err(error) if command.is_empty() => return Err(error),
             Err(error) => return Ok(failure_status(&error)),
@@ -77,7 +77,7 @@ pub fn run(
 }
 
 fn start(
-    args: &RecordOptions,
+    (args, idle): (&RecordOptions, &IdleArgs),
     options: &Options,
     ends_at_deadlock: bool,
     signals: &mut Signals,
@@ -87,7 +87,8 @@ fn start(
     let status = || status.lock().unwrap_or_else(PoisonError::into_inner);
     let tell = |notice| notify(notice, args, options, &mut status());
     if let Some(last) = args.last {
-        let flight = Flight { path: &args.output, last, trigger: args.trigger };
+        let flight =
+            Flight { path: &args.output, last, trigger: args.trigger, overrides: idle.overrides() };
         return flight.record(options, signals, tell);
     }
     let (traces, inbox) = sync_channel::<File>(1);

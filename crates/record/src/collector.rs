@@ -347,9 +347,9 @@ impl Collector {
             (Some((stack, false)), Some(task)) => {
                 Waker::Thread(task.id, self.place(probe, time, task, &mut sched, Some(stack)))
             }
-            (Some(_), None) => self
-                .bystander(&sched)
-                .map_or(Waker::Unknown, |id| Waker::Thread(id, Place::default())),
+            (Some((stack, _)), None) => self.bystander(&sched).map_or(Waker::Unknown, |id| {
+                Waker::Thread(id, Place { kernel_stack: Some(stack), ..Place::default() })
+            }),
         };
         Some(EventKind::Wakeup(Wakeup { cpu: sched.cpu, thread, waker }))
     }

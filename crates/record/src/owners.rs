@@ -169,8 +169,7 @@ fn threads_of(pid: u32, most: usize) -> Option<FxHashMap<u32, u32>> {
 
 /// In the thread's own pid namespace. `None` if it is dead.
 fn inner_tid(tid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
+    let status = holdup_linux::status(tid)?;
     status_field(&status, "State").filter(|it| !it.starts_with(['Z', 'X']))?;
     status_field(&status, "NSpid")?.rsplit('\t').next()?.parse().ok()
 }

@@ -86,6 +86,7 @@ impl Tasks {
     ) -> (Task, bool) {
         let Identity { pid, tid, .. } = message.identity;
         let ppid = self.get(message.parent).map(|parent| parent.pid);
+        let ppid = ppid.or_else(|| (pid == tid).then(|| parent_of(pid))?);
         let task = Task { id: self.define(&message.identity, ppid, true, orders), pid, tid, ppid };
         let is_first = forked && pid == tid || !self.processes.contains_key(&pid);
         if is_first {
@@ -175,4 +176,9 @@ impl Tasks {
         orders.push(Order::Define(Definition::Thread(id, thread)));
         id
     }
+}
+
+/// For a process whose birth was not seen.
+fn parent_of(pid: u32) -> Option<u32> {
+    holdup_linux::status_field(&holdup_linux::status(pid)?, "PPid")?.parse().ok()
 }

@@ -4,12 +4,13 @@ use std::io::{self, Write};
 
 use holdup_analyze::breakdown::{Breakdown, Part};
 use holdup_analyze::locks::Lock;
+use holdup_analyze::slow::Role;
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{count, duration, percent};
 use holdup_analyze::{Cause, ThreadTotals};
 
 use crate::table::Table;
-use crate::{locks, plain, style, words};
+use crate::{locks, plain, roles, slow, style, words};
 
 const MAX_LOCKS: usize = 200;
 const MAX_PARTS: usize = 10;
@@ -20,7 +21,7 @@ pub struct Board {
     pub headline: String,
     /// What is missing, and then the main findings.
     pub notes: Vec<String>,
-    pub sheets: [Sheet; 3],
+    pub sheets: [Sheet; 4],
 }
 
 #[derive(Default)]
@@ -58,6 +59,7 @@ impl Board {
             summary.findings.iter().take(MAX_FINDINGS).map(|it| plain(&it.title).into_owned());
         let notes = words::caveats(&summary.quality)
             .into_iter()
+            .chain(words::requests(summary).take(1).map(|it| plain(&it).into_owned()))
             .chain(findings)
             .chain(words::verdict(summary).map(Into::into));
         let thread =
@@ -66,6 +68,7 @@ impl Board {
             rows.sort_by_key(|row| std::cmp::Reverse(row.figures.first().map(|it| it.0)));
             Sheet { title, headings, rows }
         };
+        let serving = summary.roles.iter().filter(|it| it.turns > 0);
         let sheets = [
             sheet(
                 "locks",
@@ -81,6 +84,11 @@ impl Board {
                 "causes",
                 &["off CPU", "switches"],
                 breakdown.by_cause.iter().map(cause).collect(),
+            ),
+            sheet(
+                "roles",
+                &["busy", "a second", "median", "p99", "longest"],
+                serving.map(|it| role(it, summary.quality.duration_ns)).collect(),
             ),
         ];
         Self { headline: words::headline(summary), notes: notes.collect(), sheets }
@@ -100,6 +108,27 @@ impl Board {
             table.write(out, 2)?;
         }
         writeln!(out)
+    }
+}
+
+fn role(role: &Role, duration_ns: u64) -> Row {
+    let rate = (role.turns, roles::rate(role.turns, duration_ns));
+    let detail = |out: &mut dyn Write| {
+        writeln!(out, "The average {}", role.noun)?;
+        slow::parts(out, &role.usual, false)?;
+        writeln!(out, "What the slowest 1% have more")?;
+        slow::parts(out, &role.tail, false)
+    };
+    Row {
+        name: format!("{}{}", plain(&role.name), if role.requests { "" } else { " (no requests)" }),
+        figures: vec![
+            time(role.busy_ns),
+            rate,
+            time(role.median_ns),
+            time(role.p99_ns),
+            time(role.max_ns),
+        ],
+        detail: written(detail),
     }
 }
 

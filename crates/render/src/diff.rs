@@ -2,18 +2,24 @@
 
 use std::io::{self, Write};
 
-use holdup_analyze::diff::{Change, Diff, Row, SiteRow, Verdict};
+use holdup_analyze::diff::{Change, Diff, RequestRow, Row, SiteRow, Verdict};
 use holdup_analyze::locks::Space;
 use holdup_analyze::units::{counted, duration};
 
+use crate::roles::per_second;
 use crate::table::Table;
-use crate::words::caveats;
+use crate::words::{caveats, plain};
 
+const MAX_ROLES: usize = 3;
 const MAX_SITES: usize = 2;
 
 pub fn diff(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
     for (side, quality) in [("Before", &diff.before), ("After", &diff.after)] {
         caveats(quality).iter().try_for_each(|caveat| writeln!(out, "{side}: {caveat}"))?;
+    }
+    diff.requests.iter().take(MAX_ROLES).try_for_each(|it| requests(out, it))?;
+    if diff.less_work {
+        writeln!(out, "Fewer requests were served, so less waiting is no gain.")?;
     }
     writeln!(
         out,
@@ -41,11 +47,50 @@ pub fn diff(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
     if !same.is_empty() {
         writeln!(
             out,
-            "{} changed by under 10%, or under 10 ms a second.",
-            counted(same.len() as u64, "other cause")
+            "{} changed by under 10%, or under 10 ms a second{}.",
+            counted(same.len() as u64, "other cause"),
+            if diff.less_work { ", or fell" } else { "" }
         )?;
     }
     Ok(())
+}
+
+fn requests(out: &mut dyn Write, row: &RequestRow) -> io::Result<()> {
+    writeln!(out, "Requests in {}: {}", plain(&row.role), word(row.verdict))?;
+    let (mut table, sides) = (Table::new("rrrl"), [row.before, row.after]);
+    table.row(["before", "after", "change"]);
+    let rates = sides.map(|it| it.per_s);
+    let [before, after] = rates.map(per_second);
+    table.row([before, after, growth(rates), "a second".into()]);
+    for (name, ns) in [("median", sides.map(|it| it.median_ns)), ("p99", sides.map(|it| it.p99_ns))]
+    {
+        let change = if ns.contains(&0) { "-".into() } else { growth(ns.map(|it| it as f64)) };
+        table.row([amount(ns[0]), amount(ns[1]), change, name.into()]);
+    }
+    table.write(out, 8)?;
+    writeln!(out)
+}
+
+fn word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Better => "better",
+        Verdict::Worse => "worse",
+        Verdict::Same => "same",
+    }
+}
+
+fn amount(ns: u64) -> String {
+    if ns == 0 { "-".into() } else { duration(ns) }
+}
+
+fn growth([before, after]: [f64; 2]) -> String {
+    match (before > 0.0, after > 0.0) {
+        (false, false) => "-".into(),
+        (false, true) => "new".into(),
+        (true, false) => "gone".into(),
+        _ if after >= 10.0 * before => format!("{:.0}×", after / before),
+        _ => format!("{:+.0}%", ((after / before - 1.0) * 100.0).max(-99.0)),
+    }
 }
 
 fn title(row: &Row) -> String {
@@ -54,25 +99,7 @@ fn title(row: &Row) -> String {
 }
 
 fn add(table: &mut Table, change: &Change, name: String, with_verdict: bool) {
-    let verdict = match change.verdict {
-        _ if !with_verdict => "",
-        Verdict::Better => "better",
-        Verdict::Worse => "worse",
-        Verdict::Same => "same",
-    };
-    let percent = match (change.change_percent, change.after_ns_per_s) {
-        (None, 0) => "-".into(),
-        (None, _) => "new".into(),
-        (Some(_), 0) => "gone".into(),
-        (Some(percent @ 900.0..), _) => format!("{:.0}×", percent / 100.0 + 1.0),
-        (Some(percent), _) => format!("{:+.0}%", percent.max(-99.0)),
-    };
-    let amount = |ns| if ns == 0 { "-".into() } else { duration(ns) };
-    table.row([
-        verdict.into(),
-        amount(change.before_ns_per_s),
-        amount(change.after_ns_per_s),
-        percent,
-        name,
-    ]);
+    let ns = [change.before_ns_per_s, change.after_ns_per_s];
+    let verdict = if with_verdict { word(change.verdict) } else { "" };
+    table.row([verdict.into(), amount(ns[0]), amount(ns[1]), growth(ns.map(|it| it as f64)), name]);
 }

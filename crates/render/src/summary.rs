@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use holdup_analyze::locks::{Lock, Spot, State};
-use holdup_analyze::summary::{Evidence, Origin, Summary};
+use holdup_analyze::summary::{Evidence, Line, Origin, Summary};
 use holdup_analyze::units::{counted, duration, percent};
 use holdup_analyze::why::{Chain, Root};
 
-use crate::style;
 use crate::table::Table;
 use crate::words::{self, plain};
+use crate::{roles, style};
 
 const MAX_FINDINGS: usize = 3;
 const MAX_SPOTS: usize = 2;
@@ -21,6 +21,7 @@ const NEGLIGIBLE: u64 = 20;
 /// `input` is what to add to a command to have it read the same trace, if it was kept.
 pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> io::Result<()> {
     writeln!(out, "{}", words::headline(summary))?;
+    words::requests(summary).try_for_each(|line| writeln!(out, "{}", plain(&line)))?;
     words::warn(out, &summary.quality, &summary.unseen)?;
     writeln!(out)?;
 
@@ -39,15 +40,27 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
                     });
                 }
             }
+            Evidence::Lines(lines) => line_rows(&mut table, lines),
             Evidence::None => {}
         }
         table.write(out, 3)?;
-        let adds = |chain: &&Chain| finding.lock.is_none() || goes_beyond_holder(chain);
+        let adds = |chain: &&Chain| match finding.evidence {
+            Evidence::Lines(_) => chain.steps.len() > 2,
+            _ => finding.lock.is_none() || goes_beyond_holder(chain),
+        };
         finding
             .chain
             .iter()
             .filter(adds)
             .try_for_each(|chain| writeln!(out, "   why      {}", plain(&chain.sentence)))?;
+        if let Evidence::Lines(lines) = &finding.evidence {
+            for Line { heading, note, .. } in lines.iter().filter(|it| it.name.is_empty()) {
+                writeln!(out, "   {heading:<8} {note}")?;
+            }
+        }
+        if let Some(figures) = roles::without(&finding.gain) {
+            writeln!(out, "   without  {figures}")?;
+        }
         finding
             .advice
             .iter()
@@ -67,9 +80,12 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
     }
     words::asides(summary).try_for_each(|line| writeln!(out, "{}", plain(&line)))?;
     let Some(input) = input.map(plain) else { return Ok(()) };
+    let has_turns = summary.roles.iter().any(|it| it.requests)
+        || summary.findings.iter().any(|it| it.role.is_some());
+    let slow = if has_turns { format!("holdup slow{input} · ") } else { String::new() };
     writeln!(
         out,
-        "More: holdup why{input} · holdup lock{input} · holdup export{input} --format html"
+        "More: {slow}holdup why{input} · holdup lock{input} · holdup export{input} --format html"
     )
 }
 
@@ -130,6 +146,15 @@ fn from(program: Option<Spot>) -> String {
     program
         .map(|it| format!(", from {} {}", words::function(&it), words::source(&it.frame)))
         .unwrap_or_default()
+}
+
+fn line_rows(table: &mut Table, lines: &[Line]) {
+    let mut above = "";
+    for Line { heading, name, spot, note, .. } in lines.iter().filter(|it| !it.name.is_empty()) {
+        let source = spot.map(|it| words::source(&it.frame)).unwrap_or_default();
+        let is_new = std::mem::replace(&mut above, heading) != *heading;
+        table.row([if is_new { *heading } else { "" }, name, &source, note]);
+    }
 }
 
 fn spot_rows(table: &mut Table, heading: &str, spots: &[(Spot, u64)]) {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use holdup_analyze::locks::State;
 use holdup_analyze::units::{counted, duration, percent, seconds};
 use holdup_analyze::why::{Chain, Deadlock, Stuck, Why};
+use holdup_trace::Frame;
 
 use crate::style;
 use crate::table::Table;
@@ -17,7 +18,7 @@ const MAX_FRAMES: usize = 12;
 const NEGLIGIBLE: u64 = 100;
 
 /// Shows at most `limit` chains.
-pub fn why(out: &mut dyn Write, why: &Why, limit: usize) -> io::Result<()> {
+pub fn why(out: &mut dyn Write, why: &Why, limit: usize, with_stacks: bool) -> io::Result<()> {
     words::warn(out, &why.quality, &why.unseen)?;
     why.deadlocks.iter().try_for_each(|it| deadlock(out, it))?;
     let total = why.chains.iter().fold(0, |total: u64, chain| total.saturating_add(chain.lost_ns));
@@ -33,7 +34,7 @@ pub fn why(out: &mut dyn Write, why: &Why, limit: usize) -> io::Result<()> {
     let shown =
         why.chains.iter().take(limit).take_while(|it| it.lost_ns >= total / NEGLIGIBLE).count();
     for (number, it) in (1..).zip(&why.chains[..shown]) {
-        chain(out, number, it, total)?;
+        chain(out, number, it, total, with_stacks)?;
     }
     if let rest @ [_, ..] = &why.chains[shown..] {
         let ns = rest.iter().fold(0, |total: u64, chain| total.saturating_add(chain.lost_ns));
@@ -101,7 +102,13 @@ pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck], most: usize) {
     }
 }
 
-fn chain(out: &mut dyn Write, number: u32, chain: &Chain, total: u64) -> io::Result<()> {
+fn chain(
+    out: &mut dyn Write,
+    number: u32,
+    chain: &Chain,
+    total: u64,
+    with_stacks: bool,
+) -> io::Result<()> {
     writeln!(
         out,
         "{number}. {} ({}): {}",
@@ -110,9 +117,10 @@ fn chain(out: &mut dyn Write, number: u32, chain: &Chain, total: u64) -> io::Res
         style::strong(&plain(&chain.sentence))
     )?;
     let mut table = Table::new("llll");
-    for step in chain.steps.iter().filter(|step| {
+    let steps = chain.steps.iter().filter(|step| {
         step.spot.is_some() && (chain.steps.len() > 1 || step.state != State::Runnable)
-    }) {
+    });
+    for step in steps.clone() {
         let (function, source) =
             step.spot.map(|it| (it.frame.label(), words::source(&it.frame))).unwrap_or_default();
         table.row([
@@ -122,8 +130,20 @@ fn chain(out: &mut dyn Write, number: u32, chain: &Chain, total: u64) -> io::Res
             words::step(step),
         ]);
     }
-    table.write(out, 3)?;
+    for (line, step) in table.lines(3).zip(steps) {
+        writeln!(out, "{line}")?;
+        if with_stacks {
+            stack(out, &step.stack, 7)?;
+        }
+    }
     writeln!(out)
+}
+
+/// Innermost first.
+pub(crate) fn stack(out: &mut dyn Write, frames: &[Frame], indent: usize) -> io::Result<()> {
+    let mut table = Table::new("ll");
+    frames.iter().for_each(|frame| table.row([frame.label(), words::source(frame)]));
+    table.write(out, indent)
 }
 
 fn stalls(out: &mut dyn Write, why: &Why) -> io::Result<()> {

@@ -7,8 +7,12 @@ use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Uns
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_analyze::why::{Busy, Step, Stuck};
-use holdup_analyze::{Idle, Quality, bare};
+use holdup_analyze::{Quality, ThreadTotals, bare};
 use holdup_trace::Frame;
+
+use crate::roles;
+
+const MAX_ROLES: usize = 3;
 
 /// Shows as escapes whatever in a user's text could steer a terminal, start a line, reverse it,
 /// or not be XML.
@@ -144,16 +148,50 @@ pub fn verdict(summary: &Summary) -> Option<&'static str> {
     let is_partial = quality.is_partial() || !summary.unseen.is_empty();
     summary.findings.is_empty().then_some(if quality.switches == 0 && summary.threads.is_empty() {
         "No thread was recorded."
+    } else if summary.roles.iter().any(|it| !it.unsure.is_empty()) {
+        "No problem shows, but some waits that were taken for idle may not be."
+    } else if !summary.busy.is_empty() {
+        "No significant waiting shows. But if a thread that never slept serves requests, they wait for it."
     } else if is_partial {
         "No problem shows in what this recording has."
+    } else if summary.roles.iter().any(|it| it.requests && it.turns > 0) {
+        "No problem found: nothing holds the requests up for long."
     } else {
-        "No problem found: no significant waiting for a lock, a CPU or the disk."
+        "No problem found: no request was seen, and no significant waiting for a lock, a CPU or the disk."
     })
+}
+
+/// The figures of the main roles that serve requests, a line each.
+pub fn requests(summary: &Summary) -> impl Iterator<Item = String> {
+    let serving = || summary.roles.iter().filter(|it| it.requests && it.turns > 0);
+    let most = serving()
+        .map(|it| (it.turns, it.busy_ns))
+        .fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
+    let main = serving().filter(move |it| it.turns >= most.0 / 10 || it.busy_ns >= most.1 / 10);
+    main.take(MAX_ROLES).map(roles::figures)
 }
 
 /// What the threads did that are in no finding, a sentence each.
 pub fn asides(summary: &Summary) -> impl Iterator<Item = String> {
-    busy(&summary.busy).into_iter().chain(idle(&summary.idle))
+    let spent = || roles::usual(&summary.roles).or_else(|| spent(summary));
+    let spent = summary.findings.is_empty().then(spent).flatten();
+    let lines = spent.into_iter().chain(busy(&summary.busy)).chain(roles::doubts(&summary.roles));
+    lines.chain(roles::idle(&summary.roles))
+}
+
+fn spent(summary: &Summary) -> Option<String> {
+    let total =
+        |of: fn(&ThreadTotals) -> u64| summary.threads.iter().map(of).fold(0, u64::saturating_add);
+    let [ran, held_up] = [total(|it| it.times.running_ns), total(|it| it.held_up_ns)];
+    let hottest =
+        summary.hottest.map(|(spot, share)| format!(" ({share}% in {})", spot.frame.label()));
+    let (running, hottest) = (duration(ran), hottest.unwrap_or_default());
+    (ran > 0).then(|| {
+        format!(
+            "In all, threads ran for {running}{hottest} and were held up for {}.",
+            duration(held_up)
+        )
+    })
 }
 
 pub(crate) fn busy(groups: &[Busy]) -> Option<String> {
@@ -164,24 +202,6 @@ pub(crate) fn busy(groups: &[Busy]) -> Option<String> {
     let part = if *threads < all { format!("{threads} of them ") } else { String::new() };
     let place = format!("{} {}", function(spot), source(&spot.frame));
     Some(format!("{who} never slept, {part}computing or spinning in {}.", place.trim_end()))
-}
-
-fn idle(groups: &[Idle]) -> Option<String> {
-    let describe = |group: &Idle| match (group.call, &group.on) {
-        (Some(call), Some(variable)) => format!("in {call} on {variable}"),
-        (Some(call), None) => format!("in {call}"),
-        (None, Some(variable)) => format!("waiting on {variable}"),
-        (None, None) => "asleep".into(),
-    };
-    let (largest, all) = (groups.first()?, groups.iter().map(|group| group.threads).sum());
-    let part =
-        if largest.threads < all { format!("{} of them ", largest.threads) } else { String::new() };
-    let (were, are) = if all == 1 { ("was", "is") } else { ("were", "are") };
-    Some(format!(
-        "{} {were} idle ({part}{}) and {are} not counted.",
-        counted(all, "thread"),
-        describe(largest)
-    ))
 }
 
 pub fn waits_for(wait: &Stuck) -> String {

@@ -196,7 +196,7 @@ pub struct Wakeup {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Waker {
-    /// A bystander's place is empty.
+    /// A bystander's place has at most its kernel stack.
     Thread(ThreadId, Place),
     /// The handler's kernel stack, without the frames of whatever it interrupted.
     Interrupt(Option<StackId>),

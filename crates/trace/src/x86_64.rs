@@ -22,6 +22,13 @@ pub const SLEEPS: &[u32] = &[35, 230];
 pub const POLLS: &[u32] = &[7, 23, 232, 270, 271, 281, 441];
 /// `connect`, `accept`, and the calls that send and receive.
 pub const SOCKET_CALLS: &[u32] = &[42, 43, 44, 45, 46, 47, 288, 299, 307];
+/// The waits of `epoll`, and `io_uring_enter`.
+pub const EPOLLS: &[u32] = &[232, 281, 426, 441];
+pub const ACCEPTS: &[u32] = &[43, 288];
+/// `write`, `sendfile`, `connect`, `sendto` and their like.
+pub const SENDS: &[u32] = &[1, 20, 40, 42, 44, 46, 307];
+/// `read`, `write`, `readv` and `writev`.
+pub const READS_AND_WRITES: &[u32] = &[0, 1, 19, 20];
 /// `fsync` and its like.
 pub const SYNCS: &[u32] = &[26, 74, 75, 162, 277, 306];
 /// `vfork`, `wait4` and `waitid`.

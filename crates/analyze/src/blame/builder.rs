@@ -14,6 +14,14 @@ use crate::runtimes::Cause;
 use crate::thresholds::{BROADCAST_NS, MAX_PARTS};
 use crate::waits::{ObjectId, Places, Point, PointId, SiteId, Slot, StepId, Wait, WakePoint};
 
+/// What one chain has of a turn.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub node: NodeId,
+    pub samples: u32,
+    pub ns: u64,
+}
+
 struct History {
     track: Track,
     /// The track has everything up to here.
@@ -22,6 +30,8 @@ struct History {
     running_node: Option<NodeId>,
     /// The lock among whose sleepers it is.
     queue: Option<ObjectId>,
+    /// The waits and samples of its present turn, and how many came before its latest wait.
+    pieces: (Vec<Piece>, usize),
 }
 
 #[derive(Default)]
@@ -53,8 +63,8 @@ pub struct ChainBuilder {
 
 impl ChainBuilder {
     pub fn add_thread(&mut self, running: (StepId, PointId), now: Time) {
-        let (track, running_node, queue) = Default::default();
-        self.threads.push(History { track, until: now, running, running_node, queue });
+        let (track, running_node, queue, pieces) = Default::default();
+        self.threads.push(History { track, until: now, running, running_node, queue, pieces });
     }
 
     /// Nothing is known of the thread before `now`.
@@ -106,6 +116,17 @@ impl ChainBuilder {
             let node = &mut self.nodes.all[entry.chain.node.0 as usize];
             add(&mut node.ns, entry.ns);
             node.samples += u64::from(entry.samples);
+            let (pieces, Entry { ns, samples, .. }) = (&mut self.threads[slot].pieces.0, entry);
+            match pieces.get_mut(node.piece as usize).filter(|it| it.node == entry.chain.node) {
+                Some(it) => {
+                    (it.ns, it.samples) =
+                        (it.ns.saturating_add(ns), it.samples.saturating_add(samples))
+                }
+                None => {
+                    node.piece = pieces.len() as u32;
+                    pieces.push(Piece { node: entry.chain.node, samples, ns });
+                }
+            }
         }
         self.threads[slot].track.push(entry, &self.nodes);
     }
@@ -344,6 +365,21 @@ impl ChainBuilder {
             self.parts.retain(|it| culprit(it) == most);
         }
         self.parts.drain(..).map(|it| (it.ns, it.chain.node)).max()
+    }
+
+    /// The thread's turn may end here.
+    pub fn mark(&mut self, slot: Slot) {
+        let (pieces, marked) = &mut self.threads[slot].pieces;
+        *marked = pieces.len();
+    }
+
+    pub fn marked(&self, slot: Slot) -> &[Piece] {
+        let (pieces, marked) = &self.threads[slot].pieces;
+        pieces.get(..*marked).unwrap_or_default()
+    }
+
+    pub fn clear_pieces(&mut self, slot: Slot) {
+        self.threads[slot].pieces.0.clear();
     }
 
     pub fn explained_until(&self, slot: Slot) -> Time {

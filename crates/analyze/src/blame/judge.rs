@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::nodes::{End, Item, NodeId, Nodes, Phase};
 use super::stalls::{Part, Stall};
+use crate::roles::{Evidence, Plan, Verdict};
 use crate::runtimes::{Cause, LockKind};
 use crate::thresholds::WHOLE_JOB;
 use crate::waits::{Conducts, Places, PointId, SiteId, StepId};
@@ -41,6 +42,8 @@ pub struct Judge<'j> {
     pub places: &'j Places,
     pub conducts: &'j Conducts,
     pub nodes: &'j Nodes,
+    pub evidence: &'j Evidence,
+    pub plan: &'j Plan,
     pub recorded_ns: u64,
 }
 
@@ -55,6 +58,17 @@ impl<'j> Judge<'j> {
             Cause::Condition if self.is_lock(point) => Cause::Lock,
             cause => cause,
         }
+    }
+
+    /// `None` where no wait can be for work.
+    pub fn verdict(&self, step: StepId) -> Option<Verdict> {
+        self.evidence.visit(step).map(|it| self.plan.verdict(it, self.evidence))
+    }
+
+    /// A request waits while the thread does.
+    fn is_in_request(&self, step: StepId) -> bool {
+        self.plan.role(self.places[step].slot).is_some_and(|it| it.requests && !it.is_piped)
+            && !matches!(self.verdict(step), Some(Verdict::Idle | Verdict::Starting))
     }
 
     /// Each chain that has cost time or has samples: its first step, itself and both.
@@ -106,7 +120,7 @@ impl<'j> Judge<'j> {
         let Some(victim) = links.first().filter(|it| it.state != State::Running) else {
             return Harm::None;
         };
-        if victim.state == State::Runnable || is_kept(victim) {
+        if victim.state == State::Runnable || is_kept(victim) || self.is_in_request(victim.step) {
             return Harm::Direct;
         }
         // Waiting for a thread or a job to end includes all that it does, which is listed anyway.

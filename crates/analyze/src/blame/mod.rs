@@ -13,7 +13,7 @@ mod nodes;
 mod stalls;
 mod track;
 
-pub use builder::ChainBuilder;
+pub use builder::{ChainBuilder, Piece};
 pub use hangs::{DeadlockKind, Hang, Hangs};
 pub use judge::{Harm, Judge, Link, State};
 pub use nodes::{End, NodeId};

@@ -63,6 +63,8 @@ pub struct Node {
     /// What it has cost, as a whole chain, within the scope.
     pub ns: u64,
     pub samples: u64,
+    /// Its place among its thread's pieces, if it is there.
+    pub piece: u32,
     /// The first chain that differs from it in its threads alone.
     pub shape: NodeId,
     point: Option<PointId>,
@@ -159,6 +161,7 @@ impl Nodes {
             item,
             ns: 0,
             samples: 0,
+            piece: 0,
             shape,
             point,
             steps,

@@ -19,6 +19,17 @@ pub fn part_of(total: u64, part: u64, whole: u64) -> u64 {
     (u128::from(total) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
 }
 
+/// Of values that each stand for so many; 0 if there are none.
+pub fn weighted_percentile(values: &mut [(f64, u64)], percent: u64) -> u64 {
+    values.sort_by_key(|it| it.1);
+    let mut left = values.iter().map(|it| it.0).sum::<f64>() * percent as f64 / 100.0 - 1e-6;
+    let is_reached = |it: &&(f64, u64)| {
+        left -= it.0;
+        left <= 0.0
+    };
+    values.iter().find(is_reached).or(values.last()).map_or(0, |it| it.1)
+}
+
 /// Adds up the amounts of each key, and lists the largest first.
 pub fn ranked<K: Ord>(amounts: impl IntoIterator<Item = (K, u64)>) -> Vec<(K, u64)> {
     let mut sums = std::collections::BTreeMap::new();

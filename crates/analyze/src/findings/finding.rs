@@ -1,9 +1,11 @@
 //! What a finding says.
 
+use holdup_trace::Frame;
 use serde::Serialize;
 
 use super::pattern::Pattern;
-use crate::model::{Chain, Deadlock, Lock, Model, Stuck, ThreadTotals};
+use crate::model::{Chain, Deadlock, Delay, Gain, Lock, Model, Object, Role, Stuck, ThreadTotals};
+use crate::roles;
 use crate::runtimes::{Cause, Spot};
 use crate::thresholds::Threshold;
 
@@ -19,6 +21,10 @@ pub enum FindingKind {
     Switches,
     Barrier,
     Stopped,
+    Stall,
+    Pool,
+    Pause,
+    Peer,
 }
 
 #[derive(Debug, Serialize)]
@@ -32,6 +38,12 @@ pub struct Finding<'a> {
     pub advice: Option<&'static str>,
     /// The costliest chain behind it.
     pub chain: Option<Chain<'a>>,
+    pub object: Option<Object>,
+    /// The role whose turns it holds up most, and what those would take without it.
+    pub role: Option<String>,
+    pub gain: Gain,
+    /// What requests lose by it.
+    pub request_ns: u64,
     #[serde(skip)]
     pub evidence: Evidence<'a>,
 }
@@ -46,7 +58,18 @@ pub enum Evidence<'a> {
     Switches(Vec<Origin<'a>>, u64),
     /// Where threads wake for nothing, and who wakes them.
     Waste(Spot<'a>, Option<Spot<'a>>),
+    Lines(Vec<Line<'a>>),
     None,
+}
+
+/// A place or a thread that has a part in a finding. Without a name, it is a remark.
+#[derive(Debug)]
+pub struct Line<'a> {
+    pub heading: &'static str,
+    pub name: String,
+    pub spot: Option<Spot<'a>>,
+    pub stack: Vec<Frame<'a>>,
+    pub note: String,
 }
 
 impl<'a> Finding<'a> {
@@ -64,6 +87,10 @@ impl<'a> Finding<'a> {
             pattern: None,
             advice: None,
             chain: None,
+            object: None,
+            role: None,
+            gain: Gain::default(),
+            request_ns: 0,
             evidence,
         }
     }
@@ -89,11 +116,18 @@ pub(crate) struct Facts<'f, 'a> {
     pub chains: &'f [Chain<'a>],
     pub deadlocks: &'f [Deadlock<'a>],
     pub stuck: &'f [Stuck<'a>],
+    pub roles: &'f [Role<'a>],
+    /// For each of those.
+    pub delays: &'f [Vec<Delay<'a>>],
     /// The time in which threads ran or were kept from it.
     pub activity_ns: u64,
 }
 
 impl Facts<'_, '_> {
+    pub(super) fn plan(&self, role: &Role) -> &roles::Role {
+        &self.model.pass.turns.plan.roles[role.number]
+    }
+
     pub(super) fn passes(&self, threshold: &Threshold, ns: u64) -> bool {
         ns >= threshold.ns
             && ns >= self.model.quality.duration_ns / 100 * threshold.percent_of_duration

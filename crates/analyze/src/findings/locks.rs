@@ -9,13 +9,14 @@ use super::pattern::Pattern;
 use crate::blame::{DeadlockKind, State};
 use crate::figures::units::{counted, duration, percent};
 use crate::figures::{add, sum};
-use crate::model::{Chain, Deadlock, Lock, Root, Stuck};
+use crate::model::{Chain, Deadlock, Lock, Object, ObjectKind, Root, Stuck};
 use crate::names::Class;
 use crate::runtimes::{Cause, LockKind, kernel};
 use crate::thresholds::*;
 
 /// One for each deadlock, one for each process's other stuck threads, and one for each other class.
-pub(super) fn find<'a>(facts: &Facts<'_, 'a>) -> Vec<Finding<'a>> {
+/// Those in `stalling` matter in any case.
+pub(super) fn find<'a>(facts: &Facts<'_, 'a>, stalling: &[&str]) -> Vec<Finding<'a>> {
     let mut sides = FxHashMap::<_, Vec<_>>::default();
     for lock in facts.locks.iter().filter(|it| it.contention) {
         sides.entry((&*lock.class, lock.kind.family())).or_default().push(lock);
@@ -40,7 +41,7 @@ pub(super) fn find<'a>(facts: &Facts<'_, 'a>) -> Vec<Finding<'a>> {
         else {
             continue;
         };
-        if !matters(&sides, facts) {
+        if !matters(&sides, facts) && !stalling.contains(&&*class.name) {
             continue;
         }
         let is_starved = is_starved(&sides, facts);
@@ -135,6 +136,7 @@ fn finding<'a>(
         member.primitive.advice.or(member.is_in_kernel.then(|| kernel::advice(&class.name)));
     let is_about_the_lock = !matches!(pattern, Some(Pattern::QuotaThrottling | Pattern::Stopped));
     Finding {
+        object: Some(Object { kind: ObjectKind::Lock, name: name.clone() }),
         lock: name,
         chain,
         advice: own_advice.filter(|_| is_about_the_lock).or(finding.advice),

@@ -26,6 +26,17 @@ pub enum Pattern {
     Stuck,
     UnevenWork,
     Stopped,
+    SleepInRequest,
+    WaitInRequest,
+    StuckRequest,
+    LongComputation,
+    BlockedLoop,
+    MissedSignal,
+    EmptyPool,
+    BusyWorkers,
+    NeverIdle,
+    Pause,
+    SlowPeer,
 }
 
 use Pattern::*;
@@ -104,6 +115,46 @@ impl Pattern {
             Stopped => (
                 "not running",
                 "send it SIGCONT (kill -CONT), detach the debugger or thaw its cgroup",
+            ),
+            SleepInRequest => (
+                "a sleep in a request",
+                "do that work in the background, or wait for the event and not for a fixed time",
+            ),
+            WaitInRequest => (
+                "a wait in a request",
+                "shorten what the requests wait for, or answer them without it",
+            ),
+            StuckRequest => (
+                "stuck requests",
+                "find who should end that wait: it may be a client that has left a transaction open",
+            ),
+            LongComputation => (
+                "a long computation",
+                "compute it ahead of time or in the background, or keep its result",
+            ),
+            BlockedLoop => (
+                "a blocked event loop",
+                "this thread serves nobody else meanwhile: split that work up, or move it to another thread",
+            ),
+            MissedSignal => (
+                "a missed signal",
+                "signal the worker whenever work is queued, so that it does not wait for its timeout",
+            ),
+            EmptyPool => {
+                ("an empty pool", "give each member back before slow work, or make the pool larger")
+            }
+            BusyWorkers => ("busy workers", "shorten the workers' jobs, or add workers"),
+            NeverIdle => (
+                "never idle",
+                "add threads or processes for this work, or make it cheaper; `holdup slow` divides it",
+            ),
+            Pause => (
+                "a pause",
+                "enlarge the heap, keep less in it, or use a collector that runs beside the program",
+            ),
+            SlowPeer => (
+                "a slow peer",
+                "record the peer too (`ss -tp` names it). If the thread waits for work there, say so with --idle-in",
             ),
             DeadOwner => (
                 "a dead owner",

@@ -1,5 +1,7 @@
 //! The pass, with the names for its locks and places.
 
+use std::cell::RefCell;
+
 use holdup_trace::{Departure, Tables, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -19,6 +21,7 @@ pub struct Model<'a> {
     pub(crate) costs: FxHashMap<PointId, Vec<(NodeId, u64, u64)>>,
     /// Each process's name, which is that of its first thread.
     programs: FxHashMap<u32, &'a str>,
+    waiting_spots: RefCell<FxHashMap<PointId, Option<Spot<'a>>>>,
 }
 
 impl<'a> Model<'a> {
@@ -37,7 +40,15 @@ impl<'a> Model<'a> {
         }
         let leaders = tables.threads().filter(|(_, it)| it.pid == it.tid);
         let programs = leaders.map(|(_, it)| (it.pid, &*it.comm)).collect();
-        Self { quality, tables, naming: Naming::new(&pass, tables), pass, costs, programs }
+        Self {
+            quality,
+            tables,
+            naming: Naming::new(&pass, tables),
+            pass,
+            costs,
+            programs,
+            waiting_spots: RefCell::default(),
+        }
     }
 
     pub(crate) fn judge(&self) -> Judge<'_> {
@@ -55,6 +66,26 @@ impl<'a> Model<'a> {
 
     pub fn spot(&self, site: Site) -> Option<Spot<'a>> {
         self.naming.spots.at(site)
+    }
+
+    /// Where the program waits, past the functions that only wrap the wait.
+    pub(crate) fn waiting_spot(&self, id: PointId) -> Option<Spot<'a>> {
+        *self.waiting_spots.borrow_mut().entry(id).or_insert_with(|| {
+            let site = self.places()[id].site();
+            let spot = self.spot(site)?;
+            let is_plain = self.judge().cause(id).is_harmful();
+            Some(if is_plain {
+                spot
+            } else {
+                self.naming.wrappers.waiting(spot, site.1, self.tables)
+            })
+        })
+    }
+
+    /// The loop that an idle site is in, and the call from there.
+    pub(crate) fn loop_spot(&self, id: PointId) -> Option<Spot<'a>> {
+        let site = self.places()[id].site();
+        Some(self.naming.wrappers.looping(self.spot(site)?, site.1, self.tables))
     }
 
     /// The steps at which threads left a CPU within the scope, or were off it.

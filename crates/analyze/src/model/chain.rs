@@ -68,6 +68,9 @@ pub struct Step<'a> {
     pub woken_from: Option<Cause>,
     #[serde(skip)]
     pub niceness: i8,
+    /// It waits for work there.
+    #[serde(skip)]
+    pub is_idle: bool,
 }
 
 #[derive(Debug, Serialize)]

@@ -8,11 +8,14 @@ use rustc_hash::FxHashMap;
 
 use super::base::Model;
 use super::chain::{Chain, Root, Stall, Step};
+use super::parts::Costs;
 use super::sentence::sentence;
 use crate::blame::{self, End, Harm, Link, NodeId, State};
 use crate::figures::units::count;
 use crate::figures::{add, ranked};
+use crate::roles::Verdict;
 use crate::runtimes::{Cause, LockKind};
+use crate::thresholds::OWN_CAUSE_SHARE;
 use crate::timeline::Task;
 use crate::waits::{Manner, SiteId, StepId};
 
@@ -25,6 +28,22 @@ struct Merged {
     members: Vec<(u64, NodeId, ThreadId, Option<ThreadId>)>,
     /// Where samples found its last threads running.
     samples: Vec<((ThreadId, StackId), u64)>,
+}
+
+impl Merged {
+    fn add(
+        &mut self,
+        [victim, last]: [ThreadId; 2],
+        end: End,
+        (node, ns, samples): (NodeId, u64, u64),
+    ) {
+        add(&mut self.ns, ns);
+        self.victims.extend((ns > 0).then_some(victim));
+        self.members.push((ns, node, last, behind(end)));
+        if let End::Running(Some(stack)) = end {
+            self.samples.push(((last, stack), samples));
+        }
+    }
 }
 
 impl<'a> Model<'a> {
@@ -47,18 +66,40 @@ impl<'a> Model<'a> {
             let is_harmful = judge.harm(&links, end) != Harm::None;
             let key =
                 (links.iter().map(number).collect::<Vec<_>>(), self.root(last, end), is_harmful);
-            let (sums, thread) = (merged.entry(key).or_default(), places[last.step].thread);
-            add(&mut sums.ns, ns);
-            sums.victims.extend((ns > 0).then_some(places[first].thread));
-            sums.members.push((ns, node, thread, behind(end)));
-            if let End::Running(Some(stack)) = end {
-                sums.samples.push(((thread, stack), samples));
-            }
+            merged.entry(key).or_default().add(
+                [first, last.step].map(|it| places[it].thread),
+                end,
+                (node, ns, samples),
+            );
         }
         let mut chains: Vec<_> =
             merged.values().filter(|it| it.ns > 0).filter_map(|it| self.merged(it)).collect();
         chains.extend(self.spinning());
         chains.sort_by_key(|chain| Reverse(chain.lost_ns));
+        chains
+    }
+
+    /// Some chains, merged by their last steps. The costliest is first, of those that tell a root.
+    pub(super) fn roots(&self, costs: &Costs) -> Vec<Chain<'a>> {
+        let mut merged: BTreeMap<_, Merged> = BTreeMap::new();
+        for (&node, &(ns, samples)) in costs {
+            let (links, end) = self.judge().links(node);
+            let Some((first, last)) = links.first().zip(links.last()) else { continue };
+            let point =
+                Some(self.places()[last.step].point).filter(|_| last.state == State::Blocked);
+            let key =
+                (self.root(last, end), point.and_then(|it| self.waiting_spot(it)), links.len() > 1);
+            let threads = [first, last].map(|it| self.places()[it.step].thread);
+            merged.entry(key).or_default().add(threads, end, (node, ns as u64, samples));
+        }
+        let mut chains =
+            Vec::from_iter(merged.values().filter(|it| it.ns > 0).filter_map(|it| self.merged(it)));
+        // Waiting while others are served first has no root of its own.
+        let tells =
+            |it: &Chain| it.steps.len() > 1 || !matches!(it.root, Root::Open | Root::Unknown);
+        chains.sort_by_key(|it| {
+            Reverse(if tells(it) { it.lost_ns } else { it.lost_ns / OWN_CAUSE_SHARE })
+        });
         chains
     }
 
@@ -70,7 +111,7 @@ impl<'a> Model<'a> {
         let lock =
             blocked.and_then(|it| Some((self.lock_at(it)?, self.object(it)?.1.primitive.kind)));
         let spot =
-            blocked.filter(|_| point.cause != Cause::Stopped).and_then(|_| self.spot(point.site()));
+            blocked.filter(|_| point.cause != Cause::Stopped).and_then(|it| self.waiting_spot(it));
         (
             self.program(self.task(link)),
             link.state,
@@ -167,13 +208,18 @@ impl<'a> Model<'a> {
             cause: is_blocked.then_some(cause),
             lock: self.lock_at(step.point).filter(|_| is_blocked).map(Into::into),
             stack: self.tables.site(site.0, site.1),
-            spot: self.spot(site),
+            spot: if is_blocked && site != via {
+                self.waiting_spot(step.point)
+            } else {
+                self.spot(site)
+            },
             release: self.spot(via),
             behind: None,
             kind: self.object(step.point).filter(|_| is_blocked).map(|it| it.1.primitive.kind),
             woken_from: Some(cause)
                 .filter(|it| is_runnable && !matches!(it, Cause::Preempted | Cause::Yielded)),
             niceness: step.niceness,
+            is_idle: self.judge().verdict(link.step) == Some(Verdict::Idle),
         }
     }
 

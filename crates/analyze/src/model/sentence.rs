@@ -44,7 +44,7 @@ fn thread(step: &Step, before: &Step) -> String {
 }
 
 /// `root` is given for the last step. `subject` is the function that has been named already.
-fn deed(step: &Step, root: Option<Root>, subject: &str) -> String {
+pub(crate) fn deed(step: &Step, root: Option<Root>, subject: &str) -> String {
     let function = step.spot.map(|it| it.frame.label()).filter(|it| it != subject);
     let behind = step.behind.map(|it| format!("{} (pid {})", it.comm, it.pid));
     let what = match (step.state, &step.lock, step.cause) {
@@ -101,6 +101,7 @@ fn waited_for(
         Cause::Condition => "a signal",
         Cause::Pipe => "a pipe",
         Cause::Socket => "a socket",
+        Cause::Poll if root.is_none() => "an event",
         Cause::Poll => "input",
         Cause::Child => "a child",
         Cause::PageFault => "a page of memory",

@@ -11,7 +11,7 @@ use crate::figures::{add, ranked, sum};
 use crate::names::variable_name;
 use crate::pass::Times;
 use crate::runtimes::Spot;
-use crate::thresholds::{BUSY_NS, IDLE_SHARE};
+use crate::thresholds::{BUSY_NS, IDLE_SHARE, MIN_SAMPLES};
 use crate::timeline::Task;
 use crate::waits::Slot;
 
@@ -106,6 +106,16 @@ impl<'a> Model<'a> {
             let spot = self.spot((None, stack)).filter(|_| links[0].state == State::Running)?;
             Some((self.places()[first].slot, spot, samples))
         })
+    }
+
+    /// The function in which samples found most running, and its percentage of them.
+    pub(crate) fn hottest(&self) -> Option<(Spot<'a>, u64)> {
+        let samples = Vec::from_iter(self.samples().map(|(_, spot, count)| (spot, count)));
+        let all = sum(samples.iter().map(|it| it.1));
+        let (function, count) =
+            *ranked(samples.iter().map(|it| (it.0.frame.function, it.1))).first()?;
+        let spot = samples.iter().find(|it| it.0.frame.function == function)?.0;
+        (all >= MIN_SAMPLES && function.is_some()).then(|| (spot, count * 100 / all))
     }
 
     /// A loop that spins waits for something too, which no event shows.

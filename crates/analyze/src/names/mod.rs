@@ -2,13 +2,17 @@
 //!
 //! `member` describes each lock, `identity` finds its variable, `classes` groups those that a
 //! programmer knows as one, and `spots` looks through the functions that only wrap a lock.
+//! `wrappers` does the same for other waits, and `trails` names what a thread runs.
 
 mod classes;
 mod identity;
 mod member;
 mod naming;
 mod spots;
+mod trails;
+mod wrappers;
 
 pub use identity::variable_name;
 pub use member::{Member, each_lock};
 pub use naming::{Class, Naming};
+pub use trails::{common_trail, trail, waiting_trail};

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::classes;
 use super::member::{Member, each_lock, members};
 use super::spots::Spots;
+use super::wrappers::Wrappers;
 use crate::figures::{ranked, sum};
 use crate::pass::Analysis;
 use crate::runtimes;
@@ -26,6 +27,7 @@ pub struct Class {
 pub struct Naming<'a> {
     pub classes: Vec<Class>,
     pub spots: Spots<'a>,
+    pub wrappers: Wrappers<'a>,
     /// The class, and the member in it.
     of_points: FxHashMap<PointId, (usize, usize)>,
 }
@@ -84,7 +86,7 @@ impl<'a> Naming<'a> {
                 of_points.extend(member.points.iter().map(|&point| (point, (index, place))));
             }
         }
-        Self { classes, spots, of_points }
+        Self { classes, spots, wrappers: Wrappers::new(pass, tables), of_points }
     }
 
     pub fn of(&self, point: PointId) -> Option<(&Class, &Member)> {

@@ -59,7 +59,7 @@ impl Analysis {
             hangs.deadlocks.retain(|it| it.1.iter().all(|thread| hangs.waits.contains_key(thread)));
             self.hangs.push(hangs);
         }
-        let slots: Vec<_> = self.living.iter().map(|it| it.1).collect();
+        let slots: Vec<_> = self.living_slots().collect();
         let hangs = self.look(&slots, now, tables);
         self.hangs.push(hangs);
     }

@@ -1,17 +1,19 @@
 //! The one pass over the events, which every report is a view of.
 //!
 //! It hands each event to the stages: `sleeps` for switches and wakeups, `others` for samples and
-//! the kernel's locks, and `looks` for the waits that do not end.
+//! the kernel's locks, `looks` for the waits that do not end, and `turns` for the loops.
 
 mod looks;
 mod others;
 mod sleeps;
 mod state;
+mod turns;
 
 use holdup_trace::{Event, EventKind, Tables, ThreadId, Time};
 
 pub use self::state::{Analysis, Listening, Times, Told};
 use crate::timeline::{Ending, Observer, OffCpu, Run, Scope, Wake};
+use crate::turns::Close;
 
 impl Observer for Analysis {
     #[inline]
@@ -19,6 +21,7 @@ impl Observer for Analysis {
         (self.clock, self.in_scope) = (event.time, scope.has_time(event.time));
         if self.first.is_none() {
             (self.first, self.picks_threads) = (Some(event.time), scope.picks_threads());
+            self.turns.evidence.sites.overrides = scope.overrides.clone();
         }
         if !matches!(event.what, EventKind::Switch(_) | EventKind::Wakeup(_)) {
             self.other(event, scope, tables);
@@ -31,7 +34,9 @@ impl Observer for Analysis {
 
     fn ran(&mut self, run: &Run) {
         let Some(&slot) = self.slots.get(&run.thread) else { return };
-        let (ns, times) = (run.end.since(run.start), &mut self.lives[slot].times);
+        let ns = run.end.since(run.start);
+        self.lives[slot].is_selected = run.selected;
+        let times = &mut self.lives[slot].times;
         if run.selected {
             *(if run.sure { &mut times.running_ns } else { &mut times.unknown_ns }) += ns;
         }
@@ -39,6 +44,7 @@ impl Observer for Analysis {
         if !run.sure {
             self.close(slot);
             self.chains.forget(slot, run.end);
+            self.turns.forget(slot);
         }
         if self.listening == Listening::Everything && run.selected && ns > 0 {
             self.told.push(Told::Run(*run));
@@ -57,6 +63,13 @@ impl Observer for Analysis {
         let Some(&slot) = self.slots.get(&off.thread) else { return };
         self.arrive(slot, off, tables);
         if matches!(off.ending, Ending::Never | Ending::Open) {
+            let is_exit = off.ending == Ending::Never && !self.lives[slot].is_killed;
+            self.turns.evidence.members[slot].has_exited = off.ending == Ending::Never;
+            self.end_turn(
+                slot,
+                if is_exit { Close::Exit } else { Close::Cut },
+                (off.end, self.clock),
+            );
             self.retire(slot, off.end);
         }
     }
@@ -69,5 +82,11 @@ impl Observer for Analysis {
     fn ending(&mut self, now: Time, tables: &Tables) {
         self.last_look(now, tables);
         self.close_resumable(|_| true);
+        self.learn(tables);
+        let running = self.living_slots().filter(|&it| self.lives[it].wait.is_none());
+        for slot in Vec::from_iter(running) {
+            self.end_turn(slot, Close::Cut, (now, self.clock));
+        }
+        self.has_ended = true;
     }
 }

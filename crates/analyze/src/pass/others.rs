@@ -35,7 +35,9 @@ impl Analysis {
             EventKind::Ownership(ownership) => self.note_owner(ownership),
             EventKind::Birth(birth) => {
                 let child = self.slot(birth.thread, scope.clamp(event.time), tables);
-                if let Some(parent) = birth.parent.and_then(|it| self.living_slot(it)) {
+                let parent = birth.parent.and_then(|it| self.living_slot(it));
+                self.turns.evidence.born(child, parent);
+                if let Some(parent) = parent {
                     self.conducts.asked(child, parent, event.time);
                 }
             }
@@ -54,6 +56,7 @@ impl Analysis {
             (self.clock, sample.place.user_stack, scope.has_thread(sample.thread));
         let (times, counts) = ((now, self.lives[slot].awake_since), selected && self.in_scope);
         self.spinning.sampled((slot, sample), times, counts, &mut self.places, tables);
+        self.sampled_call(slot, sample);
         if counts && sample.place.syscall == Some(SCHED_YIELD) {
             self.futile.sampled_yielding(slot, stack, sample.period_ns);
         }

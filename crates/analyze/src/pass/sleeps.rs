@@ -68,6 +68,10 @@ impl Analysis {
             self.conducts.is_lock(id, point),
             self.in_scope && off.selected,
         );
+        self.lives[slot].is_selected = off.selected;
+        if !resumed {
+            self.begin_wait(slot, tables);
+        }
     }
 
     pub(super) fn wake(&mut self, wake: &Wake, sleeper: Option<&OffCpu>, tables: &Tables) {
@@ -137,6 +141,7 @@ impl Analysis {
                 wake.time,
             );
             self.explain(slot, (wake, waker, from), lock.is_some(), tables);
+            self.prompted(slot, waker, from, tables);
         }
     }
 
@@ -257,6 +262,7 @@ impl Analysis {
 
     pub(super) fn arrive(&mut self, slot: Slot, off: &OffCpu, tables: &Tables) {
         self.count(slot, off);
+        self.prepare_verdict(slot, tables);
         self.spinning.returned(slot, off, &mut self.places, tables);
         self.futile.returned(slot, off);
         let ahead = self.ahead(off, tables);
@@ -275,6 +281,7 @@ impl Analysis {
             (wait.ready, wait.ended) = (wait.end, wait.woke);
             self.tell(slot, off);
             self.close(slot);
+            self.turns.forget(slot);
             return self.chains.forget(slot, off.end);
         }
         (wait.ready, wait.end) = (off.ready(), off.end);
@@ -356,7 +363,7 @@ impl Analysis {
     /// Ends the waits of threads that are back on a CPU, and might have gone on waiting.
     pub(crate) fn close_resumable(&mut self, is_over: impl Fn(&Wait) -> bool) {
         let is_due = |wait: &Wait| wait.away.is_none() && is_over(wait);
-        let slots = self.living.iter().map(|it| it.1);
+        let slots = self.living_slots();
         let due: Vec<_> =
             slots.filter(|&it| self.lives[it].wait.as_ref().is_some_and(is_due)).collect();
         due.into_iter().for_each(|slot| self.close(slot));
@@ -372,6 +379,7 @@ impl Analysis {
     fn finish(&mut self, slot: Slot, wait: &Wait) {
         self.chains.slept(slot, wait, wait.end, End::Unknown);
         self.chains.leave(slot);
+        self.end_wait(slot, wait);
         let point = &self.places[wait.point];
         if !matches!(point.manner, Manner::New | Manner::Left { state: TaskState::Runnable, .. }) {
             self.conducts.finished(slot, wait, point);
@@ -413,11 +421,7 @@ impl Analysis {
         (start, end): (Time, Time),
         is_harm: bool,
     ) {
-        let floor_ns = match self.listening {
-            Listening::No => self.longest.floor_ns(),
-            Listening::WaitsOver(ns) => ns,
-            Listening::Everything => 0,
-        };
+        let floor_ns = self.listening.floor_ns().unwrap_or_else(|| self.longest.floor_ns());
         if end.since(start) > floor_ns
             && let Some(main) = self.chains.main(slot, (start, end), &self.places)
         {

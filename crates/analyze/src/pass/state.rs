@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::blame::{ChainBuilder, End, Hangs, Judge, Longest, NodeId, Stall};
 use crate::timeline::{OffCpu, Run};
+use crate::turns::{Kind, Turn, Turns};
 use crate::waits::{
     Amount, Conducts, Futile, Handoff, Manner, ObjectId, Places, PointId, Share, Slot, Spinning,
     StepId, Wait,
@@ -40,11 +41,23 @@ pub enum Listening {
     Everything,
 }
 
+impl Listening {
+    /// What is longer is told.
+    pub fn floor_ns(self) -> Option<u64> {
+        match self {
+            Self::No => None,
+            Self::WaitsOver(ns) => Some(ns),
+            Self::Everything => Some(0),
+        }
+    }
+}
+
 pub enum Told {
     Run(Run),
     /// With the wait that it is a part of, and the main chains of its sleep and of all of it.
     OffCpu(OffCpu, Option<Wait>, StepId, [Option<(u64, NodeId)>; 2]),
     Wait(Stall),
+    Turn(Turn, Kind),
 }
 
 pub struct Life {
@@ -64,6 +77,9 @@ pub struct Life {
     /// When it last came back from a sleep, whatever the scope.
     pub awake_since: Time,
     pub died: Option<Time>,
+    pub is_selected: bool,
+    /// The end of its process ended its latest sleep.
+    pub is_killed: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +89,7 @@ pub struct Analysis {
     pub(crate) spinning: Spinning,
     pub(crate) futile: Futile,
     pub(crate) chains: ChainBuilder,
+    pub(crate) turns: Turns,
     pub(crate) longest: Longest,
     pub(crate) lives: Vec<Life>,
     pub(super) slots: FxHashMap<ThreadId, Slot>,
@@ -96,6 +113,7 @@ pub struct Analysis {
     /// The latest event's time, whatever the scope.
     pub(crate) clock: Time,
     pub(super) in_scope: bool,
+    pub(super) has_ended: bool,
     pub(crate) picks_threads: bool,
     pub(super) listening: Listening,
     pub(crate) told: Vec<Told>,
@@ -112,8 +130,14 @@ impl Analysis {
             places: &self.places,
             conducts: &self.conducts,
             nodes: &self.chains.nodes,
+            evidence: &self.turns.evidence,
+            plan: &self.turns.plan,
             recorded_ns,
         }
+    }
+
+    pub(crate) fn living_slots(&self) -> impl Iterator<Item = Slot> {
+        self.living.iter().map(|it| it.1)
     }
 
     /// The waits of the threads that are off their CPUs.
@@ -147,14 +171,17 @@ impl Analysis {
             #[rustfmt::skip]
             self.lives.push(Life {
                 thread, pid, times, wait, step, rest: End::Unknown, handoffs, must_wake, ownership,
-                awake_since, died,
+                awake_since, died, is_selected: !self.picks_threads, is_killed: false,
             });
             self.chains.add_thread((step, self.places[step].point), now);
             self.conducts.add_thread();
             self.futile.add_thread();
+            self.turns.evidence.add_thread(thread);
         }
         self.lives[slot].died = None;
         self.chains.forget(slot, now);
+        self.chains.clear_pieces(slot);
+        self.turns.begin(slot, now, self.clock);
         self.living.insert((self.lives[slot].pid, slot));
         slot
     }

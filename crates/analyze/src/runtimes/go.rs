@@ -1,5 +1,7 @@
 //! Go, whose threads sleep on a futex only for want of a goroutine to run.
 
+use holdup_trace::{Frame, Tables};
+
 use super::kind::LockKind::*;
 use super::primitive::{Primitive, plain};
 use super::table::{NOTHING, Runtime, Sign, Sleep, unseen};
@@ -15,8 +17,15 @@ pub const GO: Runtime = Runtime {
 };
 
 /// A stripped program has no names.
+pub fn is_go(frames: &[Frame], tables: &Tables) -> bool {
+    let module = frames.first().and_then(|it| it.module);
+    tables.modules().any(|it| it.go && Some(&*it.path) == module)
+}
+
 fn refine(sleep: &Sleep, primitive: Primitive) -> Primitive {
-    let module = sleep.near.first().and_then(|it| it.module);
-    let is_go = || sleep.tables.modules().any(|it| it.go && Some(&*it.path) == module);
-    if primitive.kind == Futex && is_go() { plain(Condvar) } else { primitive }
+    if primitive.kind == Futex && is_go(sleep.near, sleep.tables) {
+        plain(Condvar)
+    } else {
+        primitive
+    }
 }

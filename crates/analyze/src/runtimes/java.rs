@@ -27,6 +27,18 @@ pub const JAVA: Runtime = Runtime {
     ],
     refine,
     wakes_one: &["Unsafe_Unpark"],
+    idle: &["ThreadPoolExecutor.getTask", "ForkJoinPool.awaitWork"],
+    #[rustfmt::skip]
+    pauses: &[
+        "SafepointSynchronize::block", "SafepointMechanism::process", "VMThread::execute",
+        "VMThread::wait_until_executed", "::mem_allocate", "::attempt_allocation", "GCLocker::",
+        "VM_GC_Operation::doit_prologue",
+    ],
+    #[rustfmt::skip]
+    helpers: &[
+        "CompileBroker::", "VMThread::run", "WorkerThread::run", "GangWorker::", "ConcurrentGCThread::",
+        "ServiceThread::", "WatcherThread::",
+    ],
     unseen: &[(
         unseen("Java", "virtual threads", "Java Flight Recorder"),
         &[Sign::Thread("VirtualThread-u")],

@@ -107,7 +107,8 @@ pub struct Reading {
     pub is_futex: bool,
     /// It sleeps on a lock that the contention tracepoints tell of.
     pub in_kernel_lock: bool,
-    /// These two are of a waker.
+    /// These are of a waker. One that makes room in a Unix socket also wakes its peer's reader.
+    pub makes_room: bool,
     pub is_timer: bool,
     pub ends_process: bool,
 }
@@ -127,12 +128,18 @@ pub fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
         yields: functions.iter().any(|name| name.ends_with("sched_yield")),
         is_futex: has(FUTEXES),
         in_kernel_lock: has(TRACED_LOCKS),
+        makes_room: has(&["unix_write_space"]),
         is_timer: has(TIMERS),
         ends_process: has(&["zap_other_threads"]),
     }
 }
 
 impl Reading {
+    /// Of a waker: `Socket` or `Pipe`, if it writes to one.
+    pub fn sends_data(self) -> Option<Cause> {
+        self.cause.filter(|it| matches!(it, Socket | Pipe))
+    }
+
     /// `Condition` stands for any futex here.
     pub fn cause(self, departure: &Departure) -> Cause {
         let place = departure.place;

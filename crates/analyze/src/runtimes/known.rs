@@ -9,7 +9,7 @@ use super::{allocators, cpp, go, java, kernel, libc, openmp, python, rust};
 use crate::thresholds::{ALLOCATOR_DEPTH, PRIMITIVE_DEPTH};
 
 /// Each builds on those before it.
-const RUNTIMES: [&Runtime; 9] = [
+pub(super) const RUNTIMES: [&Runtime; 11] = [
     &libc::LIBC,
     &cpp::CPP,
     &go::GO,
@@ -19,7 +19,18 @@ const RUNTIMES: [&Runtime; 9] = [
     &openmp::OPENMP,
     &allocators::ALLOCATORS,
     &ERLANG,
+    &V8,
+    &BOEHM,
 ];
+
+const V8: Runtime =
+    Runtime { helpers: &["PlatformWorkerThread", "v8::platform::"], ..super::table::NOTHING };
+
+const BOEHM: Runtime = Runtime {
+    pauses: &["GC_suspend_handler", "GC_stop_world"],
+    helpers: &["GC_mark_thread"],
+    ..super::table::NOTHING
+};
 
 const ERLANG: Runtime = Runtime {
     unseen: &[(

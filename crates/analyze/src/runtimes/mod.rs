@@ -9,12 +9,14 @@ pub mod kernel;
 mod kind;
 mod known;
 mod libc;
+pub mod loops;
 mod openmp;
 mod primitive;
 mod python;
 mod rust;
 mod spot;
 mod table;
+pub mod vocabulary;
 
 pub use cause::Cause;
 pub use kind::LockKind;

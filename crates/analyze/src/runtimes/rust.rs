@@ -50,6 +50,7 @@ pub const RUST: Runtime = Runtime {
         ("::wait_until_internal", parked(Condvar)),
         ("std::sync::barrier::", plain(Barrier)),
     ],
+    idle: &["multi_thread::park::", "current_thread::Context::park", "rayon_core::sleep::"],
     unseen: &[
         (
             unseen("Tokio", "async tasks", "tokio-console"),

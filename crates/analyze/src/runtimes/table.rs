@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::primitive::Primitive;
 
-type Names = &'static [&'static str];
+pub type Names = &'static [&'static str];
 
 pub struct Runtime {
     /// Its own code: by the start of a file's name, the start of a function's, or a part of a
@@ -25,6 +25,11 @@ pub struct Runtime {
     pub refine: fn(&Sleep, Primitive) -> Primitive,
     /// Parts of the names of calls that wake one thread, however quickly they follow each other.
     pub wakes_one: Names,
+    /// Parts of the names of functions under which a thread waits for work, is stopped with all
+    /// others, or works for the runtime itself.
+    pub idle: Names,
+    pub pauses: Names,
+    pub helpers: Names,
     /// Its tasks that wait without the kernel, and what shows that they are in use.
     pub unseen: &'static [(Unseen, &'static [Sign])],
 }
@@ -39,6 +44,9 @@ pub const NOTHING: Runtime = Runtime {
     built_on: &[],
     refine: |_, primitive| primitive,
     wakes_one: &[],
+    idle: &[],
+    pauses: &[],
+    helpers: &[],
     unseen: &[],
 };
 

@@ -105,11 +105,11 @@ fn three_stalls(round: u64, asks: bool) -> Story {
 fn a_stall_that_begins_as_its_releaser_starts_on_something_long_is_for_a_lock() {
     let story = three_stalls(9, false);
     assert_eq!(culprit(&story).as_deref(), Some("refresh"));
-    let mut alarm = Alarm::new(100 * MS);
+    let mut alarm = Alarm::new(100 * MS, Default::default());
     story.events.iter().for_each(|event| alarm.feed(event, &story.tables));
     assert_eq!(
         alarm.check(0, &story.tables).map(|it| (it.ns, it.cause)),
-        Some((500 * MS, Cause::Lock))
+        Some((500 * MS, Some(Cause::Lock)))
     );
 }
 

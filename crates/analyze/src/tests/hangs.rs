@@ -163,7 +163,7 @@ fn one_long_stall_rings_once_however_many_queue_in_it() {
             _ => {}
         }
     }
-    let mut alarm = Alarm::new(1000 * MS);
+    let mut alarm = Alarm::new(1000 * MS, Default::default());
     let rings = story.events.iter().filter_map(|event| {
         alarm.feed(event, &story.tables);
         alarm.check(250 * MS, &story.tables).map(|it| it.ns / MS)

@@ -7,4 +7,5 @@ mod schedules;
 mod spans;
 pub mod story;
 mod summary;
+mod turns;
 mod why;

@@ -175,7 +175,7 @@ proptest! {
         // The trigger fires for the longest stall, and for nothing longer.
         let longest = why.stalls.first().map(|it| it.wait_ns).filter(|&ns| ns > 1);
         let fires = |limit_ns| {
-            let mut alarm = Alarm::new(limit_ns);
+            let mut alarm = Alarm::new(limit_ns, Default::default());
             story.events.iter().for_each(|event| alarm.feed(event, &story.tables));
             alarm.check(0, &story.tables).map(|it| it.ns)
         };

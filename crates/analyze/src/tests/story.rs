@@ -212,7 +212,8 @@ impl Story {
     }
 
     pub fn model(&self) -> Model<'_> {
-        let (pass, quality) = self.play(Analysis::default());
+        let first = self.play(Analysis::default());
+        let (pass, quality) = first.0.again().map_or(first, |it| self.play(it));
         Model::new(pass, quality, &self.tables)
     }
 
@@ -231,7 +232,7 @@ impl Story {
     /// What the exports are made of.
     pub fn spans<'a>(&self, summary: &'a Summary<'a>) -> (Vec<Span>, Catalog<'a>) {
         let (mut spans, mut catalog) = (Vec::new(), Catalog::new(summary));
-        catalog.take(&mut self.play(Catalog::second_pass()).0, &mut spans);
+        catalog.take(&mut self.play(catalog.second_pass()).0, &mut spans);
         (spans, catalog)
     }
 

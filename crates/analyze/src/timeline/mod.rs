@@ -3,6 +3,7 @@
 //! Every nanosecond of a thread's life is in one [`Run`] or one [`OffCpu`], or is reported as unknown.
 
 mod observer;
+mod overrides;
 mod quality;
 mod scope;
 mod spans;
@@ -14,6 +15,7 @@ use holdup_trace::{
 use rustc_hash::FxHashMap;
 
 pub use self::observer::Observer;
+pub use self::overrides::Overrides;
 pub use self::quality::Quality;
 pub use self::scope::{Scope, ThreadFilter};
 pub use self::spans::{Ending, Exit, OffCpu, Run, Wake};
@@ -117,6 +119,7 @@ impl<O: Observer> Timeline<O> {
             .unwrap_or(self.now);
         (self.quality.start_ns, self.quality.duration_ns) = (start.0, self.now.since(start));
         self.quality.limits = tables.recording().map(|it| it.limits.clone()).unwrap_or_default();
+        self.quality.limits.extend(self.scope.overrides.misses(tables));
         (self.observer, self.quality)
     }
 

@@ -3,6 +3,8 @@
 use holdup_trace::{Tables, Thread, ThreadId, Time};
 use rustc_hash::FxHashSet;
 
+use super::overrides::Overrides;
+
 /// A thread must match each list that is not empty.
 #[derive(Clone, Default)]
 pub struct ThreadFilter {
@@ -40,15 +42,21 @@ pub struct Scope {
     pub cpus: Vec<u32>,
     pub from: Time,
     pub until: Time,
+    pub overrides: Overrides,
 }
 
 impl Default for Scope {
     fn default() -> Self {
-        Self { threads: None, cpus: Vec::new(), from: Time(0), until: Time(u64::MAX) }
+        Self::with(Overrides::default())
     }
 }
 
 impl Scope {
+    /// All threads, at all times.
+    pub fn with(overrides: Overrides) -> Self {
+        Self { threads: None, cpus: Vec::new(), from: Time(0), until: Time(u64::MAX), overrides }
+    }
+
     /// Keeps the recorded threads that match under the names they have in `tables`, and says
     /// whether there is one.
     pub fn select(&mut self, filter: &ThreadFilter, tables: &Tables) -> bool {

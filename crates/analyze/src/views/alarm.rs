@@ -1,4 +1,4 @@
-//! Notices harmful waits that are too long, as they happen.
+//! Notices harmful waits and requests that are too long, as they happen.
 
 use holdup_trace::{
     Departure, Event, EventKind, Found, Place, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
@@ -9,15 +9,16 @@ use crate::blame::State;
 use crate::pass::{Analysis, Listening, Told};
 use crate::runtimes::Cause;
 use crate::thresholds::MAX_ALARM_ENTRIES;
-use crate::timeline::{Scope, Timeline};
+use crate::timeline::{Overrides, Scope, Timeline};
+use crate::turns::Kind;
 use crate::waits::{Key, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LongWait {
     pub thread: ThreadId,
     pub ns: u64,
-    /// `Preempted` stands for any wait for a CPU.
-    pub cause: Cause,
+    /// `Preempted` stands for any wait for a CPU, and `None` for a whole request.
+    pub cause: Option<Cause>,
 }
 
 /// Waits that overlap are one stall if they are for the same lock, or are the same thread's.
@@ -29,18 +30,27 @@ enum Subject {
 
 pub struct Alarm {
     limit_ns: u64,
+    overrides: Overrides,
     timeline: Timeline<Analysis>,
     /// Until when the stalls that have been reported are known to have lasted.
     reported: FxHashMap<Subject, Time>,
 }
 
-fn fresh(limit_ns: u64) -> Timeline<Analysis> {
-    Timeline::new(Scope::default(), Analysis::listening(Listening::WaitsOver(limit_ns)))
+fn fresh(limit_ns: u64, overrides: &Overrides) -> Timeline<Analysis> {
+    Timeline::new(
+        Scope::with(overrides.clone()),
+        Analysis::listening(Listening::WaitsOver(limit_ns)),
+    )
 }
 
 impl Alarm {
-    pub fn new(limit_ns: u64) -> Self {
-        Self { limit_ns, timeline: fresh(limit_ns), reported: FxHashMap::default() }
+    pub fn new(limit_ns: u64, overrides: Overrides) -> Self {
+        Self {
+            limit_ns,
+            timeline: fresh(limit_ns, &overrides),
+            overrides,
+            reported: FxHashMap::default(),
+        }
     }
 
     pub fn feed(&mut self, event: &Event, tables: &Tables) {
@@ -56,10 +66,35 @@ impl Alarm {
         let pass = &mut self.timeline.observer;
         let now = pass.clock;
         pass.close_resumable(|wait| wait.is_stale(now));
+        if pass.turns.has_news() {
+            pass.learn(tables);
+        }
         let (told, judge) = (std::mem::take(&mut pass.told), pass.judge());
         let mut stalls: Vec<(Wait, Time, Time, Cause)> = Vec::new();
+        let is_request = |slot, kind: Kind| {
+            judge
+                .plan
+                .role(slot)
+                .is_some_and(|it| it.requests && !it.is_piped && kind.counts_in(it))
+        };
+        let overdue = |slot| {
+            let (kind, start, end) = pass.turns.under_way(slot)?;
+            let limit_ns = self.limit_ns.saturating_add(end.map_or(patience_ns, |_| 0));
+            Some((slot, kind, start, end.unwrap_or(now))).filter(|it| it.3.since(start) > limit_ns)
+        };
+        let mut turns = Vec::from_iter(pass.living_slots().filter_map(overdue));
         for told in told {
-            if let Told::Wait(stall) = told
+            if let Told::Turn(turn, kind) = told {
+                turns.push((
+                    turn.slot,
+                    kind,
+                    turn.start,
+                    Time(turn.start.0.saturating_add(turn.ns)),
+                ));
+            } else if let Told::Wait(stall) = told
+                && (judge.cause(stall.wait.point).is_harmful()
+                    || stall.start >= stall.wait.ready
+                    || !is_request(judge.places[stall.wait.step].slot, Kind::Prompted))
                 && judge.is_one_wait(&stall)
                 && judge.is_harmful(&stall)
             {
@@ -100,13 +135,26 @@ impl Alarm {
                 .entry(lock.map_or(Subject::Thread(thread), Subject::Lock))
                 .or_default();
             if start >= *until {
-                longest.get_or_insert(LongWait { thread, ns: end.since(start), cause });
+                longest.get_or_insert(LongWait {
+                    thread,
+                    ns: end.since(start),
+                    cause: Some(cause),
+                });
                 *until = end;
             } else if judge.places[wait.point]
                 .object
                 .is_none_or(|it| judge.places.objects.get(it).released.0 <= start)
             {
                 *until = end.max(*until);
+            }
+        }
+        turns.sort_by_key(|&(.., start, end)| std::cmp::Reverse(end.since(start)));
+        for (slot, _, start, end) in turns.into_iter().filter(|it| is_request(it.0, it.1)) {
+            // A request that has a stall in it, or is behind one, has rung with that.
+            if self.reported.values().all(|&until| until <= start) {
+                let thread = pass.lives[slot].thread;
+                longest.get_or_insert(LongWait { thread, ns: end.since(start), cause: None });
+                self.reported.insert(Subject::Thread(thread), end);
             }
         }
         let entries = pass.places.steps.len() + pass.chains.nodes.all.len();
@@ -129,7 +177,7 @@ impl Alarm {
         events.sort_by_key(|it| it.time);
         let oldest = events.first().map_or(now, |it| it.time);
         self.reported.retain(|_, until| *until > oldest);
-        self.timeline = fresh(self.limit_ns);
+        self.timeline = fresh(self.limit_ns, &self.overrides);
         events.iter().for_each(|event| self.timeline.feed(event, tables));
     }
 }
@@ -140,9 +188,11 @@ mod tests {
     use crate::tests::story::{MS, Story};
 
     fn rings(story: &Story) -> Option<(u32, u64, Cause)> {
-        let mut alarm = Alarm::new(100 * MS);
+        let mut alarm = Alarm::new(100 * MS, Overrides::default());
         story.events.iter().for_each(|event| alarm.feed(event, &story.tables));
-        alarm.check(500 * MS, &story.tables).map(|it| (it.thread.0, it.ns / MS, it.cause))
+        alarm
+            .check(500 * MS, &story.tables)
+            .and_then(|it| Some((it.thread.0, it.ns / MS, it.cause?)))
     }
 
     #[test]

@@ -9,6 +9,7 @@ pub mod overview;
 pub mod report;
 pub mod sched;
 pub mod script;
+pub mod slow;
 pub mod spans;
 pub mod summary;
 pub mod why;

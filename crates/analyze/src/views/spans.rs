@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::summary::Summary;
 use crate::blame::{Harm, NodeId, State};
 use crate::figures::{add, ranked};
+use crate::model::Role;
 use crate::pass::{Analysis, Listening, Told};
 use crate::runtimes::{Cause, LockKind, Site, Spot};
 use crate::timeline::{OffCpu, Run};
@@ -18,6 +19,17 @@ pub enum Span {
     Sleep(Sleep),
     /// It comes after its last sleep.
     Wait(Wait),
+    /// It comes after the sleep that ends it.
+    Turn(Turn),
+}
+
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub thread: ThreadId,
+    pub start: Time,
+    pub end: Time,
+    /// Its place in the summary's roles.
+    pub role: usize,
 }
 
 /// One stay off the CPU.
@@ -113,6 +125,8 @@ pub struct Catalog<'a> {
     verdicts: FxHashMap<NodeId, (State, bool, Option<Blame>)>,
     /// Where threads sleep, mostly while they hold others up.
     in_the_way: FxHashSet<PointId>,
+    /// From the plan's numbers to the summary's.
+    roles: FxHashMap<usize, usize>,
 }
 
 impl<'a> Catalog<'a> {
@@ -140,12 +154,13 @@ impl<'a> Catalog<'a> {
             by_point,
             verdicts,
             in_the_way,
+            roles: summary.roles.iter().enumerate().map(|(at, it)| (it.number, at)).collect(),
         }
     }
 
     /// For the second pass. Its scope must be the first's, so that it numbers everything alike.
-    pub fn second_pass() -> Analysis {
-        Analysis::listening(Listening::Everything)
+    pub fn second_pass(&self) -> Analysis {
+        self.summary.model.pass.replay(Listening::Everything)
     }
 
     /// What has ended since the last call. Each thread's spans are in order.
@@ -162,6 +177,15 @@ impl<'a> Catalog<'a> {
         let judge = self.summary.model.judge();
         Some(match told {
             Told::Run(run) => Span::Run(run),
+            Told::Turn(turn, kind) => {
+                let number = *judge.plan.role_of.get(turn.slot)?;
+                let role = *self
+                    .roles
+                    .get(&number)
+                    .filter(|_| kind.counts_in(&judge.plan.roles[number]))?;
+                let (thread, start) = (self.summary.model.pass.lives[turn.slot].thread, turn.start);
+                Span::Turn(Turn { thread, start, end: Time(start.0.saturating_add(turn.ns)), role })
+            }
             Told::OffCpu(off, wait, step, [asleep, whole]) => {
                 // A waiter that is preempted between two tries is still waiting for its lock.
                 let wait = wait.filter(|it| {
@@ -234,6 +258,11 @@ impl<'a> Catalog<'a> {
         }))
     }
 
+    /// Each role with `most` of its slowest turns.
+    pub fn roles(&self, most: usize) -> Vec<Role<'a>> {
+        self.summary.model.roles(most, 0)
+    }
+
     /// Innermost first. A thread without a user side keeps its kernel frames.
     pub fn frames(&self, kind: usize, with_kernel: bool) -> Vec<Frame<'a>> {
         let (kernel, user) = self.kinds[kind].site;
@@ -262,7 +291,11 @@ impl<'a> Catalog<'a> {
                     is_queued,
                     lock,
                     idle,
-                    spot: model.spot(site),
+                    spot: if cause.is_some_and(|it| !it.is_harmful()) {
+                        model.waiting_spot(id)
+                    } else {
+                        model.spot(site)
+                    },
                 });
                 self.kinds.len() - 1
             })

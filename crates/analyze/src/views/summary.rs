@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::why::Why;
 use crate::figures::sum;
 use crate::findings::{self, Cost, Facts, Finding};
-pub use crate::findings::{Evidence, Origin};
-use crate::model::{Busy, Chain, Idle, Lock, Model, Stuck, ThreadTotals};
-use crate::runtimes::Unseen;
+pub use crate::findings::{Evidence, Line, Origin};
+use crate::model::{Busy, Chain, Idle, Lock, Model, Role, Stuck, ThreadTotals};
+use crate::runtimes::{Spot, Unseen};
 use crate::timeline::Quality;
 
 #[derive(Serialize)]
@@ -17,6 +17,11 @@ pub struct Summary<'a> {
     pub quality: Quality,
     pub threads: Vec<ThreadTotals<'a>>,
     pub findings: Vec<Finding<'a>>,
+    /// Without their slowest turns.
+    pub roles: Vec<Role<'a>>,
+    /// The function in which samples found most running, and its percentage of them.
+    #[serde(skip)]
+    pub hottest: Option<(Spot<'a>, u64)>,
     pub idle: Vec<Idle<'a>>,
     pub busy: Vec<Busy<'a>>,
     pub unseen: Vec<Unseen>,
@@ -37,6 +42,7 @@ impl<'a> Summary<'a> {
     pub fn new(model: Model<'a>) -> Self {
         let Why { quality, unseen, deadlocks, chains, stuck, busy, .. } = Why::new(&model);
         let (mut locks, (threads, idle)) = (model.locks(false), model.threads());
+        let roles = model.roles(0, 0);
         let (findings, costs) = findings::find(&Facts {
             model: &model,
             threads: &threads,
@@ -44,6 +50,8 @@ impl<'a> Summary<'a> {
             chains: &chains,
             deadlocks: &deadlocks,
             stuck: &stuck,
+            roles: &roles,
+            delays: &model.delays(&roles),
             activity_ns: sum(threads.iter().flat_map(|it| [it.times.running_ns, it.kept_ns])),
         });
         locks.retain(|lock| lock.contention);
@@ -53,6 +61,8 @@ impl<'a> Summary<'a> {
             quality,
             threads,
             findings,
+            roles,
+            hottest: model.hottest(),
             idle,
             busy,
             unseen,

@@ -20,6 +20,7 @@ export interface Finding {
   title: string;
   advice: string | null;
   why: string | null;
+  without: string | null;
   lock: number | null;
   evidence: { role: string; place: Place; note: string }[];
 }
@@ -54,6 +55,28 @@ export interface Chain {
   steps: { thread: string; place: Place; doing: string }[];
 }
 
+export interface Parts {
+  total: number;
+  shown: { ns: number; doing: string; why: string | null; place: Place }[];
+}
+
+export interface Turn {
+  thread: string;
+  lane: number | null;
+  start: number;
+  ns: number;
+  cut: boolean;
+  parts: Parts;
+}
+
+export interface Role {
+  title: string;
+  noun: string;
+  usual: Parts;
+  tail: Parts;
+  slowest: Turn[];
+}
+
 export interface Lane {
   name: string;
   pid: number;
@@ -86,6 +109,8 @@ interface Data {
   verdict: string | null;
   idle: string | null;
   findings: Finding[];
+  requests: string[];
+  roles: Role[];
   locks: { shown: Lock[]; leftOut: number };
   chains: { shown: Chain[]; total: number };
   flame: {

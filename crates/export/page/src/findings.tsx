@@ -72,6 +72,8 @@ function Card({ finding, rank }: { finding: Finding; rank: number }): JSX.Elemen
         ))}
         {finding.why && <dt>Why</dt>}
         {finding.why && <dd>{finding.why}</dd>}
+        {finding.without && <dt>Without</dt>}
+        {finding.without && <dd>{finding.without}</dd>}
         {finding.advice && <dt>Try</dt>}
         {finding.advice && <dd>{finding.advice}</dd>}
       </dl>
@@ -82,6 +84,11 @@ function Card({ finding, rank }: { finding: Finding; rank: number }): JSX.Elemen
 export function Findings(): JSX.Element {
   return (
     <>
+      {data.requests.map((line) => (
+        <p>
+          <a href="#turns">{line}</a>
+        </p>
+      ))}
       {data.verdict && <p class="card">{data.verdict}</p>}
       {data.findings.map((finding, index) => (
         <Card finding={finding} rank={index + 1} />

@@ -10,10 +10,12 @@ import { Chains } from "./graph";
 import { Locks } from "./locks";
 import { Check, Notes } from "./parts";
 import { Timeline } from "./timeline";
+import { Turns } from "./turns";
 import { counted } from "./units";
 
 const VIEWS: [string, string, (props: { path: string[] }) => JSX.Element][] = [
   ["findings", "Findings", Findings],
+  ["turns", "Turns", Turns],
   ["locks", "Locks", Locks],
   ["flame", "Flame graph", Flame],
   ["timeline", "Timeline", Timeline],

@@ -153,7 +153,8 @@ function Canvas({ shown, range, chosen, setRange, choose, step }: View): JSX.Ele
   );
 }
 
-export function Timeline(): JSX.Element {
+/** `path` is a turn to open at: its lane, its start and its length. */
+export function Timeline({ path }: { path: string[] }): JSX.Element {
   const [range, setRange] = useState(WHOLE);
   const [chosen, choose] = useState<Wait | null>(null);
   const [withIdle, setIdle] = useState(lanes.every((lane) => lane.idle));
@@ -166,10 +167,21 @@ export function Timeline(): JSX.Element {
   const shown = useMemo(() => all.slice(first, first + PAGE), [all, first]);
 
   const length = range[1] - range[0];
-  const reveal = (wait: Wait): void => {
-    const isHidden = !all.includes(wait[0]);
+  const turnToLane = (lane: number): void => {
+    const isHidden = !all.includes(lane);
     if (isHidden) setIdle(true);
-    turnTo(Math.floor((isHidden ? wait[0] : all.indexOf(wait[0])) / PAGE));
+    turnTo(Math.floor((isHidden ? lane : all.indexOf(lane)) / PAGE));
+  };
+  useEffect(() => {
+    const [lane, start, ns] = path.map(Number);
+    if (!lanes.at(lane) || !(start >= 0 && ns > 0)) return;
+    turnToLane(lane);
+    setRange(fit(start - ns, 3 * ns));
+    const own = waitsOf[lane].filter((it) => it[1] >= start && it[1] < start + ns);
+    choose(own.sort((a, b) => end(b) - b[1] - (end(a) - a[1])).at(0) ?? null);
+  }, [path.join()]);
+  const reveal = (wait: Wait): void => {
+    turnToLane(wait[0]);
     choose(wait);
     if (wait[1] > range[1] || end(wait) < range[0]) setRange(fit(wait[1] - length / 2, length));
   };

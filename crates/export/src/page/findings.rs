@@ -22,6 +22,7 @@ pub fn findings(summary: &Summary, names: &mut Names) -> Value {
         json!({
             "title": text(&finding.title),
             "advice": finding.advice,
+            "without": holdup_render::roles::without(&finding.gain),
             "why": finding.chain.as_ref().map(|chain| text(&chain.sentence)),
             "lock": summary.locks.iter().take(MAX_LOCKS).position(is_its),
             "evidence": evidence(&finding.evidence, names),
@@ -41,6 +42,16 @@ fn evidence(evidence: &Evidence, names: &mut Names) -> Vec<Value> {
                     it.spot,
                     &it.stack[..],
                     words::waits_for(it),
+                )
+            })
+            .collect(),
+        Evidence::Lines(lines) => (lines.iter())
+            .map(|it| {
+                (
+                    it.heading.into(),
+                    it.spot,
+                    &it.stack[..],
+                    [&*it.name, &it.note].join(": ").trim_start_matches(": ").into(),
                 )
             })
             .collect(),

@@ -2,6 +2,7 @@
 
 mod findings;
 mod names;
+mod turns;
 mod waits;
 
 use std::io::{self, Write};
@@ -54,6 +55,8 @@ impl Exporter for Page {
             "verdict": words::verdict(summary),
             "idle": words::asides(summary).map(|it| text(&it)).reduce(|all, it| all + " " + &it),
             "findings": findings::findings(summary, &mut names),
+            "requests": Vec::from_iter(words::requests(summary).map(|it| text(&it))),
+            "roles": turns::roles(&self.overview, catalog, &mut names),
             "locks": findings::locks(summary, &mut names),
             "chains": findings::chains(summary, &mut names),
             "flame": waits::flame(&self.totals, catalog, &mut names),

@@ -83,6 +83,10 @@ pub struct Interned {
 pub struct Track {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+    #[prost(string, optional, tag = "2")]
+    pub name: Option<String>,
+    #[prost(uint64, optional, tag = "5")]
+    pub parent: Option<u64>,
     #[prost(message, optional, tag = "3")]
     pub process: Option<Process>,
     #[prost(message, optional, tag = "4")]

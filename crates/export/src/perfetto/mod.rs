@@ -1,9 +1,9 @@
-//! A Perfetto trace: a track of slices for each thread, and a flow for each wakeup by a thread.
+//! A Perfetto trace: a track of slices for each thread, one for its turns, and a flow for each wakeup by a thread.
 
 use std::io::{self, Write};
 
 use holdup_analyze::spans::Blame;
-use holdup_analyze::spans::{Catalog, Sleep, Span};
+use holdup_analyze::spans::{Catalog, Sleep, Span, Turn};
 use holdup_analyze::summary::Summary;
 use holdup_analyze::{Ending, Wake};
 use holdup_trace::{ThreadId, Time, Waker};
@@ -17,6 +17,8 @@ mod messages;
 
 /// Above every thread's id.
 const PROCESS_TRACKS: u64 = 1 << 32;
+/// Above every process's.
+const TURN_TRACKS: u64 = 1 << 34;
 
 struct Perfetto {
     out: Output,
@@ -52,6 +54,7 @@ impl Exporter for Perfetto {
         match span {
             Span::Sleep(sleep) => self.wait(sleep, catalog),
             Span::Wait(_) => Ok(()),
+            Span::Turn(turn) => self.turn(turn, catalog),
             Span::Run(run) => {
                 let mut event = self.named("state", if run.sure { "running" } else { "unknown" });
                 event.terminating_flow_ids.extend(self.flows.remove(&run.thread));
@@ -94,6 +97,20 @@ impl Perfetto {
             self.end(thread, off.end, catalog)?;
         }
         self.end(thread, off.end, catalog)
+    }
+
+    /// It is told as it ends, so it has a track of its own, under its thread's.
+    fn turn(&mut self, turn: &Turn, catalog: &Catalog) -> io::Result<()> {
+        let (role, parent) = (&catalog.summary.roles[turn.role], self.track(turn.thread, catalog)?);
+        let id = TURN_TRACKS + parent;
+        if self.tracks.insert(id) {
+            let track =
+                Track { id, name: Some("turns".into()), parent: Some(parent), ..Track::default() };
+            self.packet(Packet { track: Some(track), ..Packet::default() })?;
+        }
+        let event = self.named(if role.requests { "request" } else { "turn" }, &text(&role.name));
+        self.event_on(id, turn.start, event)?;
+        self.event_on(id, turn.end, TrackEvent { kind: END, ..TrackEvent::default() })
     }
 
     fn beginning(&mut self, number: usize, catalog: &Catalog) -> TrackEvent {
@@ -148,10 +165,19 @@ impl Perfetto {
         event: TrackEvent,
         catalog: &Catalog,
     ) -> io::Result<()> {
+        let track = self.track(thread, catalog)?;
+        self.event_on(track, time, event)
+    }
+
+    fn track(&mut self, thread: ThreadId, catalog: &Catalog) -> io::Result<u64> {
         let track = u64::from(thread.0) + 1;
         if self.tracks.insert(track) {
             self.describe(thread, track, catalog)?;
         }
+        Ok(track)
+    }
+
+    fn event_on(&mut self, track: u64, time: Time, event: TrackEvent) -> io::Result<()> {
         let texts = Some(std::mem::take(&mut self.new_texts)).filter(|it| it.encoded_len() > 0);
         let event = Some(TrackEvent { track, ..event });
         self.packet(Packet {
@@ -170,9 +196,9 @@ impl Perfetto {
             (pid == tid && self.tracks.insert(PROCESS_TRACKS + u64::from(pid))).then(|| Track {
                 id: PROCESS_TRACKS + u64::from(pid),
                 process: Some(Process { pid, name: name.clone() }),
-                thread: None,
+                ..Track::default()
             });
-        let thread = Track { id, process: None, thread: Some(Thread { pid, tid, name }) };
+        let thread = Track { id, thread: Some(Thread { pid, tid, name }), ..Track::default() };
         process
             .into_iter()
             .chain([thread])

@@ -2,6 +2,7 @@
 
 mod export;
 mod ftrace;
+mod idle;
 mod lock;
 mod read;
 mod record;
@@ -18,20 +19,22 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::export::ExportArgs;
 pub use self::ftrace::{FtraceAction, FtraceArgs, TraceArgs};
+pub use self::idle::IdleArgs;
 pub use self::lock::{LockAction, LockArgs};
 pub use self::read::ReadArgs;
 pub use self::record::{RecordArgs, RecordOptions};
 pub use self::top::TopArgs;
 pub use self::values::{DEFAULT_TRACE, Usage};
 pub use self::views::{LatencyArgs, MapArgs, ReportArgs, ScriptArgs, TimehistArgs};
-pub use self::why::{DiffArgs, WhyArgs};
+pub use self::why::{DiffArgs, SlowArgs, WhyArgs};
 use crate::terminal::Manner;
 
 const EXAMPLES: &str = "\
 Examples:
   sudo holdup -- ./server --port 8080    run it, record it and print the summary
   sudo holdup -p 1234 -d 10              the same for a running process
-  holdup why                             the root cause of the waiting in that recording
+  holdup slow                            why some requests in that recording were slow
+  holdup why                             the root cause of its waiting
   holdup lock                            its contended locks
   holdup report                          where its context switches come from
   holdup export -o report.html           all that as a page to look at or attach";
@@ -47,6 +50,8 @@ pub struct Cli {
     /// Print the summary as JSON. With a command, it goes to stderr
     #[arg(long, help_heading = None)]
     pub json: bool,
+    #[command(flatten)]
+    pub idle: IdleArgs,
     /// Do not page long output
     #[arg(long, global = true, help_heading = None)]
     no_pager: bool,
@@ -71,6 +76,8 @@ pub enum Action {
     },
     /// The chains of waiting down to their root cause, and deadlocks
     Why(WhyArgs),
+    /// Which requests were slow, and why
+    Slow(SlowArgs),
     /// What got better and worse between two recordings
     Diff(DiffArgs),
     /// Every context switch, with its stack
@@ -82,7 +89,7 @@ pub enum Action {
     Sched(SchedAction),
     /// Write a page to look at, or a file for another tool
     Export(ExportArgs),
-    /// A live view of locks, threads and causes
+    /// A live view of locks, threads, causes and requests
     Top(TopArgs),
     /// The kernel functions that a thread or process runs
     #[command(args_conflicts_with_subcommands = true)]

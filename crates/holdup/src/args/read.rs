@@ -7,6 +7,7 @@ use holdup_analyze::ThreadFilter;
 use holdup_import::SymbolSources;
 use holdup_trace::Time;
 
+use super::idle::IdleArgs;
 use super::values::{DEBUG_DIR, DEFAULT_TRACE, List, all, ids, names};
 
 #[derive(Args, Clone, Default)]
@@ -30,18 +31,20 @@ pub struct ReadArgs {
     /// Only this time, in seconds as `script` prints them. Either end can be left out
     #[arg(long, value_name = "START,END", value_parser = time_range)]
     pub time: Option<(Time, Time)>,
+    #[command(flatten)]
+    pub idle: IdleArgs,
     /// For a perf.data: a copy of /proc/kallsyms from the machine that recorded it
     #[arg(long, value_name = "FILE")]
     kallsyms: Option<PathBuf>,
 }
 
 impl ReadArgs {
-    pub fn all(json: bool) -> Self {
-        Self { json, ..Self::default() }
+    pub fn all(json: bool, idle: &IdleArgs) -> Self {
+        Self { json, idle: idle.clone(), ..Self::default() }
     }
 
-    pub fn of(input: &Path, comm: &[List<String>]) -> Self {
-        Self { input: input.into(), comm: comm.to_vec(), ..Self::default() }
+    pub fn of(input: &Path, comm: &[List<String>], idle: &IdleArgs) -> Self {
+        Self { input: input.into(), comm: comm.to_vec(), idle: idle.clone(), ..Self::default() }
     }
 
     /// For a command that goes by the name that a thread had at each event.

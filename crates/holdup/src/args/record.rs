@@ -8,6 +8,7 @@ use clap::Args;
 use holdup_linux::Target;
 use holdup_record::Options;
 
+use super::idle::IdleArgs;
 use super::target::{TargetArgs, duration};
 use super::values::{DEBUG_DIR, DEFAULT_TRACE, List, Usage, list};
 
@@ -20,6 +21,8 @@ const MAX_RING_BYTES: u64 = 1 << 30;
 pub struct RecordArgs {
     #[command(flatten)]
     pub options: RecordOptions,
+    #[command(flatten)]
+    pub idle: IdleArgs,
     /// The command to run and record, with all its threads and descendants
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -38,7 +41,8 @@ pub struct RecordOptions {
     /// Keep only this latest stretch, in memory, and write it on SIGUSR1 and at the end
     #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "hold")]
     pub last: Option<Duration>,
-    /// With --last: also write it when a wait for a lock, a CPU, the disk or memory exceeds this
+    /// With --last: also write it when a request, or a wait for a lock, a CPU, the disk or memory,
+    /// takes longer than this
     #[arg(long, value_name = "DURATION", value_parser = duration, requires = "last")]
     pub trigger: Option<Duration>,
     /// Look for separate debug files here

@@ -7,6 +7,7 @@ use clap::Args;
 use holdup_linux::Target;
 use holdup_record::Options;
 
+use super::idle::IdleArgs;
 use super::record::ring_bytes;
 use super::target::{TargetArgs, duration};
 
@@ -30,6 +31,8 @@ pub struct TopArgs {
     /// Each CPU's buffer, in pages or with K, M or G
     #[arg(short, long, value_name = "SIZE", value_parser = ring_bytes)]
     mmap_pages: Option<u32>,
+    #[command(flatten)]
+    pub idle: IdleArgs,
     #[command(flatten)]
     target: TargetArgs,
     /// A command to run and watch. Without it or a target, it is the whole machine

@@ -1,10 +1,14 @@
-//! The options of `holdup why` and `holdup diff`.
+//! The options of `holdup why`, `holdup slow` and `holdup diff`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
+use holdup_analyze::slow::MAX_LISTED_TURNS;
 
 use super::ReadArgs;
+use super::idle::IdleArgs;
+use super::target::duration;
 use super::values::{DEFAULT_TRACE, List, names};
 
 #[derive(Args)]
@@ -12,8 +16,32 @@ pub struct WhyArgs {
     /// Show at most this many chains [default: 5, and all with --json]
     #[arg(short = 'E', long, value_name = "N")]
     pub entries: Option<usize>,
+    /// Show each step's whole stack
+    #[arg(long)]
+    pub stacks: bool,
     #[command(flatten)]
     pub read: ReadArgs,
+}
+
+#[derive(Args)]
+pub struct SlowArgs {
+    /// List at most this many of each role's slowest turns [default: 5; 20 with --json; 1000, which
+    /// is the limit, with --over]
+    #[arg(short = 'E', long, value_name = "N", value_parser = listed)]
+    pub entries: Option<usize>,
+    /// List only the turns that took this long
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub over: Option<Duration>,
+    /// Show each part's whole stack
+    #[arg(long)]
+    pub stacks: bool,
+    #[command(flatten)]
+    pub read: ReadArgs,
+}
+
+fn listed(text: &str) -> Result<usize, String> {
+    let number = text.trim().parse().ok().filter(|&it| it <= MAX_LISTED_TURNS);
+    number.ok_or(format!("give a number up to {MAX_LISTED_TURNS}; a Parquet export has every turn"))
 }
 
 #[derive(Args)]
@@ -30,6 +58,8 @@ pub struct DiffArgs {
     /// Only threads with these names
     #[arg(long, value_name = "NAME,…", value_parser = names)]
     pub comm: Vec<List<String>>,
+    #[command(flatten)]
+    pub idle: IdleArgs,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -16,7 +16,7 @@ use holdup_render::Board;
 use holdup_trace::{EventKind, Time, Window};
 use nix::sys::signal::{SigSet, Signal};
 
-use crate::args::TopArgs;
+use crate::args::{IdleArgs, TopArgs};
 use crate::live::{self, Live};
 use crate::terminal::{self, Manner};
 use crate::{is_closed_pipe, read, record, say};
@@ -46,7 +46,7 @@ pub fn run(args: &TopArgs) -> Result<u8> {
         SigSet::from(Signal::SIGTSTP).thread_block()?;
     }
     let follow = |live| match is_live {
-        true => show(live, interval_ns),
+        true => show(live, interval_ns, args),
         false => print(live, interval_ns, args),
     };
     let (finished, followed) =
@@ -70,7 +70,7 @@ pub fn run(args: &TopArgs) -> Result<u8> {
 fn print(live: Live, interval_ns: u64, args: &TopArgs) -> Result<()> {
     let mut out =
         terminal::open(io::stdout(), if args.json { Manner::Raw } else { Manner::Fitted })?;
-    each_interval(live, interval_ns, args.last.is_none(), |summary| {
+    each_interval(live, interval_ns, args.last.is_none(), &args.idle, |summary| {
         match args.json {
             true => read::json(&mut out, summary)?,
             false => Board::new(summary, &Breakdown::new(summary)).write(&mut out, args.entries)?,
@@ -79,12 +79,12 @@ fn print(live: Live, interval_ns: u64, args: &TopArgs) -> Result<()> {
     })
 }
 
-fn show(live: Live, interval_ns: u64) -> Result<()> {
+fn show(live: Live, interval_ns: u64, args: &TopArgs) -> Result<()> {
     let (boards, inbox) = sync_channel(1);
     std::thread::scope(|threads| {
         let screen =
             std::thread::Builder::new().spawn_scoped(threads, move || screen::run(&inbox))?;
-        let analysed = each_interval(live, interval_ns, false, move |summary| {
+        let analysed = each_interval(live, interval_ns, false, &args.idle, move |summary| {
             // A screen that is slow or closed misses this one.
             let _ = boards.try_send(Board::new(summary, &Breakdown::new(summary)));
             Ok(())
@@ -99,6 +99,7 @@ fn each_interval(
     mut live: Live,
     interval_ns: u64,
     follows_on: bool,
+    idle: &IdleArgs,
     mut take: impl FnMut(&Summary) -> Result<()>,
 ) -> Result<()> {
     let (mut due, mut reported) = (None, None);
@@ -115,11 +116,14 @@ fn each_interval(
             continue;
         }
         let ((window, tables), began) = (live.parts(), std::time::Instant::now());
-        let mut scope = Scope::default();
+        let mut scope = Scope::with(idle.overrides());
         scope.from = window.trim()?.max(reported.filter(|_| follows_on).unwrap_or_default());
-        let mut timeline = Timeline::new(scope, Analysis::default());
-        window.replay(|event| timeline.feed(&event, tables))?;
-        let (observer, mut quality) = timeline.finish(tables);
+        let mut play = |pass| {
+            let mut timeline = Timeline::new(scope.clone(), pass);
+            window.replay(|event| timeline.feed(&event, tables)).map(|()| timeline.finish(tables))
+        };
+        let first = play(Analysis::default())?;
+        let (observer, mut quality) = first.0.again().map_or(Ok(first), play)?;
         quality.limits.extend(window.shortfall());
         take(&Summary::new(Model::new(observer, quality, tables)))?;
         // It skips turns rather than fall behind, or take more than half a CPU.

@@ -30,6 +30,7 @@ mod lock_types;
 mod locks;
 mod machine;
 mod perf_data;
+mod requests;
 mod servers;
 mod stacks;
 mod support;

@@ -3,10 +3,13 @@
 //! Locks and sites are matched by name, never by address or line, and all waiting is taken per
 //! second of its recording.
 
+mod requests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+pub use self::requests::{RequestRow, Requests};
 use super::summary::Summary;
 use crate::figures::{add, sum};
 use crate::findings::{FindingKind, Pattern};
@@ -19,6 +22,11 @@ use crate::timeline::Quality;
 pub struct Diff {
     pub before: Quality,
     pub after: Quality,
+    /// By the requests if there are any, and else by the waiting.
+    pub verdict: Verdict,
+    pub requests: Vec<RequestRow>,
+    /// Fewer requests were served in a second, so less waiting is not called better.
+    pub less_work: bool,
     pub total: Change,
     /// The largest change first.
     pub changes: Vec<Row>,
@@ -66,7 +74,8 @@ pub struct SiteRow {
 /// Nanoseconds before and after.
 type Pair = [u64; 2];
 
-struct Scale([u64; 2]);
+/// The two durations, and whether less work was done.
+struct Scale([u64; 2], bool);
 
 impl Scale {
     fn change(&self, ns: Pair) -> Change {
@@ -76,7 +85,7 @@ impl Scale {
         let is_noise = before.abs_diff(after) < NOISE_NS_PER_S
             || ns[0].max(ns[1]) < NOISE_NS
             || change_percent.is_some_and(|it| it.abs() < NOISE_PERCENT);
-        let verdict = if is_noise {
+        let verdict = if is_noise || after < before && self.1 {
             Verdict::Same
         } else if after < before {
             Verdict::Better
@@ -117,7 +126,9 @@ struct Matched {
 
 impl Diff {
     pub fn new(sides: [&Summary; 2], fail_over: Option<f64>) -> Self {
-        let scale = Scale(sides.map(|it| it.quality.duration_ns));
+        let requests = requests::compare(sides);
+        let less_work = requests.first().is_some_and(RequestRow::has_less_work);
+        let scale = Scale(sides.map(|it| it.quality.duration_ns), less_work);
         let mut changes: Vec<_> = matched_locks(sides)
             .into_iter()
             .map(|((space, kind), it)| {
@@ -177,6 +188,13 @@ impl Diff {
         Self {
             before,
             after,
+            verdict: requests
+                .iter()
+                .map(|it| it.verdict)
+                .find(|&it| it != Verdict::Same)
+                .unwrap_or(total.verdict),
+            requests,
+            less_work,
             total,
             changes: changes.into_iter().map(|(_, row)| row).collect(),
             failed,
@@ -192,6 +210,7 @@ fn name(kind: FindingKind, pattern: Option<Pattern>) -> &'static str {
         (FindingKind::Disk, _) => "the disk",
         (FindingKind::Memory, _) => "page faults",
         (FindingKind::Barrier, _) => "spinning at barriers",
+        (FindingKind::Stall, _) => "other waits in requests",
         (FindingKind::Stopped, _) => "being stopped",
         _ => "file locks",
     }

@@ -1,0 +1,122 @@
+//! What is told of a role and its turns.
+
+use holdup_trace::Frame;
+use serde::Serialize;
+
+use super::chain::Chain;
+use crate::blame::State;
+use crate::runtimes::{Cause, Spot};
+use crate::timeline::Task;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Role<'a> {
+    /// Its loop's function, or its threads' name where stacks do not show that.
+    pub name: String,
+    pub threads: u64,
+    pub requests: bool,
+    /// Another role hands it those.
+    pub handed: bool,
+    pub idle_sites: Vec<Vec<Frame<'a>>>,
+    /// For each of those, its loop's frame and what that called.
+    #[serde(skip)]
+    pub idle_spots: Vec<Option<Spot<'a>>>,
+    pub unsure: Vec<Doubt<'a>>,
+    pub turns: u64,
+    pub busy_ns: u64,
+    pub median_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+    /// These divide the mean turn.
+    pub usual: Vec<Part<'a>>,
+    /// These divide what the slowest hundredth take beyond the median.
+    pub tail: Vec<Part<'a>>,
+    pub slowest: Vec<SlowTurn<'a>>,
+    /// "request", or "turn" for work that nobody is known to wait for.
+    #[serde(skip)]
+    pub noun: &'static str,
+    /// In the plan.
+    #[serde(skip)]
+    pub(crate) number: usize,
+}
+
+/// A site that is taken for idle, and may be in the midst of a turn.
+#[derive(Clone, Debug, Serialize)]
+pub struct Doubt<'a> {
+    pub stack: Vec<Frame<'a>>,
+    pub spot: Option<Spot<'a>>,
+    /// What to give `--busy-in` for it.
+    pub function: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SlowTurn<'a> {
+    #[serde(flatten)]
+    pub task: Task<'a>,
+    pub time_ns: u64,
+    pub duration_ns: u64,
+    /// It began before the recording or the range, or ended after it.
+    pub cut: bool,
+    pub parts: Vec<Part<'a>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Part<'a> {
+    pub ns: u64,
+    pub state: State,
+    pub cause: Option<Cause>,
+    /// Empty for running that no sample shows.
+    pub stack: Vec<Frame<'a>>,
+    pub spot: Option<Spot<'a>>,
+    /// The few functions that say most, from the caller on.
+    pub trail: Vec<String>,
+    pub object: Option<Object>,
+    /// Of the largest share of a wait whose root is known.
+    pub chain: Option<Chain<'a>>,
+}
+
+/// What is waited on.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Object {
+    pub kind: ObjectKind,
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ObjectKind {
+    Lock,
+    Event,
+    File,
+    Socket,
+    Pipe,
+    Child,
+    Timer,
+    Page,
+    Cpu,
+}
+
+impl ObjectKind {
+    pub(super) fn of(cause: Cause) -> Option<Self> {
+        Some(match cause {
+            Cause::Lock => Self::Lock,
+            Cause::Condition | Cause::Poll | Cause::Signal => Self::Event,
+            Cause::Disk => Self::File,
+            Cause::Socket => Self::Socket,
+            Cause::Pipe => Self::Pipe,
+            Cause::Child => Self::Child,
+            Cause::Sleep => Self::Timer,
+            Cause::PageFault => Self::Page,
+            Cause::Preempted | Cause::Yielded => Self::Cpu,
+            _ => return None,
+        })
+    }
+}
+
+/// What a role's turns would take without some cause.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Gain {
+    pub median_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    pub wall_ns: Option<u64>,
+}

@@ -1,0 +1,152 @@
+//! Names the roles, and sums up their turns.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use holdup_trace::Frame;
+
+use super::base::Model;
+use super::parts::{Divider, Doing};
+use super::role::{Doubt, Role, SlowTurn};
+use crate::figures::Distribution;
+use crate::roles::{self, stem};
+use crate::runtimes::{self, loops};
+use crate::timeline::Task;
+use crate::turns::{Book, Turn};
+use crate::waits::PointId;
+
+/// Turns with the numbers that they stand for, the shortest first.
+pub(super) type Sample<'m> = Vec<(f64, &'m Turn)>;
+
+pub(super) fn sample<'m>(books: &[&'m Book]) -> Sample<'m> {
+    let mut all = Vec::from_iter(books.iter().flat_map(|it| it.sample()));
+    all.sort_by_key(|it| (it.1.ns, it.1.start));
+    all
+}
+
+/// The part of a sample between two shares of its turns.
+fn between<'m>(sample: &Sample<'m>, from: f64, until: f64) -> Sample<'m> {
+    let (all, mut seen) = (sample.iter().map(|it| it.0).sum::<f64>(), 0.0);
+    let (from, until) = ((all * from + 1e-6).floor(), (all * until).ceil());
+    let clip = |&(weight, turn): &(f64, &'m Turn)| {
+        seen += weight;
+        Some((seen.min(until) - (seen - weight).max(from), turn)).filter(|it| it.0 > 0.0)
+    };
+    sample.iter().filter_map(clip).collect()
+}
+
+impl<'a> Model<'a> {
+    /// For each role of the plan, the books of the turns that count.
+    pub(super) fn books(&self) -> Vec<Vec<&Book>> {
+        let roles = &self.pass.turns.plan.roles;
+        let mut books = vec![Vec::new(); roles.len()];
+        for (role, kind, book) in self.pass.turns.books() {
+            books[role].extend(kind.counts_in(&roles[role]).then_some(book));
+        }
+        books
+    }
+
+    /// Those with requests first, and then the busiest. Each has `most` of its turns over `over_ns`.
+    pub(crate) fn roles(&self, most: usize, over_ns: u64) -> Vec<Role<'a>> {
+        let (divider, mut roles) = (Divider::new(self), Vec::new());
+        let all = self.pass.turns.plan.roles.iter().zip(self.books()).zip(self.role_names());
+        for (number, ((plan, books), name)) in all.enumerate() {
+            let lives = plan.slots.iter().map(|&it| &self.pass.lives[it]);
+            let threads = lives.filter(|it| it.times.life_ns() > 0).count() as u64;
+            if threads == 0 || plan.idle_sites.is_empty() && !plan.requests {
+                continue;
+            }
+            let mut durations = Distribution::default();
+            books.iter().for_each(|it| durations.merge(&it.durations));
+            let (sample, median_ns) = (sample(&books), durations.percentile(50));
+            let mut usual = divider.mix(sample.iter().copied());
+            usual.samples.clear();
+            for (&node, count) in books.iter().flat_map(|it| &it.samples) {
+                if let Doing::Sampled(Some(stack)) = divider.doing(node) {
+                    *usual.samples.entry(stack).or_default() += count;
+                }
+            }
+            let slow = between(&sample, 0.99, 1.0);
+            let slow_ns = slow.iter().map(|it| it.0 * it.1.ns as f64).sum::<f64>();
+            let (slow, middle) = (divider.mix(slow), divider.mix(between(&sample, 0.4, 0.6)));
+            let beyond_ns = ((slow_ns / slow.turns) as u64).saturating_sub(median_ns);
+            let mut slowest = Vec::from_iter(books.iter().flat_map(|it| it.slowest()));
+            slowest.sort_by_key(|it| (Reverse(it.ns), it.start));
+            let slowest = slowest.into_iter().take(most).take_while(|it| it.ns >= over_ns);
+            roles.push(Role {
+                name,
+                threads,
+                requests: plan.requests,
+                handed: plan.is_handed,
+                idle_sites: plan.idle_sites.iter().map(|&it| self.user_frames(it)).collect(),
+                idle_spots: plan.idle_sites.iter().map(|&it| self.loop_spot(it)).collect(),
+                unsure: plan.unsure.iter().filter_map(|&it| self.doubt(it, plan)).collect(),
+                turns: durations.count,
+                busy_ns: durations.total,
+                median_ns,
+                p99_ns: durations.percentile(99),
+                max_ns: durations.max,
+                usual: divider.parts(&usual, durations.total / durations.count.max(1)),
+                tail: divider.parts(&slow.beyond(&middle), beyond_ns),
+                slowest: slowest.map(|it| self.slow_turn(it, &divider)).collect(),
+                noun: if plan.requests && !plan.is_piped { "request" } else { "turn" },
+                number,
+            });
+        }
+        roles.sort_by_key(|it| Reverse((it.requests, it.busy_ns, it.threads)));
+        roles
+    }
+
+    fn slow_turn(&self, turn: &Turn, divider: &Divider<'_, 'a>) -> SlowTurn<'a> {
+        SlowTurn {
+            task: Task::of(Some(self.pass.lives[turn.slot].thread), self.tables),
+            time_ns: turn.start.0,
+            duration_ns: turn.ns,
+            cut: turn.is_cut,
+            parts: divider.parts(&divider.mix([(1.0, turn)]), turn.ns),
+        }
+    }
+
+    fn user_frames(&self, point: PointId) -> Vec<Frame<'a>> {
+        self.tables.site(None, self.places()[point].place.user_stack)
+    }
+
+    /// In the order of the plan. Those with requests get a plain name first.
+    pub(crate) fn role_names(&self) -> Vec<String> {
+        let roles = &self.pass.turns.plan.roles;
+        let name = |role: &roles::Role| {
+            let is_exact =
+                |&&point: &&PointId| !self.user_frames(point).iter().any(loops::is_opaque);
+            let main = role.idle_sites.first().filter(is_exact);
+            let function = main.and_then(|&it| self.loop_spot(it)?.frame.function);
+            let task =
+                Task::of(role.slots.first().map(|&it| self.pass.lives[it].thread), self.tables);
+            let comm = if role.slots.len() > 1 { stem(task.comm) } else { task.comm };
+            function.map_or(comm, runtimes::bare).to_owned()
+        };
+        let (mut names, mut seen) = (Vec::from_iter(roles.iter().map(name)), BTreeMap::new());
+        let mut order = Vec::from_iter(0..roles.len());
+        order.sort_by_key(|&it| Reverse((roles[it].requests, roles[it].slots.len())));
+        for index in order {
+            let count = seen.entry(names[index].clone()).and_modify(|it| *it += 1).or_insert(1);
+            names[index].extend((*count > 1).then(|| format!("#{count}")));
+        }
+        names
+    }
+
+    /// Its function is the outermost that the role's other idle sites have not.
+    fn doubt(&self, point: PointId, role: &roles::Role) -> Option<Doubt<'a>> {
+        let others = role.idle_sites.iter().filter(|&&it| it != point);
+        let others =
+            Vec::from_iter(others.flat_map(|&it| self.user_frames(it)).map(|it| it.label()));
+        let (stack, spot) = (self.user_frames(point), self.waiting_spot(point));
+        let is_own = |name: &&str| !others.iter().any(|it| it == name);
+        let named = spot.filter(|it| !loops::is_opaque(&it.frame)).and_then(|it| it.frame.function);
+        let names = named.into_iter().chain(spot.and_then(|it| it.call));
+        let function =
+            names.chain(stack.iter().filter_map(|it| it.function)).find(is_own).map(Into::into);
+        let function =
+            function.or_else(|| stack.iter().map(Frame::label).find(|it| is_own(&&**it)))?;
+        Some(Doubt { stack, spot, function })
+    }
+}

@@ -1,0 +1,120 @@
+//! Tells the turns of each wait, and keeps their plan up to date.
+
+use holdup_trace::x86_64::{POLLS, READS_AND_WRITES, SOCKET_CALLS};
+use holdup_trace::{Sample, Tables, Time};
+
+use super::state::{Analysis, Listening, Told};
+use crate::blame::End;
+use crate::roles::{Plan, Waking};
+use crate::turns::{Close, Turns};
+use crate::waits::{Manner, Slot, Wait, WakePoint};
+
+impl Analysis {
+    /// Keeps so many of each role's slowest turns.
+    pub fn keeping(most: usize) -> Self {
+        let mut pass = Self::default();
+        pass.turns.most = Some(most);
+        pass
+    }
+
+    /// A pass over the same events, if this one learnt too late where threads are idle.
+    pub fn again(&self) -> Option<Self> {
+        self.turns.was_misled().then(|| self.replay(Listening::No))
+    }
+
+    pub(crate) fn replay(&self, listening: Listening) -> Self {
+        let mut turns = Turns::default();
+        (turns.plan, turns.most, turns.is_settled) =
+            (self.turns.plan.clone(), self.turns.most, true);
+        Self { turns, ..Self::listening(listening) }
+    }
+
+    #[cold]
+    pub(crate) fn learn(&mut self, tables: &Tables) {
+        if !self.turns.is_settled {
+            let waits = (&self.places, &self.conducts);
+            let span = (self.first.unwrap_or(self.clock), self.clock);
+            self.turns.adopt(Plan::new(&self.turns.evidence, waits, span, tables));
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin_wait(&mut self, slot: Slot, tables: &Tables) {
+        let step = self.lives[slot].step;
+        self.chains.mark(slot);
+        self.turns.evidence.slept(step, self.clock, &self.places, tables);
+    }
+
+    /// A thread is about to be back on a CPU, where its wait may be judged.
+    #[inline]
+    pub(super) fn prepare_verdict(&mut self, slot: Slot, tables: &Tables) {
+        let open = self.turns.evidence.members[slot].open;
+        if !self.has_ended && open.is_some_and(|it| self.turns.is_stale(it.0)) {
+            self.learn(tables);
+        }
+    }
+
+    #[inline]
+    pub(super) fn prompted(
+        &mut self,
+        slot: Slot,
+        waker: Option<Slot>,
+        from: WakePoint,
+        tables: &Tables,
+    ) {
+        self.lives[slot].is_killed = self.lives[slot].rest == End::Open;
+        let waking = match (self.lives[slot].rest, waker) {
+            (End::Timer, _) => Waking::Timer,
+            _ if from.kernel.makes_room => Waking::InVain,
+            (End::Open, _) => Waking::Unknown,
+            (_, Some(waker)) => Waking::Thread(waker, from.kernel.sends_data()),
+            (End::Device | End::Outsider(_), _) => Waking::Outside(from.kernel.sends_data()),
+            _ => Waking::Unknown,
+        };
+        self.turns.evidence.woken(slot, waking, self.clock, tables);
+    }
+
+    #[inline]
+    pub(super) fn end_wait(&mut self, slot: Slot, wait: &Wait) {
+        if self.places[wait.point].manner == Manner::New {
+            self.chains.clear_pieces(slot);
+            return self.turns.begin(slot, wait.end, wait.ended);
+        }
+        let Some((visit, _)) = self.turns.evidence.members[slot].open else { return };
+        self.turns.evidence.returned(slot, wait.ended);
+        let site = &self.turns.evidence.sites.all[self.turns.evidence.visits[visit].site];
+        if (site.is_overruled || !self.is_lock(wait.point))
+            && self.turns.is_idle(visit, wait.ended.since(wait.began))
+        {
+            self.end_turn(slot, Close::Idle(visit), (wait.start, wait.began));
+            self.turns.open(slot, visit, (wait.end, wait.ended));
+        }
+    }
+
+    /// The times are clipped to the scope, and as they were.
+    #[inline]
+    pub(super) fn end_turn(&mut self, slot: Slot, close: Close, times: (Time, Time)) {
+        if !matches!(close, Close::Idle(_)) {
+            self.chains.mark(slot);
+        }
+        if !self.lives[slot].is_selected {
+            self.turns.forget(slot);
+        }
+        let ended = self.turns.close(slot, close, times, self.chains.marked(slot));
+        self.chains.clear_pieces(slot);
+        if let Some((turn, kind)) =
+            ended.filter(|it| self.listening.floor_ns().is_some_and(|ns| it.0.ns > ns))
+        {
+            self.told.push(Told::Turn(turn, kind));
+        }
+    }
+
+    pub(super) fn sampled_call(&mut self, slot: Slot, sample: &Sample) {
+        let is_in = |calls: &[u32]| sample.place.syscall.is_some_and(|it| calls.contains(&it));
+        let (member, is_network) =
+            (&mut self.turns.evidence.members[slot], is_in(POLLS) || is_in(SOCKET_CALLS));
+        member.network_samples += u64::from(is_network);
+        member.samples.0 += u64::from(is_network || is_in(READS_AND_WRITES));
+        member.samples.1 += 1;
+    }
+}

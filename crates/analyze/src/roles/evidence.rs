@@ -1,0 +1,321 @@
+//! Counts each thread's waits at each site, by what ended them.
+
+use holdup_trace::{Tables, ThreadId, Time};
+use rustc_hash::FxHashMap;
+
+use super::sites::{Sites, Way};
+use crate::figures::add;
+use crate::runtimes::Cause;
+use crate::thresholds::{BROADCAST_NS, PEER_CREDIT};
+use crate::waits::{Places, Slot, StepId};
+
+/// What woke a thread.
+#[derive(Clone, Copy)]
+pub enum Waking {
+    Timer,
+    /// A device, or a thread that is not recorded.
+    Outside(Option<Cause>),
+    /// Both with `Socket` or `Pipe` if it wrote to one.
+    Thread(Slot, Option<Cause>),
+    /// The reader of its last reply. Data may come before it runs.
+    InVain,
+    Unknown,
+}
+
+/// What that meant to it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prompt {
+    Timer,
+    /// From a socket or a pipe.
+    Data,
+    /// From a thread that had been given data.
+    Order,
+    /// The same, but the thread had been woken by this one before that.
+    OrderOrAnswer,
+    /// From a thread that nobody had prompted.
+    Offer,
+    /// From a thread that it had prompted, or one like it had.
+    Answer,
+    /// From a thread that waits in the same function.
+    Peer,
+    Unclear,
+    InVain,
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub waits: u64,
+    pub ns: u64,
+    prompts: [u64; 9],
+    /// The time in which its waker was still answering others.
+    pub queued_ns: u64,
+    /// The data that came through a pipe.
+    pub piped: u64,
+}
+
+impl Tally {
+    pub fn of(&self, prompts: &[Prompt]) -> u64 {
+        prompts.iter().map(|&it| self.prompts[it as usize]).sum()
+    }
+
+    /// The wakeups that were not a timer's, or in vain.
+    pub fn prompted(&self) -> u64 {
+        self.prompts.iter().sum::<u64>() - self.of(&[Prompt::Timer, Prompt::InVain])
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        (self.waits, self.piped) = (self.waits + other.waits, self.piped + other.piped);
+        add(&mut self.ns, other.ns);
+        add(&mut self.queued_ns, other.queued_ns);
+        self.prompts.iter_mut().zip(other.prompts).for_each(|(sum, more)| *sum += more);
+    }
+}
+
+/// One thread at one site.
+#[derive(Default)]
+pub struct Visit {
+    pub slot: Slot,
+    pub site: usize,
+    pub tally: Tally,
+    /// Its first and last wait there, in a count of all threads' waits.
+    pub order: (u64, u64),
+    /// The thread that woke it most, if one has a majority, and its lead.
+    pub waker: (Option<Slot>, u64),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Source {
+    #[default]
+    Nobody,
+    Timeout,
+    Data,
+    /// With whether that one had been given data.
+    Thread(Slot, bool),
+}
+
+#[derive(Default)]
+pub struct Member {
+    pub thread: Option<ThreadId>,
+    pub visits: Vec<usize>,
+    /// The visit that it is asleep at, and since when.
+    pub open: Option<(usize, Time)>,
+    pub is_born: bool,
+    pub has_exited: bool,
+    /// The visit at which its parent had just been given data.
+    pub spawned_at: Option<usize>,
+    /// Samples of it in a call on a descriptor that may be a request's, and all.
+    pub samples: (u64, u64),
+    /// Samples in a call that is surely on a socket, or a poll.
+    pub network_samples: u64,
+    /// What ended its latest wait.
+    pub prompt: Option<Prompt>,
+    latest: Option<usize>,
+    /// What it works for. A sleep does not change that.
+    source: Source,
+    asker: Option<Slot>,
+    /// The function in which it waited for a signal last, and the wakeups that it may give there as
+    /// a peer.
+    signal: Option<(usize, u8)>,
+    /// When it got what others were still waiting for.
+    holds_since: Option<Time>,
+    answered: Time,
+}
+
+/// The threads that are asleep in a function or at a site.
+#[derive(Clone, Copy, Default)]
+pub struct Crowd {
+    now: u32,
+    pub most: u32,
+    released: Time,
+    /// The wakeups by peers, and those of them by one that had held what it gave back while
+    /// another gave one back too.
+    pub returns: u64,
+    pub overlaps: u64,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    pub sites: Sites,
+    pub visits: Vec<Visit>,
+    pub members: Vec<Member>,
+    pub waits: u64,
+    /// By site, and by function.
+    pub crowds: (Vec<Crowd>, Vec<Crowd>),
+    /// By step, once it has been seen.
+    of_steps: Vec<Option<Option<u32>>>,
+    numbers: FxHashMap<(Slot, usize), u32>,
+}
+
+impl Evidence {
+    pub fn add_thread(&mut self, thread: ThreadId) {
+        self.members.push(Member { thread: Some(thread), ..Member::default() });
+    }
+
+    pub fn born(&mut self, slot: Slot, parent: Option<Slot>) {
+        let parent = parent.map(|it| &self.members[it]).filter(|it| it.source == Source::Data);
+        let spawned_at = parent.and_then(|it| it.latest);
+        (self.members[slot].is_born, self.members[slot].spawned_at) = (true, spawned_at);
+    }
+
+    /// `None` if no wait there can be for work.
+    #[inline]
+    pub fn visit(&self, step: StepId) -> Option<usize> {
+        self.of_steps.get(step.0 as usize).copied()??.map(|it| it as usize)
+    }
+
+    #[cold]
+    fn meet(&mut self, step: StepId, places: &Places, tables: &Tables) {
+        let (slot, point) = (places[step].slot, places[step].point);
+        let visit = self.sites.of(point, &places[point], tables).map(|site| {
+            *self.numbers.entry((slot, site)).or_insert_with(|| {
+                self.members[slot].visits.push(self.visits.len());
+                self.visits.push(Visit { slot, site, order: (self.waits, 0), ..Visit::default() });
+                self.visits.len() as u32 - 1
+            })
+        });
+        for crowds in [&mut self.crowds.0, &mut self.crowds.1] {
+            crowds.resize(self.sites.all.len(), Crowd::default());
+        }
+        self.of_steps.resize(places.steps.len(), None);
+        self.of_steps[step.0 as usize] = Some(visit);
+    }
+
+    /// A wait begins.
+    #[inline]
+    pub fn slept(&mut self, step: StepId, now: Time, places: &Places, tables: &Tables) {
+        if self.of_steps.get(step.0 as usize).is_none_or(Option::is_none) {
+            self.meet(step, places, tables);
+        }
+        let Some(number) = self.visit(step) else { return };
+        let visit = &mut self.visits[number];
+        (visit.tally.waits, visit.order.1) = (visit.tally.waits + 1, self.waits);
+        self.waits += 1;
+        let (site, member) = (&self.sites.all[visit.site], &mut self.members[visit.slot]);
+        (member.open, member.prompt) = (Some((number, now)), None);
+        if site.way == Way::Signal {
+            (member.signal, member.holds_since) = (Some((site.function, PEER_CREDIT)), None);
+        }
+        for crowd in [&mut self.crowds.0[visit.site], &mut self.crowds.1[site.function]] {
+            crowd.now += 1;
+            crowd.most = crowd.most.max(crowd.now);
+        }
+    }
+
+    /// The wait is over.
+    #[inline]
+    pub fn returned(&mut self, slot: Slot, now: Time) {
+        let member = &mut self.members[slot];
+        let Some((number, since)) = member.open.take() else { return };
+        let visit = &mut self.visits[number];
+        let site = &self.sites.all[visit.site];
+        add(&mut visit.tally.ns, now.since(since));
+        self.crowds.0[visit.site].now -= 1;
+        self.crowds.1[site.function].now -= 1;
+        member.latest = Some(number);
+        if let Some(prompt) = member.prompt {
+            visit.tally.prompts[prompt as usize] += 1;
+        }
+        // With others still asleep, it cannot give back unseen what it has got.
+        if site.way == Way::Signal && self.crowds.1[site.function].now > 0 {
+            member.holds_since = Some(now);
+        }
+    }
+
+    #[inline]
+    pub fn woken(&mut self, slot: Slot, waking: Waking, now: Time, tables: &Tables) {
+        let Some((number, since)) = self.members[slot].open else { return };
+        let site = &self.sites.all[self.visits[number].site];
+        let (way, is_terminal) = (site.way, site.cause == Cause::Terminal);
+        let (prompt, source) = match waking {
+            Waking::Timer if way == Way::Sleep => (Prompt::Timer, None),
+            Waking::Timer => (Prompt::Timer, Some(Source::Timeout)),
+            _ if way == Way::Sleep || is_terminal => (Prompt::Unclear, None),
+            Waking::InVain => (Prompt::InVain, None),
+            Waking::Outside(_) if way.receives() => (Prompt::Data, Some(Source::Data)),
+            Waking::Outside(_) => (Prompt::Offer, Some(Source::Nobody)),
+            Waking::Unknown => (Prompt::Unclear, None),
+            Waking::Thread(waker, Some(_)) if way.receives() => {
+                match self.is_reply(slot, waker, tables) {
+                    true => (Prompt::Answer, None),
+                    false => (Prompt::Data, Some(Source::Data)),
+                }
+            }
+            Waking::Thread(waker, _) => {
+                let has_data =
+                    matches!(self.members[waker].source, Source::Data | Source::Thread(_, true));
+                let prompt = self.signalled((slot, number), waker, (since, now));
+                let is_new_work = !matches!(prompt, Prompt::Peer | Prompt::Answer);
+                let keeps_source = !is_new_work && self.members[slot].source == Source::Data;
+                (prompt, (!keeps_source).then_some(Source::Thread(waker, has_data)))
+            }
+        };
+        let is_piped = matches!(
+            waking,
+            Waking::Outside(Some(Cause::Pipe)) | Waking::Thread(_, Some(Cause::Pipe))
+        );
+        self.visits[number].tally.piped += u64::from(is_piped);
+        let member = &mut self.members[slot];
+        (member.prompt, member.source) = (Some(prompt), source.unwrap_or(member.source));
+        if let Waking::Thread(waker, _) = waking {
+            let (most, lead) = &mut self.visits[number].waker;
+            member.asker = Some(waker);
+            match *lead {
+                _ if *most == Some(waker) => *lead += 1,
+                0 => (*most, *lead) = (Some(waker), 1),
+                _ => *lead -= 1,
+            }
+        }
+    }
+
+    /// Whether data is a child's output, or the reply to what a thread sent of its own accord.
+    fn is_reply(&self, slot: Slot, waker: Slot, tables: &Tables) -> bool {
+        let (own, other) = (&self.members[slot], &self.members[waker]);
+        let came_from = |it: &Member| it.latest.map(|at| self.sites.all[self.visits[at].site].way);
+        let is_child = || {
+            let [own, other] = [own, other].map(|it| tables.thread(it.thread?));
+            own.zip(other).is_some_and(|(own, other)| other.ppid == Some(own.pid))
+        };
+        came_from(own) == Some(Way::Sleep)
+            && other.asker == Some(slot)
+            && came_from(other) != Some(Way::Sleep)
+            || other.is_born && other.source != Source::Data && is_child()
+    }
+
+    fn signalled(
+        &mut self,
+        (slot, number): (Slot, usize),
+        waker: Slot,
+        (since, now): (Time, Time),
+    ) -> Prompt {
+        let function = self.sites.all[self.visits[number].site].function;
+        let is_like_it = |other: Slot| {
+            other == slot || self.members[other].signal.is_some_and(|it| it.0 == function)
+        };
+        let giver = &self.members[waker];
+        let prompt = match giver.source {
+            _ if giver.signal.is_some_and(|(at, credit)| at == function && credit > 0) => {
+                Prompt::Peer
+            }
+            Source::Thread(asker, _) if is_like_it(asker) => Prompt::Answer,
+            Source::Data if giver.asker.is_some_and(is_like_it) => Prompt::OrderOrAnswer,
+            Source::Data | Source::Thread(_, true) => Prompt::Order,
+            Source::Timeout => Prompt::Unclear,
+            Source::Thread(..) | Source::Nobody => Prompt::Offer,
+        };
+        let (giver, tally) = (&mut self.members[waker], &mut self.visits[number].tally);
+        let crowd = &mut self.crowds.1[function];
+        let released = std::mem::replace(&mut crowd.released, now);
+        if let Some((_, credit)) = giver.signal.as_mut().filter(|_| prompt == Prompt::Peer) {
+            *credit -= 1;
+            crowd.returns += 1;
+            crowd.overlaps += u64::from(giver.holds_since.take().is_some_and(|it| it < released));
+        } else {
+            add(&mut tally.queued_ns, giver.answered.since(since));
+        }
+        // All that one call wakes have waited for the same thing.
+        if now.since(giver.answered) > BROADCAST_NS || prompt == Prompt::Peer {
+            giver.answered = now;
+        }
+        prompt
+    }
+}

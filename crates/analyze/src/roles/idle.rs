@@ -1,0 +1,194 @@
+//! Chooses where a role waits for work.
+//!
+//! An idle site receives, is ended by work from elsewhere, is close to the loop, and is come back
+//! to. Where that leaves two, both are taken for idle, and one is marked as unsure.
+
+use std::cmp::Ordering;
+
+use super::evidence::{Evidence, Prompt, Tally};
+use super::groups::Group;
+use super::sites::{Site, Way};
+use crate::thresholds::*;
+
+/// A site, with the sums of a role's waits there.
+#[derive(Default)]
+pub struct Candidate {
+    pub site: usize,
+    pub tally: Tally,
+    pub visits: Vec<usize>,
+    pub is_lock: bool,
+    /// Its threads never left it, and their siblings show that it is in a turn.
+    pub is_stuck: bool,
+    /// Some thread has waited there twice, or is there now.
+    pub is_repeated: bool,
+    pub is_open: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    Idle,
+    /// It is taken for idle.
+    Unsure,
+    Busy,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// Only those who wait there end the waits, so no work comes from outside.
+    Shared,
+    Plain,
+    Fed,
+}
+
+impl Candidate {
+    pub fn rank(&self, site: &Site) -> Rank {
+        let (tally, prompted) = (&self.tally, self.tally.prompted());
+        let work = tally.of(&[Prompt::Data, Prompt::Order, Prompt::OrderOrAnswer, Prompt::Offer]);
+        match site.way {
+            Way::Sleep => Rank::Plain,
+            _ if work * 2 > prompted => Rank::Fed,
+            Way::Signal if tally.of(&[Prompt::Peer]) * 10 > prompted * 9 => Rank::Shared,
+            Way::Signal => Rank::Plain,
+            // A poll that only ever times out is a way to sleep.
+            _ if prompted == 0 && tally.of(&[Prompt::Timer]) < TIMEOUTS_OF_A_SLEEP => Rank::Fed,
+            _ => Rank::Plain,
+        }
+    }
+
+    fn mean_ns(&self) -> u64 {
+        self.tally.ns / self.tally.waits.max(1)
+    }
+}
+
+type Side<'e> = (&'e Candidate, &'e Site);
+
+/// `Greater` if the first is the likelier to be idle.
+fn compare(a: Side, b: Side, evidence: &Evidence) -> Ordering {
+    let depths =
+        (a.1.is_exact && b.1.is_exact).then(|| [a.1.depth_beside(b.1), b.1.depth_beside(a.1)]);
+    let by_work = depths.map_or(Ordering::Equal, |[a, b]| b.0.cmp(&a.0));
+    match (a.0.rank(a.1), b.0.rank(b.1)) {
+        (high, low) if high < low => compare(b, a, evidence).reverse(),
+        (Rank::Fed, Rank::Plain) => against_pacing(a, b, depths),
+        (Rank::Fed, Rank::Fed) => {
+            let by_loop = depths.map_or(Ordering::Equal, |[a, b]| (a.1 == 0).cmp(&(b.1 == 0)));
+            // A stack that runs into a JIT's code has come a long way from a native loop.
+            let by_stack = a.1.is_exact.cmp(&b.1.is_exact);
+            by_work.then(by_loop).then(by_stack).then(by_way(a, b, evidence))
+        }
+        (high, low) => high.cmp(&low).then(by_work),
+    }
+}
+
+/// A client sleeps and then calls. A server is called and then sleeps. Only the stacks differ.
+fn against_pacing(fed: Side, plain: Side, depths: Option<[(usize, usize); 2]>) -> Ordering {
+    let may_pace = matches!(fed.1.way, Way::Read | Way::Poll)
+        && (plain.1.way == Way::Sleep || plain.0.tally.prompted() * 2 <= plain.0.tally.waits)
+        && plain.0.is_repeated
+        && plain.0.tally.waits * CALLS_A_ROUND >= fed.0.tally.waits;
+    match depths {
+        _ if !may_pace => Ordering::Greater,
+        Some([(1.., _), (0, _)]) => Ordering::Less,
+        _ if plain.0.tally.ns <= fed.0.tally.ns => Ordering::Greater,
+        Some([(0, _), (0, _)]) if fed.0.mean_ns() < QUICK_REPLY_NS => Ordering::Equal,
+        None if fed.0.visits.len() == 1 && !fed.1.is_exact => Ordering::Equal,
+        _ => Ordering::Greater,
+    }
+}
+
+fn by_way(a: Side, b: Side, evidence: &Evidence) -> Ordering {
+    let weight = |(own, site): Side, other: Side| {
+        // Those who end its waits receive where it does: they are its like, and hand it no work.
+        let is_among_peers = || {
+            let wakers = own.visits.iter().filter_map(|&it| evidence.visits[it].waker.0);
+            (wakers.flat_map(|it| &evidence.members[it].visits))
+                .any(|&it| evidence.visits[it].site == other.0.site)
+        };
+        let is_mostly = |prompt| own.tally.of(&[prompt]) * 2 > own.tally.prompted();
+        match site.way {
+            Way::Accept | Way::Epoll => 2,
+            Way::Signal if is_mostly(Prompt::OrderOrAnswer) => 1,
+            Way::Signal if is_mostly(Prompt::Order) && !is_among_peers() => 2,
+            Way::Signal => 0,
+            _ => 1,
+        }
+    };
+    weight(a, b).cmp(&weight(b, a))
+}
+
+/// The main idle site.
+pub fn best<'c>(
+    candidates: impl IntoIterator<Item = &'c Candidate>,
+    evidence: &'c Evidence,
+) -> Option<&'c Candidate> {
+    let side = |it: &'c Candidate| (it, &evidence.sites.all[it.site]);
+    let may_be = |(it, site): &Side| site.told.unwrap_or(!it.is_lock && !it.is_stuck);
+    // One that is passed once, on the way into the loop, is not.
+    let standing =
+        |(it, site): Side| (site.told, it.is_repeated || it.is_open || site.way.receives());
+    let order = |a: &Side, b: &Side| {
+        (standing(*a).cmp(&standing(*b)))
+            .then_with(|| compare(*a, *b, evidence))
+            .then((a.0.rank(a.1), a.0.tally.ns).cmp(&(b.0.rank(b.1), b.0.tally.ns)))
+    };
+    candidates.into_iter().map(side).filter(may_be).max_by(order).map(|it| it.0)
+}
+
+/// The main idle site, and a choice for each of the group's candidates.
+pub fn choose(group: &Group, evidence: &Evidence) -> (Option<usize>, Vec<Choice>) {
+    let sites = &evidence.sites.all;
+    let is_open_to = |it: &&Candidate| {
+        !group.is_spawned || sites[it.site].told.is_some() || it.rank(&sites[it.site]) == Rank::Fed
+    };
+    let main = best(group.candidates.iter().filter(is_open_to), evidence);
+    let choice = |it: &Candidate| match (sites[it.site].told, main) {
+        (Some(true), _) => Choice::Idle,
+        (None, Some(main)) if main.site == it.site => alone(it, group, &sites[it.site]),
+        (None, Some(main)) if !it.is_lock && !it.is_stuck && is_open_to(&it) => {
+            match beside((it, &sites[it.site]), (main, &sites[main.site]), evidence) {
+                Choice::Unsure if it.mean_ns() < UNSURE_NS => Choice::Idle,
+                choice => choice,
+            }
+        }
+        _ => Choice::Busy,
+    };
+    (main.map(|it| it.site), group.candidates.iter().map(choice).collect())
+}
+
+/// Workers that are never without work, or are all stuck, show no idle site.
+fn alone(main: &Candidate, group: &Group, site: &Site) -> Choice {
+    let is_stuck = site.says_lock && main.tally.prompted() == 0;
+    let is_swamped = site.way == Way::Sleep
+        && main.is_repeated
+        && main.mean_ns() >= UNSURE_NS
+        && (!site.is_exact || site.path.iter().filter(|it| it.works).count() > SHALLOW);
+    if group.slots.len() > 1 && (is_stuck || is_swamped) { Choice::Unsure } else { Choice::Idle }
+}
+
+fn beside(other: Side, main: Side, evidence: &Evidence) -> Choice {
+    let (is_fed, order) = (other.0.rank(other.1) == Rank::Fed, compare(main, other, evidence));
+    let is_enclosed = other.0.visits.iter().map(|&it| &evidence.visits[it]).any(|inner| {
+        let outer = evidence.members[inner.slot].visits.iter().map(|&it| &evidence.visits[it]);
+        outer.filter(|it| it.site == main.0.site).any(|it| it.order.1 > inner.order.0)
+    });
+    // It reads request after request from one connection, or makes call after call for one request.
+    let is_inner_loop = is_fed
+        && other.1.way.receives()
+        && matches!(main.1.way, Way::Accept | Way::Signal | Way::Poll)
+        && other.0.tally.waits >= INNER_LOOP * main.0.tally.waits;
+    // One thread at a time polls, and the rest wait to take its place.
+    let is_follower = other.1.way == Way::Signal
+        && matches!(main.1.way, Way::Accept | Way::Poll | Way::Epoll)
+        && main.0.visits.len() > 1
+        && evidence.crowds.0[main.0.site].most == 1;
+    let is_past_main =
+        other.0.is_repeated && !is_enclosed && !main.0.is_repeated && !main.0.is_open;
+    match order {
+        _ if main.1.told.is_some() && !is_follower => Choice::Busy,
+        Ordering::Equal if main.0.rank(main.1) == Rank::Fed || is_fed => Choice::Unsure,
+        Ordering::Equal | Ordering::Less => Choice::Idle,
+        _ if is_follower || is_past_main && is_fed => Choice::Idle,
+        _ if is_inner_loop || is_past_main => Choice::Unsure,
+        _ => Choice::Busy,
+    }
+}

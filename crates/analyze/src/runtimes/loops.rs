@@ -1,0 +1,51 @@
+//! What libraries say of a thread's loop: where it waits for work, and where it does not.
+
+use holdup_trace::{Frame, Tables};
+
+use super::cause::Cause;
+use super::go::is_go;
+use super::known::RUNTIMES;
+use super::spot::is_anonymous_code;
+use super::table::{Names, Runtime, starts};
+
+/// The native frames of these look alike whatever the program does.
+const INTERPRETERS: Names =
+    &["python", "libpython", "ruby", "libruby", "perl", "libperl", "php", "lua", "liblua", "beam."];
+
+/// A wait in these is for the answer to a call.
+const CLIENTS: Names =
+    &["libpq.", "libmariadb.", "libmysqlclient.", "libcurl", "libhiredis.", "libresolv", "libldap"];
+const LOOKUPS: Names = &["getaddrinfo", "gethostbyname", "getnameinfo"];
+
+fn is_under(frames: &[Frame], list: fn(&Runtime) -> Names) -> bool {
+    let is_listed =
+        |name: &str| RUNTIMES.iter().flat_map(|it| list(it)).any(|it| name.contains(it));
+    frames.iter().filter_map(|it| it.function).any(is_listed)
+}
+
+/// Whether a wait there is for work, if a library settles that.
+pub fn is_idle(frames: &[Frame], cause: Cause, tables: &Tables) -> Option<bool> {
+    // A goroutine that waits in one of these ways gives its thread up first.
+    if is_under(frames, |it| it.idle)
+        || matches!(cause, Cause::Condition | Cause::Poll | Cause::Sleep) && is_go(frames, tables)
+    {
+        return Some(true);
+    }
+    let is_call = |it: &Frame| starts(it.module_name(), CLIENTS) || starts(it.function, LOOKUPS);
+    (frames.iter().any(is_call) || is_pause(frames)).then_some(false)
+}
+
+/// The thread has been stopped for a garbage collection or its like.
+pub fn is_pause(frames: &[Frame]) -> bool {
+    is_under(frames, |it| it.pauses)
+}
+
+/// The thread is a runtime's own, such as a compiler's or a collector's.
+pub fn is_helper(frames: &[Frame]) -> bool {
+    is_under(frames, |it| it.helpers)
+}
+
+/// The frame does not tell which part of the program it runs.
+pub fn is_opaque(frame: &Frame) -> bool {
+    is_anonymous_code(frame) || starts(frame.module_name(), INTERPRETERS)
+}

@@ -1,0 +1,57 @@
+//! The functions under which the user says that waits are, or are not, for work.
+
+use holdup_trace::{Frame, Tables};
+
+#[derive(Clone, Default)]
+pub struct Overrides {
+    pub idle_in: Vec<String>,
+    pub busy_in: Vec<String>,
+}
+
+/// In any letter case, and with or without its namespace and its arguments.
+fn is_called(function: &str, wanted: &str) -> bool {
+    let (function, wanted) =
+        (function.to_lowercase(), wanted.trim_end_matches("()").to_lowercase());
+    let plain = function.split(['(', '<']).next().unwrap_or_default();
+    let ends_so = plain
+        .strip_suffix(&wanted)
+        .is_some_and(|it| it.is_empty() || it.ends_with([':', '.', ' ']));
+    function == wanted || ends_so
+}
+
+impl Overrides {
+    /// The innermost frame that is listed decides.
+    pub fn is_idle(&self, frames: &[Frame]) -> Option<bool> {
+        let lists = [(false, &self.busy_in), (true, &self.idle_in)];
+        frames.iter().find_map(|frame| {
+            lists
+                .iter()
+                .find(|it| it.1.iter().any(|it| is_called(&frame.label(), it)))
+                .map(|it| it.0)
+        })
+    }
+
+    /// A sentence for each function that is on no stack.
+    pub fn misses(&self, tables: &Tables) -> Vec<String> {
+        let is_missing = |name: &&String| {
+            !name.contains("0x") && !tables.functions().any(|it| is_called(it, name))
+        };
+        let lists = [("--idle-in", &self.idle_in), ("--busy-in", &self.busy_in)];
+        let miss =
+            |flag, name| format!("{flag} {name} changes nothing: no stack has such a function.");
+        lists
+            .iter()
+            .flat_map(|(flag, names)| names.iter().filter(is_missing).map(move |it| miss(flag, it)))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_function_is_known_as_people_write_it() {
+        let typed = ["pop", "Queue::pop", "ns::queue::POP", "pop()", "op", "ns"];
+        let found = typed.map(|it| super::is_called("ns::Queue::pop", it));
+        assert_eq!(found, [true, true, true, true, false, false]);
+    }
+}

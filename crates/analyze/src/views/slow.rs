@@ -1,0 +1,26 @@
+//! Which turns were slow, and why.
+
+use serde::Serialize;
+
+use crate::model::Model;
+pub use crate::model::{Doubt, Gain, Object, ObjectKind, Part, Role, SlowTurn};
+use crate::runtimes::{self, Unseen};
+pub use crate::thresholds::MAX_LISTED_TURNS;
+use crate::timeline::Quality;
+
+#[derive(Debug, Serialize)]
+pub struct Slow<'a> {
+    #[serde(flatten)]
+    pub quality: Quality,
+    pub unseen: Vec<Unseen>,
+    /// Those with requests first, and then the busiest.
+    pub roles: Vec<Role<'a>>,
+}
+
+impl<'a> Slow<'a> {
+    /// Lists at most `most` of each role's turns, of those that took `over_ns` or more.
+    pub fn new(model: &Model<'a>, most: usize, over_ns: u64) -> Self {
+        let (quality, unseen) = (model.quality.clone(), runtimes::unseen(model.tables));
+        Self { quality, unseen, roles: model.roles(most, over_ns) }
+    }
+}

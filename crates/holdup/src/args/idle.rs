@@ -1,0 +1,22 @@
+//! The options that overrule where threads are taken to be idle.
+
+use clap::Args;
+use holdup_analyze::Overrides;
+
+use super::values::{List, all, names};
+
+#[derive(Args, Clone, Default)]
+pub struct IdleArgs {
+    /// Waits under these functions are waits for work
+    #[arg(long, value_name = "FUNCTION,…", value_parser = names)]
+    idle_in: Vec<List<String>>,
+    /// Waits under these functions are in the midst of work
+    #[arg(long, value_name = "FUNCTION,…", value_parser = names)]
+    busy_in: Vec<List<String>>,
+}
+
+impl IdleArgs {
+    pub fn overrides(&self) -> Overrides {
+        Overrides { idle_in: all(&self.idle_in), busy_in: all(&self.busy_in) }
+    }
+}

@@ -1,0 +1,125 @@
+//! Phrases about roles and their turns.
+
+use holdup_analyze::locks::{Spot, State};
+use holdup_analyze::slow::{Gain, Part, Role};
+use holdup_analyze::units::{count, counted, duration, percent};
+use holdup_analyze::why::{Chain, Root};
+use holdup_analyze::{Cause, bare};
+
+const MAX_PLACES: usize = 3;
+
+/// "9,120 requests in serve: median 400 µs, 99% within 480 ms, longest 1.01 s".
+pub fn figures(role: &Role) -> String {
+    let [median, p99, longest] = [role.median_ns, role.p99_ns, role.max_ns].map(duration);
+    let turns = counted(role.turns, role.noun);
+    let place = if role.handed { "handed to" } else { "in" };
+    format!("{turns} {place} {}: median {median}, 99% within {p99}, longest {longest}", role.name)
+}
+
+/// In a second.
+pub fn rate(turns: u64, duration_ns: u64) -> String {
+    per_second(turns as f64 * 1e9 / duration_ns.max(1) as f64)
+}
+
+pub fn per_second(rate: f64) -> String {
+    if rate < 9.95 { format!("{rate:.1}") } else { count(rate.round() as u64) }
+}
+
+/// "asleep in renew_token".
+pub fn doing(part: &Part) -> String {
+    let name = part.object.as_ref().and_then(|it| it.name.as_deref());
+    let what = match (part.state, part.cause, name) {
+        (State::Running, ..) => "running".into(),
+        (State::Runnable, ..) => "waiting for a CPU".into(),
+        (_, _, Some(name)) => format!("waiting for {name}"),
+        (_, Some(Cause::Sleep), _) => "asleep".into(),
+        (_, Some(Cause::Stopped), _) => "stopped".into(),
+        (_, Some(Cause::Disk), _) => "waiting for the disk".into(),
+        (_, Some(Cause::PageFault), _) => "waiting for memory".into(),
+        (_, Some(cause @ (Cause::Socket | Cause::Pipe | Cause::Child | Cause::Lock)), _) => {
+            format!("waiting for a {}", cause.name())
+        }
+        _ => "waiting".into(),
+    };
+    if part.trail.is_empty() { what } else { format!("{what} in {}", part.trail.join(" > ")) }
+}
+
+/// Whether a part's chain says more than the part does.
+pub fn adds(chain: &Chain) -> bool {
+    chain.steps.len() > 1 || chain.root == Root::Outside
+}
+
+/// "a median of 1 ms, 99% within 2 ms, at most 3 ms", if that is known.
+pub fn without(gain: &Gain) -> Option<String> {
+    let [median, p99, longest] = [gain.median_ns?, gain.p99_ns?, gain.max_ns?].map(duration);
+    Some(format!("an estimated median of {median}, 99% within {p99}, longest {longest}"))
+}
+
+/// Where the time of the main role's requests goes.
+pub fn usual(roles: &[Role]) -> Option<String> {
+    let role = roles.first().filter(|it| it.requests && it.turns > 0)?;
+    let mean_ns = role.busy_ns / role.turns;
+    let part = |it: &Part| format!("{} {}", percent(it.ns, mean_ns), doing(it));
+    let (running, waiting): (Vec<_>, Vec<_>) =
+        role.usual.iter().partition(|it| it.state == State::Running);
+    let running_ns = running.iter().fold(0, |all: u64, it| all.saturating_add(it.ns));
+    let running = running.first().map(|&it| {
+        let trail = if it.ns > running_ns / 2 { it.trail.clone() } else { Vec::new() };
+        Part { ns: running_ns, trail, ..it.clone() }
+    });
+    let mut parts = Vec::from_iter(running.iter().chain(waiting));
+    parts.sort_by_key(|it| std::cmp::Reverse(it.ns));
+    let parts =
+        Vec::from_iter(parts.into_iter().take(2).filter(|it| it.ns >= mean_ns / 10).map(part));
+    let (noun, mean) = (role.noun, duration(mean_ns));
+    (!parts.is_empty()).then(|| format!("The average {noun} takes {mean}: {}.", parts.join(", ")))
+}
+
+fn place(spot: Option<Spot>) -> String {
+    match spot.map(|it| (it.frame, it.call.map(bare))) {
+        Some((frame, Some(call)))
+            if frame.function.is_none() || holdup_analyze::is_opaque(&frame) =>
+        {
+            call.into()
+        }
+        Some((frame, Some(call))) => format!("{} > {call}", bare(&frame.label())),
+        Some((frame, None)) => {
+            frame.function.or(frame.module_name()).map_or_else(|| frame.label(), Into::into)
+        }
+        None => "a place without a stack".into(),
+    }
+}
+
+/// What was taken for waiting for work.
+pub fn idle(roles: &[Role]) -> Option<String> {
+    let mut places = Vec::<(String, u64)>::new();
+    for (role, spot) in roles.iter().filter_map(|it| Some((it, *it.idle_spots.first()?))) {
+        let name = place(spot);
+        match places.iter_mut().take(100 * MAX_PLACES).find(|it| it.0 == name) {
+            Some((_, threads)) => *threads += role.threads,
+            None => places.push((name, role.threads)),
+        }
+    }
+    let each = |(at, (name, threads)): (usize, &(String, u64))| {
+        format!("{} in {name}", if at == 0 { counted(*threads, "thread") } else { count(*threads) })
+    };
+    let shown = Vec::from_iter(places.iter().take(MAX_PLACES).enumerate().map(each));
+    let more = match places.len().saturating_sub(MAX_PLACES) {
+        0 => String::new(),
+        more => format!(", and {}", counted(more as u64, "more place")),
+    };
+    (!shown.is_empty()).then(|| format!("Taken for idle: {}{more}.", shown.join(", ")))
+}
+
+/// A sentence for each site that may be in the midst of work.
+pub fn doubts(roles: &[Role]) -> impl Iterator<Item = String> {
+    let all = roles.iter().flat_map(|role| role.unsure.iter().map(move |it| (role, it)));
+    all.take(MAX_PLACES).map(|(role, doubt)| {
+        let function = shlex::try_quote(&doubt.function).unwrap_or_default();
+        format!(
+            "Cannot tell whether {} waits for work in {}, or in the midst of it. It is taken for idle; if it is not, add --busy-in {function}",
+            role.name,
+            place(doubt.spot),
+        )
+    })
+}
