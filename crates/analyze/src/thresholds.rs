@@ -82,7 +82,7 @@ pub const MIN_SPAWNED: usize = 10;
 /// Fewer turns that a pipe or another role began are no stream of requests.
 pub const MIN_TURNS: u64 = 20;
 /// A role that is given this share of another's requests serves them too.
-pub const HANDED_SHARE: u64 = 3;
+pub const HANDED_SHARE: u64 = 10;
 pub const MAX_HANDOFFS: usize = 4;
 /// A pool has several holders at once: at least this often, and at this share of its releases.
 pub const OVERLAPS: (u64, u64) = (3, 20);
@@ -154,7 +154,7 @@ pub const TRIFLE_SHARE: u64 = 100;
 pub const MIN_BACKGROUND_TURNS: u64 = 5;
 /// A role that is busy for this percentage of its time has no room for more.
 pub const SATURATED_PERCENT: u64 = 95;
-/// A loop with this share of its samples in reading and writing serves many requests in a turn.
+/// A busy loop whose long turns have this share of reading and writing serves many requests in each.
 pub const IO_SHARE: u64 = 4;
 /// A pattern is named if it has this percentage of a lock's waiting. Two at most can.
 pub const PATTERN_PERCENT: u64 = 35;
@@ -206,7 +206,7 @@ pub const YIELDING: (u64, u64, u64) = (50 * MS, 10, 20);
 pub const NOISE_NS_PER_S: u64 = 10 * MS;
 pub const NOISE_NS: u64 = 10 * MS;
 pub const NOISE_PERCENT: f64 = 10.0;
-/// The same for the median request and for the 99th percentile: a time, and a percentage.
+/// The same for the mean or median request, and for the 99th percentile: a time, and a percentage.
 pub const REQUEST_NOISE: [(u64, u64); 2] = [(100 * US, 25), (10 * MS, 33)];
 
 // Limits, which keep memory from growing with the events.

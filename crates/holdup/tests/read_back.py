@@ -20,15 +20,18 @@ def svg(path):
 def perfetto(path):
     with open(path, "rb") as file:
         packets = Trace.FromString(file.read()).packet
-    names, threads, events = {}, {}, []
+    names, threads, events, turns = {}, {}, [], set()
     for packet in packets:
         parts = (packet, packet.track_event, packet.track_descriptor, packet.interned_data)
         assert not any(len(UnknownFieldSet(part)) for part in parts)
         names.update((it.iid, it.name) for it in packet.interned_data.event_names)
         if packet.track_descriptor.HasField("thread"):
             threads[packet.track_descriptor.uuid] = packet.track_descriptor.thread.thread_name
+        if packet.track_descriptor.parent_uuid in threads:
+            turns.add(packet.track_descriptor.uuid)
         if packet.HasField("track_event"):
-            assert packet.track_event.track_uuid in threads
+            track = packet.track_event.track_uuid
+            assert track in threads or track in turns
             events.append((packet.timestamp, packet.track_event))
     totals, nests = collections.Counter(), collections.defaultdict(list)
     flows, arrows = set(), 0
@@ -39,7 +42,7 @@ def perfetto(path):
         elif event.type == TrackEvent.TYPE_SLICE_END:
             name, start = nest.pop()
             totals[name] += time - start
-            totals["all"] += 0 if nest else time - start
+            totals["all"] += 0 if nest or event.track_uuid in turns else time - start
         flows.update(event.flow_ids)
         assert flows.issuperset(event.terminating_flow_ids)
         arrows += len(event.terminating_flow_ids)

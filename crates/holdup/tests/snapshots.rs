@@ -11,7 +11,7 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-const REPORTS: [&str; 5] = ["summary", "lock", "why", "report", "sched latency"];
+const REPORTS: [&str; 6] = ["summary", "slow", "lock", "why", "report", "sched latency"];
 /// These print a row for each event.
 const LISTINGS: [&str; 3] = ["script", "sched timehist", "sched map"];
 

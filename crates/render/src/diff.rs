@@ -62,8 +62,11 @@ fn requests(out: &mut dyn Write, row: &RequestRow) -> io::Result<()> {
     let rates = sides.map(|it| it.per_s);
     let [before, after] = rates.map(per_second);
     table.row([before, after, growth(rates), "a second".into()]);
-    for (name, ns) in [("median", sides.map(|it| it.median_ns)), ("p99", sides.map(|it| it.p99_ns))]
-    {
+    for (name, ns) in [
+        ("mean", sides.map(|it| it.mean_ns)),
+        ("median", sides.map(|it| it.median_ns)),
+        ("p99", sides.map(|it| it.p99_ns)),
+    ] {
         let change = if ns.contains(&0) { "-".into() } else { growth(ns.map(|it| it as f64)) };
         table.row([amount(ns[0]), amount(ns[1]), change, name.into()]);
     }

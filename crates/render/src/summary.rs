@@ -55,7 +55,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
             .try_for_each(|chain| writeln!(out, "   why      {}", plain(&chain.sentence)))?;
         if let Evidence::Lines(lines) = &finding.evidence {
             for Line { heading, note, .. } in lines.iter().filter(|it| it.name.is_empty()) {
-                writeln!(out, "   {heading:<8} {note}")?;
+                writeln!(out, "   {heading:<8} {}", plain(note))?;
             }
         }
         if let Some(figures) = roles::without(&finding.gain) {

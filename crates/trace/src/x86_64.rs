@@ -27,8 +27,6 @@ pub const EPOLLS: &[u32] = &[232, 281, 426, 441];
 pub const ACCEPTS: &[u32] = &[43, 288];
 /// `write`, `sendfile`, `connect`, `sendto` and their like.
 pub const SENDS: &[u32] = &[1, 20, 40, 42, 44, 46, 307];
-/// `read`, `write`, `readv` and `writev`.
-pub const READS_AND_WRITES: &[u32] = &[0, 1, 19, 20];
 /// `fsync` and its like.
 pub const SYNCS: &[u32] = &[26, 74, 75, 162, 277, 306];
 /// `vfork`, `wait4` and `waitid`.

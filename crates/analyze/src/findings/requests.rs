@@ -10,7 +10,7 @@ use crate::figures::units::{count, counted, duration, percent};
 use crate::figures::{add, sum};
 use crate::model::{Chain, Delay, Part, Role, Root, Source};
 use crate::roles::Way;
-use crate::runtimes::Cause;
+use crate::runtimes::{Cause, vocabulary};
 use crate::thresholds::*;
 
 const MAX_LINES: usize = 2;
@@ -40,7 +40,7 @@ fn matters(role: &Role, delay: &Delay, facts: &Facts) -> bool {
             delay.parts.first().map(|it| it.cause),
             Some(None | Some(Cause::Pipe | Cause::Child))
         );
-    let is_batch = delay.source == Source::Computing && is_swamped(role, facts);
+    let is_batch = delay.source == Source::Computing && is_swamped(role, delay, facts);
     (is_stall || is_shortage) && !is_flow && !is_batch
 }
 
@@ -49,11 +49,9 @@ fn life_ns(role: &Role, facts: &Facts) -> u64 {
 }
 
 /// Its long turns are many requests in a row, as all the reading and writing in them shows.
-fn is_swamped(role: &Role, facts: &Facts) -> bool {
-    let members =
-        facts.plan(role).slots.iter().map(|&it| &facts.model.pass.turns.evidence.members[it]);
-    let (io, all) = members.fold((0, 0), |sum, it| (sum.0 + it.samples.0, sum.1 + it.samples.1));
-    role.busy_ns >= life_ns(role, facts) / 2 && io >= all / IO_SHARE && io > 0
+fn is_swamped(role: &Role, delay: &Delay, facts: &Facts) -> bool {
+    let io = delay.parts.iter().filter(|it| vocabulary::says_io(it.spot.and_then(|it| it.call)));
+    role.busy_ns >= life_ns(role, facts) / 2 && sum(io.map(|it| it.ns)) >= delay.lost_ns / IO_SHARE
 }
 
 /// The locks that stall requests, however little they cost in all.
@@ -103,6 +101,15 @@ pub(super) fn add_to<'a>(findings: &mut Vec<Finding<'a>>, facts: &Facts<'_, 'a>)
             None => continue,
         };
         let found = &mut findings[index];
+        if let (Evidence::Lines(lines), Some(_), true) =
+            (&mut found.evidence, &found.role, role.requests)
+        {
+            let (name, spot, stack) = Default::default();
+            let note = format!("{} in {}", duration(delay.lost_ns), role.name);
+            let is_worth_it =
+                delay.lost_ns >= found.lost_ns / BEHIND_SHARE && lines.len() < 4 * MAX_LINES;
+            lines.extend(is_worth_it.then_some(Line { heading: "also", name, spot, stack, note }));
+        }
         if found.role.is_none() {
             (found.role, found.gain) = (Some(role.name.clone()), delay.gain);
         }

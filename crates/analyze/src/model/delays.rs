@@ -145,8 +145,11 @@ impl<'m, 'a> Divider<'m, 'a> {
     /// Of the turns that run for long. A busy machine stretches those, which counts too.
     fn computing(&self, sample: &Sample, median_ns: u64) -> Option<Delay<'a>> {
         let is_usual = median_ns >= SLOW_REQUEST_NS;
-        let floor_ns =
-            if is_usual { SLOW_REQUEST_NS } else { LONG_SLEEP_NS.max(median_ns * RARE_FACTOR) };
+        let floor_ns = if is_usual {
+            SLOW_REQUEST_NS
+        } else {
+            LONG_SLEEP_NS.max(median_ns * RARE_FACTOR).min(median_ns + SLOW_REQUEST_NS)
+        };
         let samples = |turn: &Turn| {
             let own =
                 turn.pieces.iter().filter(|it| matches!(self.doing(it.node), Doing::Sampled(_)));

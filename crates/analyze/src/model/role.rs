@@ -1,7 +1,7 @@
 //! What is told of a role and its turns.
 
 use holdup_trace::Frame;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::chain::Chain;
 use crate::blame::State;
@@ -23,8 +23,11 @@ pub struct Role<'a> {
     pub unsure: Vec<Doubt<'a>>,
     pub turns: u64,
     pub busy_ns: u64,
+    #[serde(serialize_with = "unless_zero")]
     pub median_ns: u64,
+    #[serde(serialize_with = "unless_zero")]
     pub p99_ns: u64,
+    #[serde(serialize_with = "unless_zero")]
     pub max_ns: u64,
     /// These divide the mean turn.
     pub usual: Vec<Part<'a>>,
@@ -37,6 +40,11 @@ pub struct Role<'a> {
     /// In the plan.
     #[serde(skip)]
     pub(crate) number: usize,
+}
+
+/// A role without turns has no times.
+fn unless_zero<S: Serializer>(ns: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    Some(ns).filter(|it| **it > 0).serialize(serializer)
 }
 
 /// A site that is taken for idle, and may be in the midst of a turn.

@@ -11,7 +11,7 @@ use super::role::{Doubt, Role, SlowTurn};
 use crate::figures::Distribution;
 use crate::roles::{self, stem};
 use crate::runtimes::{self, loops};
-use crate::timeline::Task;
+use crate::timeline::{self, Task};
 use crate::turns::{Book, Turn};
 use crate::waits::PointId;
 
@@ -80,7 +80,7 @@ impl<'a> Model<'a> {
                 handed: plan.is_handed,
                 idle_sites: plan.idle_sites.iter().map(|&it| self.user_frames(it)).collect(),
                 idle_spots: plan.idle_sites.iter().map(|&it| self.loop_spot(it)).collect(),
-                unsure: plan.unsure.iter().filter_map(|&it| self.doubt(it, plan)).collect(),
+                unsure: plan.unsure.iter().map(|&it| self.doubt(it, plan)).collect(),
                 turns: durations.count,
                 busy_ns: durations.total,
                 median_ns,
@@ -134,19 +134,18 @@ impl<'a> Model<'a> {
         names
     }
 
-    /// Its function is the outermost that the role's other idle sites have not.
-    fn doubt(&self, point: PointId, role: &roles::Role) -> Option<Doubt<'a>> {
+    /// Its function is one that the role's other idle sites have not, or else one call in theirs.
+    fn doubt(&self, point: PointId, role: &roles::Role) -> Doubt<'a> {
         let others = role.idle_sites.iter().filter(|&&it| it != point);
-        let others =
-            Vec::from_iter(others.flat_map(|&it| self.user_frames(it)).map(|it| it.label()));
+        let others = Vec::from_iter(others.flat_map(|&it| self.user_frames(it)));
         let (stack, spot) = (self.user_frames(point), self.waiting_spot(point));
-        let is_own = |name: &&str| !others.iter().any(|it| it == name);
         let named = spot.filter(|it| !loops::is_opaque(&it.frame)).and_then(|it| it.frame.function);
         let names = named.into_iter().chain(spot.and_then(|it| it.call));
+        let mut names = names.chain(stack.iter().filter_map(|it| it.function));
         let function =
-            names.chain(stack.iter().filter_map(|it| it.function)).find(is_own).map(Into::into);
-        let function =
-            function.or_else(|| stack.iter().map(Frame::label).find(|it| is_own(&&**it)))?;
-        Some(Doubt { stack, spot, function })
+            names.find(|&name| others.iter().all(|it| it.function != Some(name))).map(Into::into);
+        let call =
+            || stack.iter().find(|it| !others.contains(it)).or(stack.first()).map(timeline::place);
+        Doubt { function: function.or_else(call).unwrap_or_default(), stack, spot }
     }
 }

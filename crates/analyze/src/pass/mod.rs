@@ -43,8 +43,7 @@ impl Observer for Analysis {
         self.futile.ran(slot, ns);
         if !run.sure {
             self.close(slot);
-            self.chains.forget(slot, run.end);
-            self.turns.forget(slot);
+            self.lose_turn(slot, run.end);
         }
         if self.listening == Listening::Everything && run.selected && ns > 0 {
             self.told.push(Told::Run(*run));

@@ -281,8 +281,7 @@ impl Analysis {
             (wait.ready, wait.ended) = (wait.end, wait.woke);
             self.tell(slot, off);
             self.close(slot);
-            self.turns.forget(slot);
-            return self.chains.forget(slot, off.end);
+            return self.lose_turn(slot, off.end);
         }
         (wait.ready, wait.end) = (off.ready(), off.end);
         if off.state() != TaskState::Runnable {

@@ -181,7 +181,7 @@ impl Analysis {
         self.lives[slot].died = None;
         self.chains.forget(slot, now);
         self.chains.clear_pieces(slot);
-        self.turns.begin(slot, now, self.clock);
+        self.turns.begin(slot, (now, self.clock), true);
         self.living.insert((self.lives[slot].pid, slot));
         slot
     }

@@ -1,6 +1,6 @@
 //! Tells the turns of each wait, and keeps their plan up to date.
 
-use holdup_trace::x86_64::{POLLS, READS_AND_WRITES, SOCKET_CALLS};
+use holdup_trace::x86_64::{POLLS, SOCKET_CALLS};
 use holdup_trace::{Sample, Tables, Time};
 
 use super::state::{Analysis, Listening, Told};
@@ -78,7 +78,7 @@ impl Analysis {
     pub(super) fn end_wait(&mut self, slot: Slot, wait: &Wait) {
         if self.places[wait.point].manner == Manner::New {
             self.chains.clear_pieces(slot);
-            return self.turns.begin(slot, wait.end, wait.ended);
+            return self.turns.begin(slot, (wait.end, wait.ended), false);
         }
         let Some((visit, _)) = self.turns.evidence.members[slot].open else { return };
         self.turns.evidence.returned(slot, wait.ended);
@@ -111,10 +111,14 @@ impl Analysis {
 
     pub(super) fn sampled_call(&mut self, slot: Slot, sample: &Sample) {
         let is_in = |calls: &[u32]| sample.place.syscall.is_some_and(|it| calls.contains(&it));
-        let (member, is_network) =
-            (&mut self.turns.evidence.members[slot], is_in(POLLS) || is_in(SOCKET_CALLS));
-        member.network_samples += u64::from(is_network);
-        member.samples.0 += u64::from(is_network || is_in(READS_AND_WRITES));
-        member.samples.1 += 1;
+        self.turns.evidence.members[slot].network_samples +=
+            u64::from(is_in(POLLS) || is_in(SOCKET_CALLS));
+    }
+
+    /// What the thread did until now is not known, so the rest is a turn of its own.
+    pub(super) fn lose_turn(&mut self, slot: Slot, now: Time) {
+        self.chains.forget(slot, now);
+        self.chains.clear_pieces(slot);
+        self.turns.begin(slot, (now, self.clock), true);
     }
 }

@@ -103,8 +103,6 @@ pub struct Member {
     pub has_exited: bool,
     /// The visit at which its parent had just been given data.
     pub spawned_at: Option<usize>,
-    /// Samples of it in a call on a descriptor that may be a request's, and all.
-    pub samples: (u64, u64),
     /// Samples in a call that is surely on a socket, or a poll.
     pub network_samples: u64,
     /// What ended its latest wait.

@@ -123,15 +123,21 @@ pub fn best<'c>(
 ) -> Option<&'c Candidate> {
     let side = |it: &'c Candidate| (it, &evidence.sites.all[it.site]);
     let may_be = |(it, site): &Side| site.told.unwrap_or(!it.is_lock && !it.is_stuck);
-    // One that is passed once, on the way into the loop, is not.
-    let standing =
-        |(it, site): Side| (site.told, it.is_repeated || it.is_open || site.way.receives());
+    let all = Vec::from_iter(candidates.into_iter().map(side).filter(may_be));
+    let is_fed = |(it, site): &Side| it.rank(site) == Rank::Fed;
+    let has_fed = all.iter().any(is_fed);
+    let standing = |side @ (it, site): Side| {
+        // A sleep that the user calls idle is so as well as the place where work arrives.
+        let is_told = site.told.is_some() && (!site.is_overruled || !has_fed || is_fed(&side));
+        // One that is passed once, on the way into the loop, is not idle.
+        (is_told, it.is_repeated || it.is_open || site.way.receives())
+    };
     let order = |a: &Side, b: &Side| {
         (standing(*a).cmp(&standing(*b)))
             .then_with(|| compare(*a, *b, evidence))
             .then((a.0.rank(a.1), a.0.tally.ns).cmp(&(b.0.rank(b.1), b.0.tally.ns)))
     };
-    candidates.into_iter().map(side).filter(may_be).max_by(order).map(|it| it.0)
+    all.into_iter().max_by(order).map(|it| it.0)
 }
 
 /// The main idle site, and a choice for each of the group's candidates.
@@ -145,14 +151,25 @@ pub fn choose(group: &Group, evidence: &Evidence) -> (Option<usize>, Vec<Choice>
         (Some(true), _) => Choice::Idle,
         (None, Some(main)) if main.site == it.site => alone(it, group, &sites[it.site]),
         (None, Some(main)) if !it.is_lock && !it.is_stuck && is_open_to(&it) => {
-            match beside((it, &sites[it.site]), (main, &sites[main.site]), evidence) {
-                Choice::Unsure if it.mean_ns() < UNSURE_NS => Choice::Idle,
-                choice => choice,
-            }
+            beside((it, &sites[it.site]), (main, &sites[main.site]), evidence)
         }
         _ => Choice::Busy,
     };
-    (main.map(|it| it.site), group.candidates.iter().map(choice).collect())
+    let mut choices = Vec::from_iter(group.candidates.iter().map(choice));
+    // Of two that both receive in most rounds, either can be the wait for a peer.
+    let is_rival = |main: &Candidate, (it, choice): (&Candidate, &Choice)| {
+        let is_alike =
+            it.rank(&sites[it.site]) == Rank::Fed && sites[it.site].way == sites[main.site].way;
+        *choice == Choice::Unsure && is_alike && it.tally.waits * INNER_LOOP >= main.tally.waits
+    };
+    let rivalled =
+        main.filter(|main| group.candidates.iter().zip(&choices).any(|it| is_rival(main, it)));
+    for (it, choice) in group.candidates.iter().zip(&mut choices) {
+        if *choice == Choice::Unsure || rivalled.is_some_and(|main| main.site == it.site) {
+            *choice = if it.mean_ns() < UNSURE_NS { Choice::Idle } else { Choice::Unsure };
+        }
+    }
+    (main.map(|it| it.site), choices)
 }
 
 /// Workers that are never without work, or are all stuck, show no idle site.

@@ -38,6 +38,10 @@ pub fn says_sleep(function: Option<&str>) -> bool {
     says(function, &[&["sleep"]])
 }
 
+pub fn says_io(function: Option<&str>) -> bool {
+    says(function, &[&["read*", "write*", "recv*", "send*", "accept*", "poll", "epoll"]])
+}
+
 /// It tells how a thread waits more than what for.
 pub fn says_wait(function: Option<&str>) -> bool {
     says(function, &[WAITING, LOCKING])

@@ -81,7 +81,7 @@ fn a_rare_sleep_is_a_finding_with_what_requests_would_take_without_it() {
 fn the_user_overrules_the_idle_sites() {
     let mut story = sleepy(200, 50);
     story.scope.overrides.idle_in = vec!["RENEW".into()];
-    assert!(titles(&story).is_empty());
+    assert!(titles(&story).is_empty() && story.summary().roles[0].turns == 200);
     story.scope.overrides =
         Overrides { busy_in: vec!["serve".into(), "typo".into()], ..Overrides::default() };
     let summary = story.summary();
@@ -153,6 +153,31 @@ fn a_client_that_paces_itself_is_no_server_that_sleeps() {
 }
 
 #[test]
+fn two_reads_in_one_function_are_a_doubt_that_the_user_can_settle() {
+    let mut story = service(30, |story, _, now| {
+        story
+            .at(now)
+            .blocks(1, "tcp_recvmsg", "__read < serve:2 < main")
+            .at(now + 30 * MS)
+            .is_asked(1);
+        now + 30 * MS
+    });
+    let function = story.summary().roles[0].unsure[0].function.clone();
+    assert!(titles(&story).is_empty());
+    story.scope.overrides.busy_in = vec![function];
+    let summary = story.summary();
+    assert!(summary.roles[0].unsure.is_empty() && summary.roles[0].idle_sites.len() == 1);
+}
+
+#[test]
+fn a_thread_that_sticks_after_lost_events_is_still_seen() {
+    let mut story = service(30, |_, _, now| now);
+    story.at(200 * MS).waits(1, "stock", "pthread_cond_wait < reserve < handle < serve:2 < main");
+    story.at(900 * MS).ends();
+    assert_eq!(story.summary().findings[0].pattern, Some(Pattern::StuckRequest));
+}
+
+#[test]
 fn a_wrapper_that_waits_for_all_is_looked_through() {
     let (mut story, mut now) = (Story::running(1), 0);
     for _ in 0..10 {
@@ -198,6 +223,9 @@ fn less_work_is_never_better() {
     };
     assert_eq!(verdict(&slow, &healthy), (Verdict::Better, Verdict::Better));
     assert_eq!(verdict(&slow, &stuck), (Verdict::Worse, Verdict::Same));
+    assert_eq!(verdict(&healthy, &sleepy(200, 150)).0, Verdict::Worse);
+    let failed = Diff::new([&healthy.summary(), &slow.summary()], Some(50.0)).failed;
+    assert!(failed.contains(&"requests in serve".into()));
     assert_eq!(verdict(&healthy, &healthy), (Verdict::Same, Verdict::Same));
 }
 

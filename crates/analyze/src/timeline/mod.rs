@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::observer::Observer;
 pub use self::overrides::Overrides;
+pub(crate) use self::overrides::place;
 pub use self::quality::Quality;
 pub use self::scope::{Scope, ThreadFilter};
 pub use self::spans::{Ending, Exit, OffCpu, Run, Wake};

@@ -19,6 +19,14 @@ fn is_called(function: &str, wanted: &str) -> bool {
     function == wanted || ends_so
 }
 
+/// One call in a function, as `serve.c:41` or `server+0x1a2b`.
+pub fn place(frame: &Frame) -> String {
+    match frame.file.zip(frame.line) {
+        Some((file, line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)),
+        None => Frame { function: None, ..*frame }.label(),
+    }
+}
+
 impl Overrides {
     /// The innermost frame that is listed decides.
     pub fn is_idle(&self, frames: &[Frame]) -> Option<bool> {
@@ -26,7 +34,9 @@ impl Overrides {
         frames.iter().find_map(|frame| {
             lists
                 .iter()
-                .find(|it| it.1.iter().any(|it| is_called(&frame.label(), it)))
+                .find(|it| {
+                    it.1.iter().any(|it| is_called(&frame.label(), it) || *it == place(frame))
+                })
                 .map(|it| it.0)
         })
     }
@@ -34,7 +44,9 @@ impl Overrides {
     /// A sentence for each function that is on no stack.
     pub fn misses(&self, tables: &Tables) -> Vec<String> {
         let is_missing = |name: &&String| {
-            !name.contains("0x") && !tables.functions().any(|it| is_called(it, name))
+            !name.contains("+0x")
+                && name.rsplit_once(':').is_none_or(|it| it.1.parse::<u32>().is_err())
+                && !tables.functions().any(|it| is_called(it, name))
         };
         let lists = [("--idle-in", &self.idle_in), ("--busy-in", &self.busy_in)];
         let miss =

@@ -49,6 +49,7 @@ struct Start {
     prompt: Option<Prompt>,
     /// The idle wait before it. There is none at the start of a thread or of the recording.
     visit: Option<usize>,
+    is_under_way: bool,
 }
 
 impl Start {
@@ -63,9 +64,11 @@ impl Start {
 
 #[derive(Clone, Copy, Default)]
 struct Round {
-    /// `None` after lost events.
+    /// `None` outside the scope.
     start: Option<Start>,
     has_had_turns: bool,
+    /// Of its latest turn.
+    running_ns: u64,
     /// The books that it used last, by kind.
     books: [Option<(usize, usize)>; 3],
 }
@@ -96,9 +99,11 @@ pub struct Turns {
 }
 
 impl Turns {
-    pub fn begin(&mut self, slot: Slot, time: Time, clock: Time) {
+    /// With `is_under_way`, it is not the start of a thread that is seen, but the midst of its work.
+    pub fn begin(&mut self, slot: Slot, (time, clock): (Time, Time), is_under_way: bool) {
         self.rounds.resize(self.evidence.members.len(), Round::default());
-        self.rounds[slot].start = Some(Start { time, clock, prompt: None, visit: None });
+        self.rounds[slot].start =
+            Some(Start { time, clock, prompt: None, visit: None, is_under_way });
     }
 
     pub fn forget(&mut self, slot: Slot) {
@@ -148,7 +153,8 @@ impl Turns {
     #[inline]
     pub fn open(&mut self, slot: Slot, visit: usize, (time, clock): (Time, Time)) {
         let prompt = self.evidence.members[slot].prompt;
-        self.rounds[slot].start = Some(Start { time, clock, prompt, visit: Some(visit) });
+        self.rounds[slot].start =
+            Some(Start { time, clock, prompt, visit: Some(visit), is_under_way: false });
     }
 
     /// A thread's turn that is not yet closed: its start, and its end if the thread is idle now.
@@ -157,7 +163,7 @@ impl Turns {
         let idle =
             member.open.filter(|it| self.plan.verdict(it.0, &self.evidence) == Verdict::Idle);
         let turn = (start.kind(LONG_SLEEP_NS), start.clock, idle.map(|it| it.1));
-        (start.visit.is_some() || !member.is_born).then_some(turn)
+        (start.visit.is_some() || start.is_under_way).then_some(turn)
     }
 
     /// Ends a turn, and returns it if it counts. Starting up and shutting down do not.
@@ -172,22 +178,21 @@ impl Turns {
         let (round, member) = (&mut self.rounds[slot], &self.evidence.members[slot]);
         let start = round.start.take()?;
         let is_whole_life = member.spawned_at.is_some() && !round.has_had_turns;
-        let (is_new, ns) = (start.visit.is_none() && member.is_born, time.since(start.time));
+        let (is_new, ns) = (start.visit.is_none() && !start.is_under_way, time.since(start.time));
         let visit =
             if let Close::Idle(visit) = close { start.visit.or(Some(visit)) } else { start.visit };
-        let is_cut = close == Close::Cut
-            || start.visit.is_none() && !member.is_born
-            || ns != clock.since(start.clock);
+        let is_cut = close == Close::Cut || start.is_under_way || ns != clock.since(start.clock);
         let counts = match close {
             Close::Idle(_) => !is_new,
             Close::Exit => is_whole_life,
             Close::Cut => !is_new || is_whole_life || visit.is_none(),
         };
-        let is_in_vain = || {
-            start.prompt == Some(Prompt::InVain)
-                && ns.saturating_sub(sum(pieces.iter().map(|it| it.ns))) < NEAR_SLEEP_NS
-        };
-        let counts = counts && !is_in_vain();
+        // A request can arrive before a thread that was woken in vain is asleep again.
+        let running_ns = ns.saturating_sub(sum(pieces.iter().map(|it| it.ns)));
+        let is_in_vain = start.prompt == Some(Prompt::InVain)
+            && running_ns < (round.running_ns / 2).clamp(NEAR_SLEEP_NS, LONG_SLEEP_NS);
+        let counts = counts && !is_in_vain;
+        round.running_ns = if is_in_vain { round.running_ns } else { running_ns };
         round.has_had_turns |= counts;
         if !counts || ns == 0 || is_cut && ns < LONG_SLEEP_NS {
             return None;
@@ -204,9 +209,7 @@ impl Turns {
         let site = |visit: usize| self.evidence.visits[visit].site;
         let owner = match (visit.map(site), self.evidence.members[slot].spawned_at) {
             (Some(site), _) if self.evidence.sites.all[site].is_exact => Owner::Site(site, None),
-            (Some(site), _) => {
-                Owner::Site(site, Some(self.plan.role(slot).map_or(slot, |it| it.slots[0])))
-            }
+            (Some(site), _) => Owner::Site(site, self.plan.role(slot).map(|it| it.slots[0])),
             (None, Some(parents)) => Owner::Children(site(parents)),
             (None, None) => Owner::Thread(slot),
         };

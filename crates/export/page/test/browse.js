@@ -74,6 +74,17 @@ const scenarios = {
     assert.notEqual(await colour(), light);
   },
 
+  /** For the bundled service, in which some requests sleep for 60 ms in renew_token. */
+  async service() {
+    await shows(page.locator("h2"), "Requests sleep in renew_token");
+    await shows(page.locator("dd"), "99% within");
+    await page.getByRole("link", { name: "requests in converse" }).click();
+    await shows(region("Tail"), "asleep in renew_token");
+    await page.getByLabel("Slowest turns").getByRole("link").first().click();
+    await shows(region("Waiter"), "renew_token");
+    assert.match(await page.getByLabel("Range").textContent(), /^[1-4]\d\d ms$/);
+  },
+
   async odd() {
     for (const view of ["Findings", "Locks", "Flame graph", "Timeline", "Who waits for whom"]) {
       await open(view);

@@ -52,7 +52,7 @@ pub struct DiffArgs {
     /// The later one
     #[arg(default_value = DEFAULT_TRACE)]
     pub after: PathBuf,
-    /// Exit with 1 if any cause of waiting has grown by more than this
+    /// Exit with 1 if any cause of waiting, or the time of requests, has grown by more than this
     #[arg(long, value_name = "PERCENT", value_parser = growth)]
     pub fail_over: Option<f64>,
     /// Only threads with these names

@@ -102,6 +102,23 @@ fn the_page_leads_from_a_finding_to_the_holder_and_zooms_and_searches() {
 }
 
 #[test]
+fn the_page_perfetto_and_parquet_have_the_turns() {
+    let bench = Bench::new();
+    crate::requests::serve(&bench, "thread sleep", "2 100");
+    let summary = bench.json(&["summary"]);
+    let role = summary.list("roles").iter().find(|it| it["name"] == "converse").unwrap();
+    ["a.parquet", "a.pftrace"].iter().for_each(|it| drop(bench.holdup(&["export", "-o", it]).ok()));
+    let query =
+        "select count(*), sum(turn_ns) from 'a.parquet' where request and turn_role = 'converse'";
+    assert_eq!(
+        read_back(&bench, "sql", query)[0],
+        serde_json::json!([role["turns"], role["busy_ns"]])
+    );
+    assert_eq!(read_back(&bench, "perfetto", "a.pftrace")["totals"]["converse"], role["busy_ns"]);
+    browse(&bench, "service");
+}
+
+#[test]
 fn odd_names_stay_text_in_every_output() {
     let bench = Bench::new();
     bench.shell(&format!("{ODD_SYMBOLS} {} '<b>odd'", build("odd_names.c", &[]))).ok();
@@ -110,7 +127,8 @@ fn odd_names_stay_text_in_every_output() {
     let mut texts = Vec::new();
     for command in [
         "summary",
-        "why",
+        "why --stacks",
+        "slow --stacks",
         "lock -t",
         "report",
         "script",

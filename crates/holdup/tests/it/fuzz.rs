@@ -11,9 +11,10 @@ use crate::workloads::workload;
 const FILE_HEADER: usize = 16;
 const CHUNK_HEADER: usize = 40;
 
-const READERS: [&str; 12] = [
+const READERS: [&str; 13] = [
     "summary",
     "why",
+    "slow --stacks",
     "lock --instances",
     "report",
     "script",

@@ -36,9 +36,7 @@ fn the_slow_holder_is_found_among_quick_takers_and_idle_workers() {
         .holdup(&["summary"])
         .prints("1. Mutex ledger_lock cost")
         .prints("held by  rebuild_index  ledger.c:");
-    assert!(
-        text.prints("100 of them in pthread_cond_wait on queue_ready").stdout.lines().count() <= 24
-    );
+    assert!(text.prints("Taken for idle: 100 threads in ").stdout.lines().count() <= 24);
     assert_eq!(bench.json(&["lock", "--type", " CondVar "])["locks"][0]["name"], "queue_ready");
     assert_eq!(bench.json(&["lock", "prof", "-L", "audit_lock"]).list("locks").len(), 1);
 }

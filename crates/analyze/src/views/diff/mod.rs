@@ -179,20 +179,22 @@ impl Diff {
                 && row.change.exceeds(percent)
                 && (row.kind != FindingKind::Cpu || total.exceeds(percent))
         };
+        let slower =
+            requests.iter().filter(|it| fail_over.is_some_and(|percent| it.is_slower_by(percent)));
         let failed = changes
             .iter()
             .filter(|it| fail_over.is_some_and(|percent| fails(percent, it)))
             .map(|(_, row)| row.name.clone())
+            .chain(slower.map(|it| format!("requests in {}", it.role)))
             .collect();
         let [before, after] = sides.map(|it| it.quality.clone());
         Self {
             before,
             after,
-            verdict: requests
-                .iter()
-                .map(|it| it.verdict)
-                .find(|&it| it != Verdict::Same)
-                .unwrap_or(total.verdict),
+            verdict: match requests.is_empty() {
+                true => total.verdict,
+                false => requests::overall(requests.iter().map(|it| it.verdict)),
+            },
             requests,
             less_work,
             total,

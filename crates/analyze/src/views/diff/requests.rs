@@ -19,6 +19,7 @@ pub struct RequestRow {
 pub struct Requests {
     pub turns: u64,
     pub per_s: f64,
+    pub mean_ns: u64,
     pub median_ns: u64,
     pub p99_ns: u64,
 }
@@ -39,24 +40,40 @@ impl RequestRow {
         self.rate() == Verdict::Worse
     }
 
-    fn judge(&mut self) {
-        let time = |of: fn(&Requests) -> u64, (floor_ns, percent): (u64, u64)| {
-            let (before, after) = (of(&self.before), of(&self.after));
-            match before.abs_diff(after) {
+    /// The mean, the median and the p99, each with how it has changed.
+    fn times(&self) -> [(Verdict, [u64; 2]); 3] {
+        let [before, after] =
+            [self.before, self.after].map(|it| [it.mean_ns, it.median_ns, it.p99_ns]);
+        std::array::from_fn(|at| {
+            let (before, after, (floor_ns, percent)) =
+                (before[at], after[at], REQUEST_NOISE[at / 2]);
+            let verdict = match before.abs_diff(after) {
                 _ if self.before.turns == 0 || self.after.turns == 0 => Verdict::Same,
                 change if change < floor_ns.max(before.max(after) / 100 * percent) => Verdict::Same,
                 _ if after < before => Verdict::Better,
                 _ => Verdict::Worse,
-            }
-        };
-        let all = [
-            self.rate(),
-            time(|it| it.median_ns, REQUEST_NOISE[0]),
-            time(|it| it.p99_ns, REQUEST_NOISE[1]),
-        ];
-        let first = [Verdict::Worse, Verdict::Better].into_iter().find(|it| all.contains(it));
-        self.verdict = first.unwrap_or(Verdict::Same);
+            };
+            (verdict, [before, after])
+        })
     }
+
+    pub(super) fn is_slower_by(&self, percent: f64) -> bool {
+        let has_grown =
+            |[before, after]: [u64; 2]| after as f64 > before as f64 * (1.0 + percent / 100.0);
+        self.times().into_iter().any(|it| it.0 == Verdict::Worse && has_grown(it.1))
+    }
+
+    fn judge(&mut self) {
+        self.verdict = overall(self.times().map(|it| it.0).into_iter().chain([self.rate()]));
+    }
+}
+
+/// Nothing makes up for what is worse.
+pub(super) fn overall(verdicts: impl Iterator<Item = Verdict> + Clone) -> Verdict {
+    let first = [Verdict::Worse, Verdict::Better]
+        .into_iter()
+        .find(|&it| verdicts.clone().any(|one| one == it));
+    first.unwrap_or(Verdict::Same)
 }
 
 pub(super) fn compare(sides: [&Summary; 2]) -> Vec<RequestRow> {
@@ -66,12 +83,16 @@ pub(super) fn compare(sides: [&Summary; 2]) -> Vec<RequestRow> {
     for role in sides.iter().flat_map(|it| &it.roles).filter(matters) {
         let [before, after] = sides.map(|side| {
             let same = side.roles.iter().find(|it| it.requests && it.name == role.name);
-            same.map_or(Requests::default(), |&Role { turns, median_ns, p99_ns, .. }| Requests {
-                turns,
-                per_s: turns as f64 * 1e9 / side.quality.duration_ns.max(1) as f64,
-                median_ns,
-                p99_ns,
-            })
+            same.map_or(
+                Requests::default(),
+                |&Role { turns, busy_ns, median_ns, p99_ns, .. }| Requests {
+                    turns,
+                    per_s: turns as f64 * 1e9 / side.quality.duration_ns.max(1) as f64,
+                    mean_ns: busy_ns / turns.max(1),
+                    median_ns,
+                    p99_ns,
+                },
+            )
         });
         if rows.iter().all(|it| it.role != role.name) {
             rows.push(RequestRow {
