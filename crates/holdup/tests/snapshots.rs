@@ -41,6 +41,7 @@ snapshots! {
     lossy: "lossy.trace",
     perf_data: PERF_DATA,
     runtime: "runtime.trace",
+    service: "service.trace",
     starved: "starved.trace",
     v1: "v1.trace",
     window: "window.trace",

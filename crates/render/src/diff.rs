@@ -18,6 +18,15 @@ pub fn diff(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         caveats(quality).iter().try_for_each(|caveat| writeln!(out, "{side}: {caveat}"))?;
     }
     diff.requests.iter().take(MAX_ROLES).try_for_each(|it| requests(out, it))?;
+    if diff.requests.is_empty() && diff.work.verdict != Verdict::Same {
+        let ns = [diff.work.before_ns_per_s, diff.work.after_ns_per_s];
+        let (verdict, [before, after]) = (word(diff.work.verdict), ns.map(duration));
+        let change = growth(ns.map(|it| it as f64));
+        writeln!(
+            out,
+            "Work done: {verdict}. Threads run outside locks' code for {after} a second, from {before} ({change}).\n"
+        )?;
+    }
     if diff.less_work {
         writeln!(out, "Fewer requests were served, so less waiting is no gain.")?;
     }

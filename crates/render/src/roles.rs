@@ -100,6 +100,8 @@ pub fn idle(roles: &[Role]) -> Option<String> {
             None => places.push((name, role.threads)),
         }
     }
+    let serving = usize::from(roles.first().is_some_and(|it| it.requests)).min(places.len());
+    places[serving..].sort_by_key(|it| std::cmp::Reverse(it.1));
     let each = |(at, (name, threads)): (usize, &(String, u64))| {
         format!("{} in {name}", if at == 0 { counted(*threads, "thread") } else { count(*threads) })
     };

@@ -1,5 +1,6 @@
 //! Decides which waits are problems, and puts them in words.
 
+mod delays;
 mod finding;
 mod locks;
 mod others;

@@ -89,7 +89,11 @@ impl<'a> Model<'a> {
                 usual: divider.parts(&usual, durations.total / durations.count.max(1)),
                 tail: divider.parts(&slow.beyond(&middle), beyond_ns),
                 slowest: slowest.map(|it| self.slow_turn(it, &divider)).collect(),
-                noun: if plan.requests && !plan.is_piped { "request" } else { "turn" },
+                noun: if plan.requests && !plan.is_piped && !plan.is_swamped {
+                    "request"
+                } else {
+                    "turn"
+                },
                 number,
             });
         }

@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::base::Model;
 use crate::blame::{End, Harm, State};
-use crate::figures::{add, ranked, sum};
+use crate::figures::{add, part_of, ranked, sum};
 use crate::names::variable_name;
 use crate::pass::Times;
-use crate::runtimes::Spot;
+use crate::runtimes::{Spot, vocabulary};
 use crate::thresholds::{BUSY_NS, IDLE_SHARE, MIN_SAMPLES};
 use crate::timeline::Task;
 use crate::waits::Slot;
@@ -116,6 +116,16 @@ impl<'a> Model<'a> {
             *ranked(samples.iter().map(|it| (it.0.frame.function, it.1))).first()?;
         let spot = samples.iter().find(|it| it.0.frame.function == function)?.0;
         (all >= MIN_SAMPLES && function.is_some()).then(|| (spot, count * 100 / all))
+    }
+
+    /// The part of some running that samples do not find taking or releasing a lock.
+    pub(crate) fn outside_locks(&self, running_ns: u64) -> u64 {
+        let (mut all, mut locking) = (0, 0);
+        for (_, spot, count) in self.samples() {
+            add(&mut all, count);
+            add(&mut locking, if vocabulary::says_locking(spot.call) { count } else { 0 });
+        }
+        running_ns - part_of(running_ns, locking, all)
     }
 
     /// A loop that spins waits for something too, which no event shows.

@@ -83,9 +83,9 @@ impl Analysis {
         let Some((visit, _)) = self.turns.evidence.members[slot].open else { return };
         self.turns.evidence.returned(slot, wait.ended);
         let site = &self.turns.evidence.sites.all[self.turns.evidence.visits[visit].site];
-        if (site.is_overruled || !self.is_lock(wait.point))
-            && self.turns.is_idle(visit, wait.ended.since(wait.began))
-        {
+        let known = self.turns.plan.locks.get(wait.point.0 as usize).copied();
+        let is_lock = !site.is_overruled && known.unwrap_or_else(|| self.is_lock(wait.point));
+        if self.turns.is_idle(visit, is_lock, wait.ended.since(wait.began)) {
             self.end_turn(slot, Close::Idle(visit), (wait.start, wait.began));
             self.turns.open(slot, visit, (wait.end, wait.ended));
         }

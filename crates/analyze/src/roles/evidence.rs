@@ -207,7 +207,7 @@ impl Evidence {
         let visit = &mut self.visits[number];
         let site = &self.sites.all[visit.site];
         add(&mut visit.tally.ns, now.since(since));
-        self.crowds.0[visit.site].now -= 1;
+        self.crowds.0[visit.site].now -= u32::from(member.prompt.is_none());
         self.crowds.1[site.function].now -= 1;
         member.latest = Some(number);
         if let Some(prompt) = member.prompt {
@@ -253,6 +253,7 @@ impl Evidence {
         );
         self.visits[number].tally.piped += u64::from(is_piped);
         let member = &mut self.members[slot];
+        self.crowds.0[self.visits[number].site].now -= u32::from(member.prompt.is_none());
         (member.prompt, member.source) = (Some(prompt), source.unwrap_or(member.source));
         if let Waking::Thread(waker, _) = waking {
             let (most, lead) = &mut self.visits[number].waker;

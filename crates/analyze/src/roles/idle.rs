@@ -47,6 +47,12 @@ impl Candidate {
         match site.way {
             Way::Sleep => Rank::Plain,
             _ if work * 2 > prompted => Rank::Fed,
+            // A worker that is woken may wake the next.
+            Way::Signal
+                if tally.of(&[Prompt::Order]) * 2 > tally.of(&[Prompt::Peer]).max(prompted / 2) =>
+            {
+                Rank::Fed
+            }
             Way::Signal if tally.of(&[Prompt::Peer]) * 10 > prompted * 9 => Rank::Shared,
             Way::Signal => Rank::Plain,
             // A poll that only ever times out is a way to sleep.
@@ -104,7 +110,9 @@ fn by_way(a: Side, b: Side, evidence: &Evidence) -> Ordering {
             (wakers.flat_map(|it| &evidence.members[it].visits))
                 .any(|&it| evidence.visits[it].site == other.0.site)
         };
-        let is_mostly = |prompt| own.tally.of(&[prompt]) * 2 > own.tally.prompted();
+        let is_mostly = |prompt| {
+            own.tally.of(&[prompt]) * 2 > own.tally.prompted() - own.tally.of(&[Prompt::Peer])
+        };
         match site.way {
             Way::Accept | Way::Epoll => 2,
             Way::Signal if is_mostly(Prompt::OrderOrAnswer) => 1,
@@ -196,7 +204,7 @@ fn beside(other: Side, main: Side, evidence: &Evidence) -> Choice {
     // One thread at a time polls, and the rest wait to take its place.
     let is_follower = other.1.way == Way::Signal
         && matches!(main.1.way, Way::Accept | Way::Poll | Way::Epoll)
-        && main.0.visits.len() > 1
+        && other.0.visits.len() > 1
         && evidence.crowds.0[main.0.site].most == 1;
     let is_past_main =
         other.0.is_repeated && !is_enclosed && !main.0.is_repeated && !main.0.is_open;

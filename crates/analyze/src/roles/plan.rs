@@ -37,6 +37,8 @@ pub struct Role {
     pub requests: bool,
     /// Its requests come from another role.
     pub is_handed: bool,
+    /// It has so many that it is seldom idle between two, and its turns are no single requests.
+    pub is_swamped: bool,
     /// It only reads a pipe.
     pub is_piped: bool,
     pub is_spawned: bool,
@@ -49,6 +51,8 @@ pub struct Plan {
     pub role_of: Vec<usize>,
     pub verdicts: Vec<Verdict>,
     pub by_site: Vec<Option<Verdict>>,
+    /// By point. A site can have locks and signals alike, and no lock is idle.
+    pub locks: Vec<bool>,
 }
 
 impl Plan {
@@ -66,6 +70,7 @@ impl Plan {
             role_of: vec![0; evidence.members.len()],
             verdicts: vec![Verdict::Busy; evidence.visits.len()],
             by_site: vec![None; evidence.sites.all.len()],
+            locks: places.each_point().map(|it| is_lock(it.0)).collect(),
         };
         let mut feeds = Vec::new();
         for (group, has_adopted) in
@@ -103,14 +108,15 @@ impl Plan {
     fn hand_on(&mut self, feeds: &[Feed]) {
         for _ in 0..MAX_HANDOFFS {
             for (index, feed) in feeds.iter().enumerate() {
-                let is_giver = |giver: &usize| {
-                    let is_fed = feed.orders >= MIN_TURNS.max(feeds[*giver].all / HANDED_SHARE);
-                    self.roles[*giver].requests
-                        && (is_fed || feed.is_swamped && feeds[*giver].all >= MIN_TURNS)
-                };
-                let mut givers = feed.givers.iter().map(|&it| self.role_of[it]);
-                if !self.roles[index].requests && givers.any(|it| is_giver(&it)) {
-                    (self.roles[index].requests, self.roles[index].is_handed) = (true, true);
+                let givers = feed.givers.iter().map(|&it| self.role_of[it]);
+                let asked =
+                    givers.filter(|&it| self.roles[it].requests).map(|it| feeds[it].all).min();
+                let (role, Some(asked)) = (&mut self.roles[index], asked) else { continue };
+                let is_swamped = feed.is_busy && asked >= MIN_TURNS.max(feed.orders * INNER_LOOP);
+                if !role.requests
+                    && (is_swamped || feed.orders >= MIN_TURNS.max(asked / HANDED_SHARE))
+                {
+                    (role.requests, role.is_handed, role.is_swamped) = (true, true, is_swamped);
                 }
             }
         }
@@ -155,8 +161,8 @@ struct Feed {
     all: u64,
     orders: u64,
     givers: Vec<Slot>,
-    /// Its workers have been set going, and have seldom had to be woken since.
-    is_swamped: bool,
+    /// Its workers have all been set going, and are idle for less than half of the time.
+    is_busy: bool,
 }
 
 fn role(
@@ -190,10 +196,11 @@ fn role(
         way: main.map(|it| it.way),
         requests,
         is_handed: false,
+        is_swamped: false,
         is_piped,
         is_spawned: group.is_spawned,
     };
     let (threads, idle_ns) = (group.slots.len() as u64, sum(idle.iter().map(|it| it.0.tally.ns)));
-    let is_swamped = threads > 1 && orders >= threads && idle_ns / threads < recorded_ns / 2;
-    (role, Feed { all: data + orders, orders, givers, is_swamped })
+    let is_busy = threads > 1 && orders >= threads && idle_ns / threads < recorded_ns / 2;
+    (role, Feed { all: data + orders, orders, givers, is_busy })
 }

@@ -136,7 +136,11 @@ impl Sites {
         // Past a JIT's frame, a stack changes with each recompilation.
         let steady = frames.iter().take_while(|it| !runtimes::is_anonymous_code(it)).count();
         let calls = Vec::from_iter(
-            frames[..steady].iter().rev().map(|it| (self.call(it), runtimes::is_runtime(it))),
+            frames[..steady]
+                .iter()
+                .rev()
+                .filter(|it| !loops::is_unsteady(it))
+                .map(|it| (self.call(it), runtimes::is_runtime(it))),
         );
         let path = Vec::from_iter(calls.iter().filter(|it| !it.1).map(|it| it.0));
         // The library's function that was called is enough to tell two sites apart, unless it is all.

@@ -12,7 +12,7 @@ use super::idle::{self, Candidate, Rank};
 use crate::thresholds::STUCK_DEPTH;
 
 /// Moves each such group into its siblings'.
-pub fn adopt(groups: &mut Vec<Group>, evidence: &Evidence, tables: &Tables) -> Vec<bool> {
+pub fn adopt(groups: &mut [Group], evidence: &Evidence, tables: &Tables) -> Vec<bool> {
     let sites = &evidence.sites.all;
     let thread = |group: &Group| -> Option<&Thread> {
         Some(tables.thread(evidence.members[*group.slots.first()?].thread?)?)

@@ -5,6 +5,7 @@ use holdup_trace::{Frame, Tables};
 use super::cause::Cause;
 use super::go::is_go;
 use super::known::RUNTIMES;
+use super::python;
 use super::spot::is_anonymous_code;
 use super::table::{Names, Runtime, starts};
 
@@ -27,6 +28,7 @@ fn is_under(frames: &[Frame], list: fn(&Runtime) -> Names) -> bool {
 pub fn is_idle(frames: &[Frame], cause: Cause, tables: &Tables) -> Option<bool> {
     // A goroutine that waits in one of these ways gives its thread up first.
     if is_under(frames, |it| it.idle)
+        || cause == Cause::Condition && python::is_in_queue(frames)
         || matches!(cause, Cause::Condition | Cause::Poll | Cause::Sleep) && is_go(frames, tables)
     {
         return Some(true);
@@ -48,4 +50,10 @@ pub fn is_helper(frames: &[Frame]) -> bool {
 /// The frame does not tell which part of the program it runs.
 pub fn is_opaque(frame: &Frame) -> bool {
     is_anonymous_code(frame) || starts(frame.module_name(), INTERPRETERS)
+}
+
+/// An interpreter calls one function in several ways as it warms up. Only its own depth is steady.
+pub fn is_unsteady(frame: &Frame) -> bool {
+    let runs_code = |name: &str| ["Eval", "exec", "runops"].iter().any(|it| name.contains(it));
+    is_opaque(frame) && !frame.function.is_some_and(runs_code)
 }

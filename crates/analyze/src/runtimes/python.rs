@@ -1,5 +1,7 @@
 //! CPython.
 
+use holdup_trace::Frame;
+
 use super::kind::LockKind::*;
 use super::primitive::{Primitive, Word, named, parked, plain};
 use super::table::{NOTHING, Runtime, Sign, Sleep, starts, unseen};
@@ -37,6 +39,7 @@ fn refine(sleep: &Sleep, primitive: Primitive) -> Primitive {
     match variable.is_some_and(|it| it.name == "_PyRuntime") {
         true if sleep.is_near("pthread_cond_timedwait") => GIL,
         true => Primitive { word: Word::Handover, ..GIL },
+        false if is_in_queue(sleep.frames) && primitive.kind == Semaphore => plain(Condvar),
         false => primitive,
     }
 }
@@ -44,4 +47,10 @@ fn refine(sleep: &Sleep, primitive: Primitive) -> Primitive {
 /// The interpreter's nameless inner functions tell a user nothing.
 pub fn is_interpreter(module: Option<&str>) -> bool {
     starts(module, &["python", "libpython"])
+}
+
+/// `queue.SimpleQueue`, which thread pools take their jobs from, is built on a lock.
+pub fn is_in_queue(frames: &[Frame]) -> bool {
+    let mut own = frames.iter().take_while(|it| !starts(it.function, &["_PyEval_"]));
+    own.any(|it| starts(it.module_name(), &["_queue."]) || starts(it.function, &["_queue_Simple"]))
 }

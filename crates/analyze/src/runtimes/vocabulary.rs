@@ -34,6 +34,10 @@ pub fn says_lock(function: Option<&str>) -> bool {
     says(function, &[LOCKING])
 }
 
+pub fn says_locking(function: Option<&str>) -> bool {
+    says(function, &[LOCKING, &["unlock", "rwlock", "futex"]])
+}
+
 pub fn says_sleep(function: Option<&str>) -> bool {
     says(function, &[&["sleep"]])
 }

@@ -178,6 +178,52 @@ fn a_thread_that_sticks_after_lost_events_is_still_seen() {
 }
 
 #[test]
+fn workers_that_take_turns_to_poll_are_idle_while_they_wait_for_theirs() {
+    let (mut story, park) = (Story::running(2), "pthread_cond_wait < park < work:2 < main");
+    for round in 0..40 {
+        let (leader, follower) = (1 + round % 2, 2 - round % 2);
+        story
+            .blocks(leader, "ep_poll", "__epoll_wait < work:1 < main")
+            .waits(follower, "idle", park);
+        story.at(u64::from(round + 1) * 50 * MS).is_asked(leader);
+        story
+            .releases(leader, follower, "idle", "pthread_cond_signal < work:3 < main")
+            .runs(follower);
+    }
+    let summary = story.summary();
+    assert!(summary.findings.is_empty() && summary.roles[0].idle_sites.len() == 2);
+}
+
+#[test]
+fn more_running_with_less_waiting_for_a_lock_is_more_work() {
+    let program = |is_sharded: bool| {
+        let mut story = Story::running(2);
+        for now in (0..10).map(|it| it * 100 * MS) {
+            story
+                .at(now)
+                .sampled(1, if is_sharded { "read < main" } else { "pthread_mutex_unlock < main" });
+            story.sampled(1, "read < main");
+            match is_sharded {
+                true => story.preempted(2).at(now + 90 * MS).runs(2),
+                false => story
+                    .waits(2, "shard", "pthread_mutex_lock < main")
+                    .at(now + 90 * MS)
+                    .releases(1, 2, "shard", "pthread_mutex_unlock < main")
+                    .runs(2),
+            };
+        }
+        story
+    };
+    let (before, after) = (program(false), program(true));
+    let verdict =
+        |sides: [&Story; 2]| Diff::new(sides.map(Story::summary).each_ref(), None).work.verdict;
+    assert_eq!(
+        [[&before, &after], [&after, &before]].map(verdict),
+        [Verdict::Better, Verdict::Worse]
+    );
+}
+
+#[test]
 fn a_wrapper_that_waits_for_all_is_looked_through() {
     let (mut story, mut now) = (Story::running(1), 0);
     for _ in 0..10 {

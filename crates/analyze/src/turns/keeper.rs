@@ -131,8 +131,8 @@ impl Turns {
 
     /// Says whether a wait that has lasted so long is idle, and remembers having said so.
     #[inline]
-    pub fn is_idle(&mut self, visit: usize, ns: u64) -> bool {
-        let is_idle = self.plan.verdict(visit, &self.evidence) == Verdict::Idle;
+    pub fn is_idle(&mut self, visit: usize, is_lock: bool, ns: u64) -> bool {
+        let is_idle = !is_lock && self.plan.verdict(visit, &self.evidence) == Verdict::Idle;
         if self.taken.len() <= visit {
             self.taken.resize(self.evidence.visits.len(), Default::default());
         }
@@ -187,10 +187,15 @@ impl Turns {
             Close::Exit => is_whole_life,
             Close::Cut => !is_new || is_whole_life || visit.is_none(),
         };
-        // A request can arrive before a thread that was woken in vain is asleep again.
+        // A thread that is woken by a socket's reader, or by a worker like it, may find a request.
+        // So may one whose wakeup came before its sleep, and is not known.
         let running_ns = ns.saturating_sub(sum(pieces.iter().map(|it| it.ns)));
-        let is_in_vain = start.prompt == Some(Prompt::InVain)
-            && running_ns < (round.running_ns / 2).clamp(NEAR_SLEEP_NS, LONG_SLEEP_NS);
+        let is_in_vain = start.visit.is_some()
+            && matches!(start.prompt, None | Some(Prompt::InVain | Prompt::Peer))
+            && running_ns
+                < (round.running_ns / 2)
+                    .min(WORK_NS)
+                    .max(start.prompt.map_or(0, |_| NEAR_SLEEP_NS));
         let counts = counts && !is_in_vain;
         round.running_ns = if is_in_vain { round.running_ns } else { running_ns };
         round.has_had_turns |= counts;

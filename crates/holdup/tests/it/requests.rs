@@ -82,7 +82,6 @@ fn what_has_run_out_is_named_with_who_keeps_it() {
         ("thread logger", "8 20", "busy_workers", "log_request", "ship_line"),
         ("asked workers", "10 15", "busy_workers", "ask_worker", "query_database"),
         ("asked signal", "2 15", "missed_signal", "ask_worker", "next_job"),
-        ("handed workers", "16 30", "sleep_in_request", "query_database", "query_database"),
     ] {
         serve(&bench, server, clients);
         let finding = first_finding(&bench);
@@ -90,6 +89,9 @@ fn what_has_run_out_is_named_with_who_keeps_it() {
         let is_right = steps[0]["stack"].has(waiter) && steps[steps.len() - 1]["stack"].has(keeper);
         assert!(finding["pattern"] == pattern && is_right, "{server}: {finding}");
     }
+    serve(&bench, "handed workers", "16 40");
+    assert_eq!(first_finding(&bench)["pattern"], "never_idle");
+    bench.holdup(&["summary"]).ok().prints("query_database");
 }
 
 #[test]
@@ -149,19 +151,25 @@ fn a_row_lock_and_a_slow_command_are_found_in_real_servers() {
     }
 }
 
-#[test]
-fn a_full_heap_is_a_pause() {
+/// The first finding for another program that answers the clients of `service.c`.
+fn ask(command: &[&str]) -> Value {
     let bench = Bench::new();
-    let program = source("Hoard.java");
-    let server = bench.serve(&[
-        "java",
-        "-XX:+UseSerialGC",
-        "-Xms128m",
-        "-Xmx128m",
-        program.to_str().unwrap(),
-    ]);
+    let server = bench.serve(command);
     let holdup = bench.attach(&["-p", &server.pid()]);
     bench.run(&workload("service.c"), &words("ask 3 100")).ok();
     holdup.interrupt().ok();
-    assert_eq!(first_finding(&bench)["kind"], "pause");
+    assert_eq!(bench.json(&["summary"])["roles"][0]["requests"], true);
+    first_finding(&bench)
+}
+
+#[test]
+fn a_full_heap_is_a_pause() {
+    let line =
+        format!("java -XX:+UseSerialGC -Xms128m -Xmx128m {}", source("Hoard.java").display());
+    assert_eq!(ask(&words(&line))["kind"], "pause");
+}
+
+#[test]
+fn an_idle_pool_of_pythons_is_no_lock() {
+    assert_eq!(ask(&["/usr/bin/python3", source("pooled.py").to_str().unwrap()]), Value::Null);
 }

@@ -27,6 +27,9 @@ pub struct Diff {
     pub requests: Vec<RequestRow>,
     /// Fewer requests were served in a second, so less waiting is not called better.
     pub less_work: bool,
+    /// The running outside locks' own code, which stands for the work where there are no requests.
+    /// More is better only if a lock is too, since slower code also runs longer.
+    pub work: Change,
     pub total: Change,
     /// The largest change first.
     pub changes: Vec<Row>,
@@ -173,6 +176,8 @@ impl Diff {
         let total = scale.change([0, 1].map(|side| sum(changes.iter().map(|(ns, _)| ns[side]))));
         changes.sort_by_key(|(_, row)| std::cmp::Reverse(row.change.size()));
 
+        let work = work(sides, &scale, changes.iter().map(|it| &it.1));
+
         // Threads that are freed from a lock queue for a CPU instead, which is no loss.
         let fails = |percent: f64, (ns, row): &(Pair, Row)| {
             ns[1] >= NOISE_NS
@@ -192,16 +197,37 @@ impl Diff {
             before,
             after,
             verdict: match requests.is_empty() {
+                true if total.verdict == Verdict::Same => work.verdict,
                 true => total.verdict,
                 false => requests::overall(requests.iter().map(|it| it.verdict)),
             },
             requests,
             less_work,
+            work,
             total,
             changes: changes.into_iter().map(|(_, row)| row).collect(),
             failed,
         }
     }
+}
+
+/// `rows` has the largest change first.
+fn work<'r>(
+    sides: [&Summary; 2],
+    scale: &Scale,
+    mut rows: impl Iterator<Item = &'r Row>,
+) -> Change {
+    let running_ns = |side: &Summary| sum(side.threads.iter().map(|it| it.times.running_ns));
+    let change =
+        Scale(scale.0, false).change(sides.map(|it| it.model.outside_locks(running_ns(it))));
+    let lock = rows.find(|it| it.kind == FindingKind::Lock).map(|it| it.change.verdict);
+    // As waiting, less would be better.
+    let verdict = match (change.verdict, lock) {
+        (Verdict::Worse, Some(Verdict::Better)) => Verdict::Better,
+        (Verdict::Better, Some(Verdict::Worse)) => Verdict::Worse,
+        _ => Verdict::Same,
+    };
+    Change { verdict, ..change }
 }
 
 fn name(kind: FindingKind, pattern: Option<Pattern>) -> &'static str {
