@@ -205,7 +205,7 @@ FRAME static void ask_worker(sem_t *answered)
 FRAME static void *converse(void *data)
 {
     int client = (int)(intptr_t)data;
-    sem_t answered;
+    static __thread sem_t answered;
     char byte;
 
     sem_init(&answered, 0, 0);

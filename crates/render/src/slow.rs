@@ -32,7 +32,7 @@ pub fn slow(out: &mut dyn Write, slow: &Slow, with_stacks: bool) -> io::Result<(
             writeln!(out, "A turn below is one round of a thread's loop.\n")?;
         }
     }
-    main.iter().try_for_each(|it| role(out, it, duration_ns, with_stacks))?;
+    main.iter().try_for_each(|it| role(out, it, slow, with_stacks))?;
     if !others.is_empty() {
         let mut table = Table::new("lrrrrr");
         table.heading(["Other loops", "threads", "turns", "median", "p99", "longest"]);
@@ -56,10 +56,10 @@ pub fn slow(out: &mut dyn Write, slow: &Slow, with_stacks: bool) -> io::Result<(
     notes.try_for_each(|line| writeln!(out, "{}", plain(&line)))
 }
 
-fn role(out: &mut dyn Write, role: &Role, duration_ns: u64, with_stacks: bool) -> io::Result<()> {
+fn role(out: &mut dyn Write, role: &Role, slow: &Slow, with_stacks: bool) -> io::Result<()> {
     writeln!(out, "{}", style::strong(&plain(&roles::figures(role))))?;
     let threads = counted(role.threads, "thread");
-    writeln!(out, "{threads}, {} a second.", roles::rate(role.turns, duration_ns))?;
+    writeln!(out, "{threads}, {} a second.", roles::rate(role.turns, slow.quality.duration_ns))?;
     writeln!(
         out,
         "\nThe average {} takes {}",
@@ -74,6 +74,9 @@ fn role(out: &mut dyn Write, role: &Role, duration_ns: u64, with_stacks: bool) -
             duration(total(&role.tail))
         )?;
         parts(out, &role.tail, with_stacks)?;
+    }
+    if role.max_ns < slow.over_ns {
+        writeln!(out, "\nNone took {} or more.", duration(slow.over_ns))?;
     }
     for (number, turn) in (1..).zip(&role.slowest) {
         if number == 1 {

@@ -82,7 +82,10 @@ fn diagnose(role: &Role, delay: &Delay, facts: &Facts) -> (FindingKind, Pattern,
         [.., last] => format!(" in {last}"),
     };
     let chain = part.and_then(|it| it.chain.as_ref());
-    let is_loop = facts.plan(role).way == Some(Way::Epoll) && role.threads == 1;
+    // A process that has one connection may wait with `epoll` too.
+    let pids =
+        Vec::from_iter(facts.plan(role).slots.iter().map(|&it| facts.model.pass.lives[it].pid));
+    let is_loop = facts.plan(role).way == Some(Way::Epoll) && pids.iter().all(|it| *it == pids[0]);
     let stall = |pattern| if is_loop { Pattern::BlockedLoop } else { pattern };
     let ends = chain.and_then(|it| Some((it.steps.first()?, it.steps.get(1)?)));
     match (&delay.source, part.and_then(|it| it.cause), ends) {

@@ -13,6 +13,9 @@ pub struct Slow<'a> {
     #[serde(flatten)]
     pub quality: Quality,
     pub unseen: Vec<Unseen>,
+    /// No shorter turn is listed.
+    #[serde(skip)]
+    pub over_ns: u64,
     /// Those with requests first, and then the busiest.
     pub roles: Vec<Role<'a>>,
 }
@@ -21,6 +24,6 @@ impl<'a> Slow<'a> {
     /// Lists at most `most` of each role's turns, of those that took `over_ns` or more.
     pub fn new(model: &Model<'a>, most: usize, over_ns: u64) -> Self {
         let (quality, unseen) = (model.quality.clone(), runtimes::unseen(model.tables));
-        Self { quality, unseen, roles: model.roles(most, over_ns) }
+        Self { quality, unseen, over_ns, roles: model.roles(most, over_ns) }
     }
 }

@@ -12,6 +12,8 @@ use crate::text;
 const MAX_ROLES: usize = 12;
 const MAX_TURNS: usize = 20;
 const MAX_PARTS: usize = 8;
+/// A part under one in this many of the whole is not worth a row.
+const NEGLIGIBLE: u64 = 100;
 
 pub fn roles(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Value {
     let (summary, all) = (catalog.summary, catalog.roles(MAX_TURNS));
@@ -53,5 +55,5 @@ fn parts(parts: &[Part], names: &mut Names) -> Value {
         })
     };
     let total = parts.iter().fold(0u64, |all, it| all.saturating_add(it.ns));
-    json!({ "total": total, "shown": Vec::from_iter(parts.iter().take(MAX_PARTS).map(part)) })
+    json!({ "total": total, "shown": Vec::from_iter(parts.iter().take(MAX_PARTS).take_while(|it| it.ns >= total / NEGLIGIBLE).map(part)) })
 }
