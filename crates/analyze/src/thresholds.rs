@@ -71,6 +71,8 @@ pub const CALLS_A_ROUND: u64 = 20;
 pub const QUICK_REPLY_NS: u64 = 2 * MS;
 /// This many waits for data to each wait for a connection or a job may be a loop of their own.
 pub const INNER_LOOP: u64 = 4;
+/// A thread that is starting up waits no more often than this at one site, as for its settings.
+pub const PRELUDE_WAITS: u64 = 8;
 /// Whether briefer waits are idle makes no difference to speak of.
 pub const UNSURE_NS: u64 = 5 * MS;
 /// A loop is within this many working frames of its thread's start.

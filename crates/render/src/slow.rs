@@ -128,10 +128,10 @@ pub(crate) fn parts(out: &mut dyn Write, parts: &[Part], with_stacks: bool) -> i
         let tells =
             |it: &&holdup_analyze::why::Chain| part.state == State::Blocked && roles::adds(it);
         if let Some(chain) = part.chain.as_ref().filter(tells) {
-            writeln!(out, "         {}", plain(&chain.sentence))?;
+            writeln!(out, "        {}", plain(&chain.sentence))?;
         }
         if with_stacks {
-            crate::why::stack(out, &part.stack, 9)?;
+            crate::why::stack(out, &part.stack, 10)?;
         }
     }
     Ok(())

@@ -133,7 +133,7 @@ fn chain(
     for (line, step) in table.lines(3).zip(steps) {
         writeln!(out, "{line}")?;
         if with_stacks {
-            stack(out, &step.stack, 7)?;
+            stack(out, &step.stack, 6)?;
         }
     }
     writeln!(out)

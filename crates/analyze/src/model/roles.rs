@@ -1,7 +1,7 @@
 //! Names the roles, and sums up their turns.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdup_trace::Frame;
 
@@ -126,9 +126,17 @@ impl<'a> Model<'a> {
             let task =
                 Task::of(role.slots.first().map(|&it| self.pass.lives[it].thread), self.tables);
             let comm = if role.slots.len() > 1 { stem(task.comm) } else { task.comm };
-            function.map_or(comm, runtimes::bare).to_owned()
+            (function.map(runtimes::bare), comm)
         };
-        let (mut names, mut seen) = (Vec::from_iter(roles.iter().map(name)), BTreeMap::new());
+        let (all, mut users) =
+            (Vec::from_iter(roles.iter().map(name)), BTreeMap::<_, BTreeSet<_>>::new());
+        all.iter()
+            .for_each(|&(function, comm)| _ = users.entry(function).or_default().insert(comm));
+        // A library's loop can be that of several programs.
+        let telling = all.iter().map(|&(function, comm)| {
+            function.filter(|_| users[&function].len() == 1).unwrap_or(comm)
+        });
+        let (mut names, mut seen) = (Vec::from_iter(telling.map(String::from)), BTreeMap::new());
         let mut order = Vec::from_iter(0..roles.len());
         order.sort_by_key(|&it| Reverse((roles[it].requests, roles[it].slots.len())));
         for index in order {

@@ -67,8 +67,8 @@ impl Analysis {
             (End::Timer, _) => Waking::Timer,
             _ if from.kernel.makes_room => Waking::InVain,
             (End::Open, _) => Waking::Unknown,
-            (_, Some(waker)) => Waking::Thread(waker, from.kernel.sends_data()),
-            (End::Device | End::Outsider(_), _) => Waking::Outside(from.kernel.sends_data()),
+            (_, Some(waker)) => Waking::Thread(waker, from.kernel.sends_data),
+            (End::Device | End::Outsider(_), _) => Waking::Outside(from.kernel.sends_data),
             _ => Waking::Unknown,
         };
         self.turns.evidence.woken(slot, waking, self.clock, tables);

@@ -6,10 +6,11 @@ use holdup_trace::{Tables, Time};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Prompt, Visit};
 use super::idle::{self, Candidate};
+use super::sites::Way;
 use crate::figures::add;
-use crate::thresholds::MIN_SPAWNED;
+use crate::thresholds::{MIN_SPAWNED, PRELUDE_WAITS};
 use crate::waits::{PointId, Slot};
 
 pub struct Group {
@@ -103,6 +104,12 @@ fn candidates(
 ) -> Vec<Candidate> {
     let mut by_site = BTreeMap::new();
     for member in slots.iter().map(|&it| &evidence.members[it]) {
+        let visits = || member.visits.iter().map(|&it| &evidence.visits[it]);
+        let is_loop = |it: &&Visit| match evidence.sites.all[it.site].way {
+            Way::Epoll | Way::Accept if member.is_born => true,
+            way => way.receives() && it.tally.of(&[Prompt::Data]) > PRELUDE_WAITS,
+        };
+        let loop_start = visits().filter(is_loop).map(|it| it.order.0).max();
         for &number in &member.visits {
             let visit = &evidence.visits[number];
             let sum = by_site.entry(visit.site).or_insert_with(|| Candidate {
@@ -112,6 +119,8 @@ fn candidates(
             });
             sum.tally.merge(&visit.tally);
             sum.visits.push(number);
+            sum.preludes +=
+                usize::from(visit.tally.waits <= PRELUDE_WAITS && Some(visit.order.1) < loop_start);
             sum.is_repeated |= visit.tally.waits > 1;
             if let Some((_, since)) = member.open.filter(|it| it.0 == number) {
                 sum.is_open = true;

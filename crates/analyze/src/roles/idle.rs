@@ -22,6 +22,8 @@ pub struct Candidate {
     /// Some thread has waited there twice, or is there now.
     pub is_repeated: bool,
     pub is_open: bool,
+    /// The threads that left it for good, on their way to a loop.
+    pub preludes: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -138,7 +140,11 @@ pub fn best<'c>(
         // A sleep that the user calls idle is so as well as the place where work arrives.
         let is_told = site.told.is_some() && (!site.is_overruled || !has_fed || is_fed(&side));
         // One that is passed once, on the way into the loop, is not idle.
-        (is_told, it.is_repeated || it.is_open || site.way.receives())
+        (
+            is_told,
+            it.preludes * 2 <= it.visits.len(),
+            it.is_repeated || it.is_open || site.way.receives(),
+        )
     };
     let order = |a: &Side, b: &Side| {
         (standing(*a).cmp(&standing(*b)))
@@ -210,6 +216,7 @@ fn beside(other: Side, main: Side, evidence: &Evidence) -> Choice {
         other.0.is_repeated && !is_enclosed && !main.0.is_repeated && !main.0.is_open;
     match order {
         _ if main.1.told.is_some() && !is_follower => Choice::Busy,
+        _ if other.0.preludes * 2 > other.0.visits.len() => Choice::Busy,
         Ordering::Equal if main.0.rank(main.1) == Rank::Fed || is_fed => Choice::Unsure,
         Ordering::Equal | Ordering::Less => Choice::Idle,
         _ if is_follower || is_past_main && is_fed => Choice::Idle,

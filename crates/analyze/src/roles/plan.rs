@@ -95,7 +95,7 @@ impl Plan {
             feeds.push(feed);
         }
         plan.hand_on(&feeds);
-        for member in evidence.members.iter().filter(|it| it.is_born && it.spawned_at.is_none()) {
+        for member in evidence.members.iter().filter(|it| it.is_born) {
             let idle = member.visits.iter().find(|&&it| plan.verdicts[it] == Verdict::Idle);
             let first = idle.map_or(0, |&it| evidence.visits[it].order.0);
             let before = member.visits.iter().filter(|&&it| evidence.visits[it].order.1 < first);

@@ -109,6 +109,8 @@ pub struct Reading {
     pub in_kernel_lock: bool,
     /// These are of a waker. One that makes room in a Unix socket also wakes its peer's reader.
     pub makes_room: bool,
+    /// `Socket` or `Pipe`, if it writes to one.
+    pub sends_data: Option<Cause>,
     pub is_timer: bool,
     pub ends_process: bool,
 }
@@ -129,17 +131,16 @@ pub fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
         is_futex: has(FUTEXES),
         in_kernel_lock: has(TRACED_LOCKS),
         makes_room: has(&["unix_write_space"]),
+        sends_data: CAUSES
+            .iter()
+            .find(|it| matches!(it.0, Socket | Pipe) && has(it.1))
+            .map(|it| it.0),
         is_timer: has(TIMERS),
         ends_process: has(&["zap_other_threads"]),
     }
 }
 
 impl Reading {
-    /// Of a waker: `Socket` or `Pipe`, if it writes to one.
-    pub fn sends_data(self) -> Option<Cause> {
-        self.cause.filter(|it| matches!(it, Socket | Pipe))
-    }
-
     /// `Condition` stands for any futex here.
     pub fn cause(self, departure: &Departure) -> Cause {
         let place = departure.place;

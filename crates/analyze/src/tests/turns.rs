@@ -224,6 +224,22 @@ fn more_running_with_less_waiting_for_a_lock_is_more_work() {
 }
 
 #[test]
+fn reading_the_settings_at_the_start_is_no_idle_site() {
+    let (mut story, mut now) = (Story::running(1), 0);
+    for (rounds, kernel, stack) in [
+        (2, "unix_stream_recvmsg", "__read < main:1"),
+        (20, "ep_poll", "__poll < turn < run < main:2"),
+    ] {
+        for _ in 0..rounds {
+            story.at(now + MS).blocks(1, kernel, stack).at(now + 50 * MS).is_asked(1);
+            now += 50 * MS;
+        }
+    }
+    let summary = story.summary();
+    assert!(summary.findings.is_empty() && summary.roles[0].name == "turn");
+}
+
+#[test]
 fn a_wrapper_that_waits_for_all_is_looked_through() {
     let (mut story, mut now) = (Story::running(1), 0);
     for _ in 0..10 {

@@ -61,6 +61,13 @@ fn every_dovecot_child_appears_with_its_stacks() {
     let bench = Bench::new();
     bench.record(&["sh", source("dovecot-load.sh").to_str().unwrap()]).prints("200 sessions");
     bench.whole_summary();
+    // Its clients are recorded too, and each child reads its settings before it polls.
+    let slow = bench.json(&["slow"]);
+    let children = slow.list("roles").iter().filter(|it| it.number("threads") >= 200);
+    let polls = |role: &serde_json::Value| {
+        role["requests"] == true && role["idle_sites"][0].has("io_loop_run")
+    };
+    assert_eq!(Vec::from_iter(children.map(polls)), [true; 2]);
     let script = bench.script();
     for name in ["imap", "imap-login"] {
         let own = script
