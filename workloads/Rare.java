@@ -4,6 +4,7 @@ import java.util.concurrent.locks.ReentrantLock;
 /** Rare TAKERS MS: three holds of a lock that is otherwise free, beside a pool that has few jobs. */
 public final class Rare {
     private static final ReentrantLock LOCK = new ReentrantLock();
+    private static long rounds;
 
     private Rare() {}
 
@@ -19,6 +20,10 @@ public final class Rare {
         for (; ; pause(5)) {
             LOCK.lock();
             LOCK.unlock();
+            // Without any work, it would be polling.
+            for (long end = System.nanoTime() + 100_000; System.nanoTime() < end; ) {
+                rounds++;
+            }
         }
     }
 

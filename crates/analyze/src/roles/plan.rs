@@ -192,7 +192,11 @@ fn role(
     let role = Role {
         slots: group.slots.clone(),
         idle_sites: idle.iter().map(|it| it.1.point).collect(),
-        unsure: idle.iter().filter(|it| it.2 == Choice::Unsure).map(|it| it.1.point).collect(),
+        unsure: idle
+            .iter()
+            .filter(|it| it.2 == Choice::Unsure && !is_helper)
+            .map(|it| it.1.point)
+            .collect(),
         way: main.map(|it| it.way),
         requests,
         is_handed: false,

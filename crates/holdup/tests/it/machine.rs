@@ -28,8 +28,10 @@ fn the_whole_machine_agrees_with_proc_stat() {
         workload("ledger.c"),
         workload("ping_pong.c")
     );
+    // An emulated reader can fall behind for the whole burst. The quarter of a buffer that is kept
+    // for events then has to hold all of it.
     let marks = bench
-        .holdup(&["record", "--debug-dir", "none", "-a", "--", "sh", "-c", &script])
+        .holdup(&["record", "--debug-dir", "none", "-m", "64M", "-a", "--", "sh", "-c", &script])
         .ok()
         .stdout;
     let marks: Vec<f64> = marks.lines().map(|it| it.parse().unwrap()).collect();
