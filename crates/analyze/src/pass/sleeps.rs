@@ -206,7 +206,9 @@ impl Analysis {
         let (taken, waited) = (&self.places[own.point], &self.places[woken.point]);
         let stacks = [taken.place.user_stack, waited.place.user_stack, released];
         if !self.is_lock(woken.point) {
-            return woken.began < own.woke && stacks[0] == stacks[1];
+            let is_same_way = || runtimes::is_same_way(stacks[0], stacks[1], tables);
+            return woken.began < own.woke
+                && *self.same_code.entry([stacks[0], stacks[1], None]).or_insert_with(is_same_way);
         }
         let is_same_code = || {
             let [taken, waited, released] = stacks.map(|stack| {

@@ -145,3 +145,12 @@ pub fn is_same_call(one: Option<StackId>, other: Option<StackId>, tables: &Table
         && (one == other
             || Some(program(one)).is_some_and(|it| !it.is_empty() && it == program(other)))
 }
+
+/// Whether two stacks come to a runtime by the same calls. A JIT's outer frames differ from thread
+/// to thread, as one may have entered its loop before that was compiled.
+pub fn is_same_way(one: Option<StackId>, other: Option<StackId>, tables: &Tables) -> bool {
+    let [a, b] = [one, other].map(|it| tables.site(None, it));
+    let near = library_depth(&a) + PRIMITIVE_DEPTH;
+    let is_jit = || a.iter().take(near).any(|it| it.module.is_none_or(|it| it.ends_with(".map")));
+    one == other || a.len() > near && b.len() > near && a[..near] == b[..near] && is_jit()
+}

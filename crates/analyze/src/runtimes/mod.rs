@@ -20,7 +20,9 @@ pub mod vocabulary;
 
 pub use cause::Cause;
 pub use kind::LockKind;
-pub use known::{classify, is_interrupted_call, is_runtime, is_same_call, unseen, wakes_one};
+pub use known::{
+    classify, is_interrupted_call, is_runtime, is_same_call, is_same_way, unseen, wakes_one,
+};
 pub use libc::is_preloaded;
 pub use primitive::{Primitive, Word, plain};
 pub use spot::{

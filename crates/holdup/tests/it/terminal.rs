@@ -27,7 +27,9 @@ impl Terminal {
             openpty(&Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }, None)
                 .unwrap();
         let (keys, line) = (File::from(pty.master), File::from(pty.slave));
-        let mut command = bench.command("setsid", &["--ctty", "bash", "-c", script]);
+        // Whatever started the tests may ignore Ctrl-C or a hangup.
+        let line_up = ["--default-signal", "setsid", "--ctty", "bash", "-c", script];
+        let mut command = bench.command("env", &line_up);
         command.env("TERM", "xterm").env_remove("NO_COLOR").env_remove("PAGER").env_remove("LESS");
         let copy = || line.try_clone().unwrap();
         let settings = tcgetattr(&line).unwrap();
