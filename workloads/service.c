@@ -126,7 +126,8 @@ FRAME static void handle(void)
 
     pthread_mutex_lock(&table_lock);
     pthread_mutex_unlock(&table_lock);
-    compute_us(1500);
+    // Starting and ending a thread is a part of its turn that no stopwatch in it can have.
+    compute_us(is(model, "spawn") ? 5000 : 1500);
     if (number % 20 == 7) {
         load_cold_entry();
     }
