@@ -28,7 +28,9 @@ fn locks_and_sites_are_matched_across_builds_and_durations() {
     }
     let diff = bench.json(&["diff"]);
     let row = diff.list("changes").iter().find(|it| it["kind"] == "lock").unwrap();
-    let sites = [&row["holders"][0], &row["waiters"][0]];
+    // The takers' own brief holds depend on the scheduler.
+    let holder = row.list("holders").iter().find(|it| it["function"] == "hold").unwrap();
+    let sites = [holder, &row["waiters"][0]];
     assert!(row["name"] == "front_lock" && row["verdict"] == "same", "{row}");
     assert!(sites.iter().all(|it| it["verdict"] == "same"), "{row}");
     bench.holdup(&words("diff --fail-over 25")).ok();

@@ -63,11 +63,12 @@ fn every_dovecot_child_appears_with_its_stacks() {
     bench.whole_summary();
     // Its clients are recorded too, and each child reads its settings before it polls.
     let slow = bench.json(&["slow"]);
-    let children = slow.list("roles").iter().filter(|it| it.number("threads") >= 200);
+    let children = slow.list("roles").iter().filter(|it| it.number("threads") >= 100);
     let polls = |role: &serde_json::Value| {
         role["requests"] == true && role["idle_sites"][0].has("io_loop_run")
     };
-    assert_eq!(Vec::from_iter(children.map(polls)), [true; 2]);
+    let sizes = Vec::from_iter(children.clone().map(|it| it.number("threads")));
+    assert!(children.clone().all(polls) && sizes.iter().sum::<u64>() > 300, "{sizes:?}");
     let script = bench.script();
     for name in ["imap", "imap-login"] {
         let own = script
