@@ -12,12 +12,14 @@
 //! | `blame` | who is to blame, whether it is harmful, whether it is a deadlock |
 //! | `turns` | each round of those loops |
 //! | `pass` | takes each event through those |
+//! | `critical` | a command's critical path, in a pass of its own |
 //! | `names` | each lock's name |
 //! | `model` | all that, in plain values |
 //! | `findings` | what matters |
 //! | `views` | the reports |
 
 mod blame;
+mod critical;
 mod figures;
 mod findings;
 mod model;
@@ -35,7 +37,7 @@ mod waits;
 
 pub use figures::{Bucket, units};
 pub use findings::{Finding, FindingKind, Pattern};
-pub use model::{Idle, Model, ThreadTotals};
+pub use model::{Idle, Model, Object, ObjectKind, ThreadTotals};
 pub use pass::Analysis;
 pub use runtimes::loops::is_opaque;
 pub use runtimes::{Cause, bare};

@@ -7,6 +7,8 @@ const MS: u64 = 1000 * US;
 
 /// A waiter that loses the race is asleep again within this much running, spinning included.
 pub const RETRY_NS: u64 = 100 * US;
+/// One that tries a file lock again makes several system calls on the way, or is interpreted.
+pub const FILE_RETRY_NS: u64 = 2 * MS;
 /// One call wakes all waiters for a signal, each within this time of the last.
 pub const BROADCAST_NS: u64 = 100 * US;
 /// A primitive is within this many calls of its system call, unless all between are a library's.
@@ -58,6 +60,14 @@ pub const MAX_WRAPPERS: usize = 5;
 pub const WAITS_TO_SETTLE: u64 = 4;
 /// A futex word lies this close after the start of its lock.
 pub const LOCK_BYTES: u64 = 56;
+
+// What names a wait's object.
+
+/// One of the objects at a site stands for all if it has this percentage of their waiting.
+pub const MAIN_OBJECT_PERCENT: u64 = 90;
+pub const MAX_WORST_OBJECTS: usize = 5;
+/// With more than this in one folder or at one site, they go by the name of their group.
+pub const FEW_OBJECTS: usize = 8;
 
 // What is an idle site, and a request.
 
@@ -142,6 +152,15 @@ pub const STALL: Threshold =
 /// Every wakeup has some delay, and every barrier someone who comes first.
 pub const CPU: Threshold =
     Threshold { ns: 50 * MS, percent_of_duration: 10, percent_of_activity: 20 };
+/// A connection's first exchanges can meet a delayed ACK or two.
+pub const TCP: Threshold =
+    Threshold { ns: 150 * MS, percent_of_duration: 2, percent_of_activity: 1 };
+/// A process holds a command up from this share of its time.
+pub const LONG_STEP_SHARE: u64 = 4;
+/// The threads that are running or runnable, in hundredths: at most in a step that runs alone, and
+/// at least in the rest of a command that could do more at once.
+pub const SERIAL_PERCENT: u64 = 130;
+pub const PARALLEL_PERCENT: u64 = 150;
 /// The stalls of a role's turns that make a finding, in all.
 pub const STALLS_NS: u64 = 50 * MS;
 /// One stall is enough if it is this long. So is a usual request's computing.
@@ -239,3 +258,9 @@ pub const MAX_LISTED_TURNS: usize = 1000;
 pub const MAX_DELAYS: usize = 16;
 /// An alarm that knows this many steps and chains starts afresh.
 pub const MAX_ALARM_ENTRIES: usize = 100_000;
+/// A trail sums up its latest pieces when it has this many.
+pub const MAX_LOOSE_PIECES: u32 = 4096;
+/// A timeline shows the critical path in about this many stretches at most.
+pub const MAX_MARKS: u64 = 20_000;
+/// The processes on it whose removal is played through.
+pub const MAX_SAVINGS: usize = 10;

@@ -10,7 +10,7 @@ use holdup_analyze::spans::{Catalog, Total, Totals};
 use crate::{Options, comm, text};
 
 pub struct Path {
-    /// Outermost first: the thread, its functions and the cause.
+    /// Outermost first: the thread, its functions, the object if it has a name, and the cause.
     pub names: Vec<String>,
     pub weight: u64,
     pub colour: Colour,
@@ -31,7 +31,9 @@ pub fn paths(totals: &Totals, catalog: &Catalog, options: Options) -> Vec<Path> 
         let (leaf, colour) = (format!("[{}]", text(&kind.label())), Colour::of(kind));
         let frames = catalog.frames(number, options.with_kernel);
         let functions = frames.iter().rev().map(|frame| text(&frame.label()));
-        let names: Vec<_> = [comm].into_iter().chain(functions).chain([leaf]).collect();
+        let object = kind.object_name().map(|it| format!("[{}]", text(it)));
+        let names: Vec<_> =
+            [comm].into_iter().chain(functions).chain(object).chain([leaf]).collect();
         let (total, _) = paths.entry(names).or_insert((0u64, colour));
         *total = total.saturating_add(weight);
     }

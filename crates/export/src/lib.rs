@@ -31,6 +31,8 @@ pub struct Format {
     pub is_text: bool,
     /// It is made of sums by stack, which [`Options`] can narrow.
     pub is_summed: bool,
+    /// It marks the critical path.
+    pub has_timeline: bool,
     pub start: fn(Output, &Summary, Options) -> io::Result<Box<dyn Exporter>>,
 }
 
@@ -40,6 +42,7 @@ pub static FORMATS: [Format; 6] = [
         endings: &[".html", ".htm"],
         is_text: true,
         is_summed: false,
+        has_timeline: true,
         start: page::start,
     },
     Format {
@@ -47,6 +50,7 @@ pub static FORMATS: [Format; 6] = [
         endings: &[".svg"],
         is_text: true,
         is_summed: true,
+        has_timeline: false,
         start: |out, _, options| Summed::start(out, options, svg::write),
     },
     Format {
@@ -54,6 +58,7 @@ pub static FORMATS: [Format; 6] = [
         endings: &[".folded", ".collapsed"],
         is_text: true,
         is_summed: true,
+        has_timeline: false,
         start: |out, _, options| Summed::start(out, options, flame::write_folded),
     },
     Format {
@@ -61,6 +66,7 @@ pub static FORMATS: [Format; 6] = [
         endings: &[".pb.gz", ".pprof", ".pprof.gz", ".prof"],
         is_text: false,
         is_summed: true,
+        has_timeline: false,
         start: |out, _, options| Summed::start(out, options, pprof::write),
     },
     Format {
@@ -68,6 +74,7 @@ pub static FORMATS: [Format; 6] = [
         endings: &[".pftrace", ".perfetto-trace", ".perfetto"],
         is_text: false,
         is_summed: false,
+        has_timeline: true,
         start: perfetto::start,
     },
     Format {
@@ -75,6 +82,7 @@ pub static FORMATS: [Format; 6] = [
         endings: &[".parquet"],
         is_text: false,
         is_summed: false,
+        has_timeline: false,
         start: parquet::start,
     },
 ];

@@ -34,6 +34,7 @@ enum Source {
     Trace,
     Kind,
     Role,
+    Object,
     Thread(fn(&Row) -> Option<ThreadId>),
     Stack(fn(&Row) -> Option<StackId>),
 }
@@ -49,7 +50,7 @@ enum Column {
 
 use Column::*;
 
-const COLUMNS: [(&str, Column); 30] = [
+const COLUMNS: [(&str, Column); 33] = [
     ("host", Text(Source::Trace, |it| Some(text(&it.catalog.tables.recording()?.host)))),
     ("target", Text(Source::Trace, |it| it.catalog.summary.target.map(text))),
     ("time", Moment(|it| it.catalog.tables.recording()?.unix_ns(it.wait.off.start))),
@@ -85,6 +86,15 @@ const COLUMNS: [(&str, Column); 30] = [
     ("turn_time_ns", Number(|it| Some(it.turn?.start.0))),
     ("turn_ns", Number(|it| it.turn.map(|it| it.end.since(it.start)))),
     ("request", Flag(|it| it.role().is_some_and(|it| it.requests))),
+    ("object", Text(Source::Object, |it| it.catalog.object(it.wait)?.name.as_deref().map(text))),
+    (
+        "object_kind",
+        Text(Source::Object, |it| Some(<&str>::from(it.catalog.object(it.wait)?.kind).into())),
+    ),
+    (
+        "command",
+        Text(Source::Thread(|it| it.own()), |it| it.thread(it.own())?.command.as_deref().map(text)),
+    ),
 ];
 
 impl Row<'_, '_> {
@@ -206,8 +216,9 @@ fn put_texts(
             Source::Role => row.turn?.role,
             Source::Thread(of) => of(row)?.0 as usize,
             Source::Stack(of) => of(row)?.0 as usize,
+            Source::Object => row.waker().map_or(0, |it| it.0.0 as usize),
         };
-        made.entry(key)
+        made.entry((key, matches!(source, Source::Object).then_some(row.wait.waited)))
             .or_insert_with(|| of(row).map(|it| ByteArray::from(it.into_bytes())))
             .clone()
     });

@@ -129,6 +129,7 @@ pub fn write(
         let labels = [
             ("cause", Some(kind.cause_name())),
             ("lock", kind.lock_name()),
+            ("object", kind.object.as_ref().and_then(|it| it.name.as_deref())),
             ("thread", Some(&comm(thread, catalog))),
             ("pid", ids.as_ref().map(|it| &*it[0])),
             ("tid", ids.as_ref().map(|it| &*it[1])),

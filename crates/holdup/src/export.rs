@@ -36,7 +36,7 @@ pub fn run(args: &ExportArgs) -> Result<()> {
 
     let scope = input.scope(&args.read)?;
     let tables = &mut Default::default();
-    let summary = input.summary(scope.clone(), tables)?;
+    let summary = input.summary_with_path(scope.clone(), format.has_timeline, tables)?;
     let (mut catalog, mut spans) = (Catalog::new(&summary), Vec::new());
     if catalog.tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
         say("this recording has no times, so switches are counted");

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{counted, percent, seconds};
-use holdup_analyze::{Analysis, Model, Observer, Quality, Scope, Timeline};
+use holdup_analyze::{Analysis, Model, Observer, Quality, Scope, Timeline, path};
 use holdup_import::{Importer, SymbolSources};
 use holdup_trace::{Damage, Event, Reader, Tables};
 
@@ -162,6 +162,39 @@ impl Input {
 
     pub fn summary<'a>(&self, scope: Scope, home: &'a mut Tables) -> Result<Summary<'a>> {
         Ok(Summary::new(self.model_of_turns(scope, Analysis::default(), home)?))
+    }
+
+    /// With a command's critical path, `always` or where that is likely to be the answer.
+    pub fn summary_with_path<'a>(
+        &self,
+        scope: Scope,
+        always: bool,
+        home: &'a mut Tables,
+    ) -> Result<Summary<'a>> {
+        let mut summary = self.summary(scope.clone(), home)?;
+        if (always || summary.wants_path())
+            && let Some(path) =
+                self.critical_path(&scope, &summary.model, |it| summary.path_finding(it).is_some())?
+        {
+            summary.add_path(path);
+        }
+        Ok(summary)
+    }
+
+    /// `None` if this is no recording of a command. What its parts' removal would save takes one
+    /// more pass, so that is worked out only if it `is_worth_it`.
+    pub fn critical_path<'a>(
+        &self,
+        scope: &Scope,
+        model: &Model<'a>,
+        is_worth_it: impl Fn(&path::Path<'a>) -> bool,
+    ) -> Result<Option<path::Path<'a>>> {
+        let walk = |known| match model.walker(known) {
+            Some(walker) => Ok(model.path(self.read(scope.clone(), walker)?.observer)),
+            None => Ok(None),
+        };
+        let first = walk(None)?;
+        if first.as_ref().is_some_and(is_worth_it) { walk(first.as_ref()) } else { Ok(first) }
     }
 
     pub fn read<O: Observer>(&self, scope: Scope, observer: O) -> Result<Pass<O>> {

@@ -21,7 +21,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::args::{Action, Cli, FtraceAction, LockAction, LockArgs, ReadArgs, SchedAction, Usage};
+use crate::args::{
+    Action, Cli, FtraceAction, LockAction, LockArgs, PathArgs, ReadArgs, SchedAction, Usage,
+};
 use crate::input::Input;
 use crate::messages::{is_closed_pipe, say};
 use crate::terminal::Manner;
@@ -62,6 +64,7 @@ fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
         | Action::Lock { action: None, args } => {
             return lock(out, &args, manner);
         }
+        Action::Path(args) => return path(out, &args, manner),
         Action::Ftrace { action, args } => {
             return ftrace::run(out, action.map_or(FtraceAction::Trace(*args), |it| *it));
         }
@@ -116,6 +119,20 @@ fn lock(out: &mut dyn Write, args: &LockArgs, manner: Manner) -> Result<u8> {
         &args.command,
         Some(&|out, input| read::lock(out, input, args)),
     )
+}
+
+fn path(out: &mut dyn Write, args: &PathArgs, manner: Manner) -> Result<u8> {
+    if !args.read.filter().is_empty() || args.record.attaches() {
+        return Err(Usage(
+            "a critical path is of a whole command, as in `holdup path -- make`; for a running process, use `holdup -p PID`".into(),
+        )
+        .into());
+    }
+    let report = |out: &mut dyn Write, input: &Input| read::path(out, input, args);
+    if args.command.is_empty() && !args.record.asks_to_record() {
+        return report(out, &Input::open(&args.read)?).map(|()| 0);
+    }
+    record::run((out, manner), (&args.record, &args.read.idle), &args.command, Some(&report))
 }
 
 fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use holdup_analyze::diff::Diff;
 use holdup_analyze::locks::Locks;
 use holdup_analyze::report::Report;
@@ -15,12 +15,14 @@ use holdup_trace::Tables;
 use serde::Serialize;
 
 use crate::args::{
-    DEFAULT_TRACE, DiffArgs, LockArgs, ReadArgs, ReportArgs, ScriptArgs, SlowArgs, WhyArgs,
+    DEFAULT_TRACE, DiffArgs, LockArgs, PathArgs, ReadArgs, ReportArgs, ScriptArgs, SlowArgs,
+    WhyArgs,
 };
 use crate::input::Input;
 use crate::say;
 
 const CHAINS_SHOWN: usize = 5;
+const PROCESSES_SHOWN: usize = 10;
 /// As text, and as JSON.
 const TURNS_SHOWN: [usize; 2] = [5, 20];
 
@@ -31,7 +33,7 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
 
 pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()> {
     let tables = &mut Tables::default();
-    let summary = input.summary(input.scope(args)?, tables)?;
+    let summary = input.summary_with_path(input.scope(args)?, false, tables)?;
     if args.json {
         return json(out, &summary);
     }
@@ -76,6 +78,21 @@ pub fn slow(out: &mut dyn Write, input: &Input, args: &SlowArgs) -> Result<()> {
     let over_ns = args.over.map_or(0, |it| it.as_nanos().try_into().unwrap_or(u64::MAX));
     let slow = Slow::new(&model, most, over_ns);
     if args.read.json { json(out, &slow) } else { Ok(render::slow(out, &slow, args.stacks)?) }
+}
+
+pub fn path(out: &mut dyn Write, input: &Input, args: &PathArgs) -> Result<()> {
+    let (scope, tables) = (input.scope(&args.read)?, &mut Tables::default());
+    let model = input.model(scope.clone(), tables)?;
+    let path = input.critical_path(&scope, &model, |_| true)?.with_context(|| {
+        format!(
+            "{} has no command from its start, so it has no critical path. Record one, as in `sudo holdup path -- make`",
+            input.path.display()
+        )
+    })?;
+    if args.read.json {
+        return json(out, &path);
+    }
+    Ok(render::path(out, &path, args.entries.unwrap_or(PROCESSES_SHOWN), args.stacks)?)
 }
 
 pub fn diff(out: &mut dyn Write, args: &DiffArgs) -> Result<()> {

@@ -26,7 +26,17 @@ impl Tasks {
         let recorded = self.whole_machine;
         (tid != 0).then(|| {
             known.unwrap_or_else(|| {
-                self.add(Thread { pid: tid, tid, ppid: None, comm: comm(), recorded }, tables)
+                self.add(
+                    Thread {
+                        pid: tid,
+                        tid,
+                        ppid: None,
+                        comm: comm(),
+                        recorded,
+                        ..Thread::default()
+                    },
+                    tables,
+                )
             })
         })
     }
@@ -57,7 +67,10 @@ impl Tasks {
         let parent = self.by_tid.get(&ptid).and_then(|&id| tables.thread(id));
         let comm = parent.map_or_else(|| format!(":{tid}"), |parent| parent.comm.clone());
         if tid != 0 {
-            self.add(Thread { pid, tid, ppid: Some(ppid), comm, recorded: true }, tables);
+            self.add(
+                Thread { pid, tid, ppid: Some(ppid), comm, recorded: true, ..Thread::default() },
+                tables,
+            );
         }
     }
 

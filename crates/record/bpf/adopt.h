@@ -3,6 +3,7 @@
 #pragma once
 
 #include "capture.h"
+#include "descriptors.h"
 
 #define MAX_ANCESTORS 1024
 #define MAX_CPUS 8192
@@ -140,6 +141,8 @@ static __always_inline void take_snapshot(struct task_struct *task, struct threa
     if (!has_user_side(task, thread))
         return;
     capture_syscall(thread, regs, &message->place, false);
+    if (message->state)
+        note_resource(CONTEXT_ITERATOR, task, thread, (void *)task->thread.sp, message);
     read_registers(thread, regs, &snapshot.user);
     message->has_user_side = true;
     snapshot.stack_end = end_of_stack(task, thread, regs->sp);
@@ -160,6 +163,8 @@ int find_tasks(struct bpf_iter__task *ctx)
     bool belongs = is_wanted(task);
 
     __builtin_memset(&snapshot.message, 0, sizeof snapshot.message);
+    // What describes its resource goes through a ring, and must sort before it.
+    snapshot.message.header.time = time - 1;
     snapshot.message.place.syscall = -1;
     snapshot.condition = CONDITION_RUNNING;
     snapshot.count = 0;

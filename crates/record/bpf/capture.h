@@ -16,6 +16,13 @@ const volatile u32 interrupt_bit = 1U << 31;
 // The differential check: sample every stack, recognised or not.
 const volatile bool verify;
 
+// A new stack is sampled until the ring is so many quarters full. The check stops sooner, so that
+// it never costs a new stack its room.
+static __always_inline bool wants_sample(u32 leaf, u64 quarters)
+{
+    return leaf ? verify && has_room(own_ring(), 1) : has_room(own_ring(), quarters);
+}
+
 // A page that cannot be read is skipped. A large, unused buffer leaves such holes in a stack.
 static __always_inline long copy_page(struct scratch *scratch, bool user)
 {
@@ -88,7 +95,7 @@ static __always_inline void capture_kernel(u32 context, void *ctx, struct scratc
     scratch->user.inputs[0] = hook;
     scratch->user.inputs[1] = kernel_word(top - 8);
     message->place.kernel_leaf = recognize(context, scratch, bucket, base, false);
-    if ((message->place.kernel_leaf && !verify) || !has_room(own_ring(), 3))
+    if (!wants_sample(message->place.kernel_leaf, 3))
         return;
 
     bytes = bpf_get_stack(ctx, sample->frames, sizeof sample->frames, 0);
@@ -165,7 +172,7 @@ static __always_inline void capture_user(u32 context, struct task_struct *task,
     sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
     message->has_user_side = true;
     message->place.user_leaf = recognize(context, scratch, sample->bucket, sp - RED_ZONE, true);
-    if ((message->place.user_leaf && !verify) || !has_room(own_ring(), 2))
+    if (!wants_sample(message->place.user_leaf, 2))
         return;
 
     sample->header.time = message->header.time;

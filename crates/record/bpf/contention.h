@@ -18,8 +18,6 @@ static __always_inline bool is_inode(u64 address)
     return (u64)BPF_CORE_READ(inode, i_data.host) == address;
 }
 
-#define OFFSET(type, field) ((u64) & ((struct type *)0)->field)
-
 static __always_inline enum lock_role role_of_rwsem(struct task_struct *task, u64 lock)
 {
     if (lock == (u64)BPF_CORE_READ(task, mm) + OFFSET(mm_struct, mmap_lock))

@@ -19,6 +19,7 @@ typedef _Bool bool;
 enum {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+    BPF_MAP_TYPE_LRU_HASH = 9,
     BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
     BPF_MAP_TYPE_RINGBUF = 27,
     BPF_MAP_TYPE_TASK_STORAGE = 29,
@@ -34,11 +35,13 @@ enum {
 extern void *bpf_rdonly_cast(const void *object, u32 type) __ksym __weak;
 
 #define PAGE_SIZE 4096ULL
+#define TASK_UNINTERRUPTIBLE 0x2
 #define TASK_DEAD 0x80
 #define TASK_WAKING 0x200
 #define TASK_NEW 0x800
 #define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
+#define PF_FORKNOEXEC 0x40
 #define PF_KTHREAD 0x200000
 #define DEFAULT_PRIO 120
 #define SCHED_IDLE 5
@@ -73,6 +76,41 @@ struct bpf_perf_event_data {
 #define SYS_FUTEX_WAITV 449
 #define SYS_FUTEX_WAIT 455
 #define SYS_FUTEX_REQUEUE 456
+
+enum {
+    SYS_READ = 0,
+    SYS_WRITE = 1,
+    SYS_POLL = 7,
+    SYS_PREAD = 17,
+    SYS_PWRITE = 18,
+    SYS_READV = 19,
+    SYS_WRITEV = 20,
+    SYS_SENDFILE = 40,
+    SYS_CONNECT = 42,
+    SYS_ACCEPT = 43,
+    SYS_SENDTO = 44,
+    SYS_RECVFROM = 45,
+    SYS_SENDMSG = 46,
+    SYS_RECVMSG = 47,
+    SYS_FCNTL = 72,
+    SYS_FLOCK = 73,
+    SYS_FSYNC = 74,
+    SYS_FDATASYNC = 75,
+    SYS_FTRUNCATE = 77,
+    SYS_GETDENTS = 217,
+    SYS_PPOLL = 271,
+    SYS_SYNC_FILE_RANGE = 277,
+    SYS_FALLOCATE = 285,
+    SYS_ACCEPT4 = 288,
+    SYS_PREADV = 295,
+    SYS_PWRITEV = 296,
+    SYS_RECVMMSG = 299,
+    SYS_SENDMMSG = 307,
+    SYS_PREADV2 = 327,
+    SYS_PWRITEV2 = 328,
+};
+
+#define OFFSET(type, field) ((u64) & ((struct type *)0)->field)
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -161,6 +199,10 @@ struct address_space {
 };
 
 struct inode {
+    unsigned short i_mode;
+    unsigned long i_ino;
+    struct super_block *i_sb;
+    struct file_lock_context *i_flctx;
     struct spinlock i_lock;
     struct rw_semaphore i_rwsem;
     struct address_space i_data;
@@ -170,7 +212,13 @@ struct sighand_struct {
     struct spinlock siglock;
 };
 
+typedef struct {
+    int counter;
+} atomic_t;
+
 struct files_struct {
+    atomic_t count;
+    struct fdtable *fdt;
     struct spinlock file_lock;
 };
 
@@ -179,9 +227,12 @@ struct mm_struct {
     struct spinlock page_table_lock;
     mm_context_t context;
     unsigned long start_stack;
+    unsigned long arg_start;
+    unsigned long arg_end;
 };
 
 struct thread_struct {
+    unsigned long sp;
     unsigned long fsbase;
 };
 
@@ -231,6 +282,7 @@ struct task_struct {
     struct task_struct *real_parent;
     struct css_set *cgroups;
     struct sighand_struct *sighand;
+    struct fs_struct *fs;
     struct files_struct *files;
     struct pid *thread_pid;
     unsigned long nvcsw;

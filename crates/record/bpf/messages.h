@@ -16,6 +16,14 @@ enum message_kind {
     MESSAGE_CONTENTION,
     MESSAGE_CONTENTION_END,
     MESSAGE_TICK,
+    // What a print stands for. It comes before the first message with that print.
+    MESSAGE_RESOURCE,
+    // A command line, just before its exec.
+    MESSAGE_ARGUMENTS,
+    MESSAGE_TCP_DELAY,
+    MESSAGE_LOCK_REFUSED,
+    MESSAGE_LOCK_TAKEN,
+    MESSAGE_LOCK_FREED,
     // The rest describe a stack that was not recognised. They come just before their event, on
     // the same ring and with the same time.
     MESSAGE_KERNEL_SAMPLE,
@@ -45,6 +53,7 @@ struct place {
     s32 syscall;
     // The first argument, and the low halves of the next three.
     u32 arguments[3];
+    // With `has_resource`, the print of a file, pipe or socket in place of that first argument.
     u64 address;
 };
 
@@ -55,7 +64,8 @@ struct sched_message {
     u64 unseen_run_ns;
     // The recorded thread that takes the CPU or does the waking; 0 for none.
     u32 other;
-    u32 state;
+    u16 state;
+    u8 has_resource;
     u8 voluntary;
     u8 io_wait;
     u8 same_call;
@@ -72,7 +82,9 @@ struct thread_message {
     struct header header;
     struct identity identity;
     u32 parent;
-    u32 shares_memory;
+    u8 shares_memory;
+    // Its process has not called exec since its fork.
+    u8 is_forked;
     // Those that the kernel checks its access to files with.
     u32 uid;
     u32 gid;
@@ -146,6 +158,57 @@ struct tick_message {
     u64 in_kernel;
     // In DWARF's order.
     u64 registers[17];
+};
+
+enum resource_kind {
+    RESOURCE_FILE,
+    RESOURCE_PIPE,
+    RESOURCE_SOCKET,
+    RESOURCE_FLOCK,
+    RESOURCE_POSIX_LOCK,
+    RESOURCE_OPEN_FILE_LOCK,
+};
+
+// A text follows: a path's names from the last to the first, each with its NUL, or the address of
+// a Unix socket.
+struct resource_message {
+    struct header header;
+    // A hash of all the rest. It is never 0.
+    u64 print;
+    enum resource_kind kind;
+    u32 device;
+    // Of a Unix socket, its peer's.
+    u64 inode;
+    // A lock's first and last byte, if `has_range`.
+    u64 start;
+    u64 end;
+    u64 local[2];
+    u64 peer[2];
+    u16 local_port;
+    u16 peer_port;
+    u16 family;
+    u16 protocol;
+    u8 has_range;
+    u8 is_deleted;
+    // The path reaches the task's root.
+    u8 is_whole;
+    u8 is_accepted;
+    // The text is the socket's own address, and not its peer's.
+    u8 is_own_text;
+};
+
+enum tcp_delay {
+    DELAY_NONE,
+    DELAY_OWN_NAGLE,
+    DELAY_PEERS_NAGLE,
+    DELAY_RETRANSMISSION,
+};
+
+// It comes just before the wakeup that ends the sleep.
+struct tcp_delay_message {
+    struct header header;
+    u64 ns;
+    enum tcp_delay delay;
 };
 
 enum condition {

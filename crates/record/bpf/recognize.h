@@ -63,6 +63,11 @@ struct scratch {
 enum context {
     CONTEXT_SCHEDULER,
     CONTEXT_CONTENTION,
+    // Each of these can be preempted by any other.
+    CONTEXT_FLOCK,
+    CONTEXT_POSIX_LOCK,
+    CONTEXT_EXEC,
+    CONTEXT_ITERATOR,
     CONTEXTS,
 };
 

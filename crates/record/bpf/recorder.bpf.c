@@ -2,6 +2,7 @@
 // The hooks in the scheduler, and two small programs that user space calls.
 #include "adopt.h"
 #include "contention.h"
+#include "file_locks.h"
 #include "holds.h"
 #include "ticks.h"
 
@@ -13,6 +14,7 @@ struct migration_message *migration_message_type;
 struct contention_message *contention_message_type;
 struct contention_end_message *contention_end_message_type;
 struct tick_message *tick_message_type;
+struct tcp_delay_message *tcp_delay_message_type;
 
 // Sums up the registers that a loop around a futex call has no reason to change. Two sleeps with
 // different prints are in different calls, which tells a new wait from a lost race.
@@ -132,6 +134,9 @@ int on_switch(u64 *ctx)
     message.io_wait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
     if (is_cpu_wanted())
         capture(CONTEXT_SCHEDULER, ctx, prev, leaving, &message);
+    leaving->tcp.sock = 0;
+    if (message.state && message.has_user_side)
+        note_resource(CONTEXT_SCHEDULER, prev, leaving, ctx, &message);
     if (message.state &&
         (message.place.syscall == SYS_FUTEX || message.place.syscall == SYS_FUTEX_WAIT)) {
         u64 print = call_print(prev);
@@ -169,6 +174,8 @@ int on_waking(u64 *ctx)
 
     note_runnable(task, woken);
     message.header.thread = announced_id(task, woken, time);
+    if (woken->tcp.sock)
+        report_tcp_delay(woken, time);
     if (waker)
         message.other = announced_id(current, waker, time);
     else
@@ -213,6 +220,25 @@ int on_fork(u64 *ctx)
     return 0;
 }
 
+const volatile bool with_arguments = true;
+
+// They are on the new stack, which the kernel has just written.
+static __always_inline void send_arguments(struct task_struct *task, u32 thread, u64 time)
+{
+    struct scratch *scratch = own_scratch(CONTEXT_EXEC);
+    u64 start = task->mm->arg_start;
+    u64 size = task->mm->arg_end - start;
+
+    if (size > PAGE_SIZE)
+        size = PAGE_SIZE;
+    if (!scratch || !read_page(scratch, start, size, true))
+        return;
+    scratch->page.header.header = (struct header){time, MESSAGE_ARGUMENTS, thread};
+    barrier_var(size);
+    if (size <= PAGE_SIZE)
+        send(own_ring(), &scratch->page, sizeof(struct page_header) + size);
+}
+
 SEC("tp_btf/sched_process_exec")
 int on_exec(u64 *ctx)
 {
@@ -226,6 +252,8 @@ int on_exec(u64 *ctx)
     u64 time = bpf_ktime_get_ns();
 
     announced_id(task, thread, time);
+    if (with_arguments)
+        send_arguments(task, thread->id, time);
     if (!describe(task, thread, MESSAGE_EXEC, time))
         __sync_fetch_and_add(&lost_others, 1);
     return 0;

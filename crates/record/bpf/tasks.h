@@ -22,6 +22,22 @@ struct thread_state {
     u64 switches;
     u64 runtime;
     u64 call_print;
+    // The file lock that it was refused last, until it gets that.
+    struct {
+        u64 inode;
+        u64 start;
+        u64 print;
+    } refused;
+    // The TCP socket that it sleeps on, and how that stood as it fell asleep.
+    struct {
+        u64 sock;
+        u64 since;
+        u32 jiffies;
+        u32 retransmissions;
+        u32 ack_due;
+        enum tcp_delay suspicion;
+        bool connects;
+    } tcp;
     s32 last_syscall;
     // How often its cgroups had been throttled when it became runnable.
     u32 throttlings;
@@ -134,6 +150,7 @@ static __always_inline void identify_with_user(struct task_struct *task,
                                                struct thread_message *message)
 {
     identify(task, &message->identity);
+    message->is_forked = (BPF_CORE_READ(task, group_leader, flags) & PF_FORKNOEXEC) != 0;
     message->uid = BPF_CORE_READ(task, cred, fsuid.val);
     message->gid = BPF_CORE_READ(task, cred, fsgid.val);
 }

@@ -7,6 +7,16 @@
 // A longer gap is the first one, or the CPU was offline.
 #define MAX_PERIOD_NS 100000000
 
+#define FUTEX_COMMANDS 512
+
+// Interrupts are off on the way out of a system call, so a tick that is due then strikes on the
+// next instruction. The call's number is gone by then. Its arguments are not, nor is its failure.
+static __always_inline bool has_just_failed_to_wait(struct pt_regs *regs)
+{
+    return regs->cx == regs->ip && regs->ax == (u64)-EAGAIN && regs->di >= PAGE_SIZE &&
+           regs->si < FUTEX_COMMANDS && regs->cs != USER32_CS;
+}
+
 SEC("perf_event")
 int on_tick(struct bpf_perf_event_data *ctx)
 {
@@ -35,6 +45,10 @@ int on_tick(struct bpf_perf_event_data *ctx)
 
     if (message.in_kernel)
         capture_syscall(thread, regs, &message.sched.place, true);
+    else if (thread->last_syscall == SYS_FUTEX && has_just_failed_to_wait(regs))
+        message.sched.place = (struct place){.syscall = SYS_FUTEX,
+                                             .address = regs->di,
+                                             .arguments = {regs->si, regs->dx, regs->r10}};
     capture_user(CONTEXT_SCHEDULER, task, thread, scratch, regs, &message.sched);
     __builtin_memcpy(message.registers, scratch->user.inputs, sizeof message.registers);
     if (!send(own_ring(), &message, sizeof message))

@@ -3,18 +3,20 @@
 use holdup_stacks::x86::spin::spinning;
 use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
-    Birth, Departure, EventKind, Found, HoldTotals, KernelLockKind, KernelSpins, KernelWait, Loss,
-    Migration, Ownership, Place, Sample, Spin, StackId, Switch, Thread, ThreadId, Time, Waker,
-    Wakeup,
+    Birth, Departure, EventKind, FileLocking, Found, HoldTotals, KernelLockKind, KernelSpins,
+    KernelWait, LockAct, Loss, Migration, Ownership, Place, Sample, Spin, StackId, Switch,
+    TcpDelay, ThreadId, Time, Waker, Wakeup,
 };
 
 use crate::files::{self, Files};
 use crate::futexes::{Futexes, User};
 use crate::hold::TotalsReader;
 use crate::kernel_locks::KernelLocks;
+use crate::objects::Objects;
 use crate::owners::OwnerReader;
 use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
 use crate::recognizer::Recognizer;
+use crate::resources;
 use crate::sideband::{Note, Region};
 use crate::sleepers::{self, Sleepers};
 use crate::stacks::{Context, KernelStacks, StackStats, UserStacks};
@@ -24,6 +26,7 @@ pub struct Collector {
     pub orders: Orders,
     tasks: Tasks,
     sleepers: Sleepers,
+    objects: Objects,
     files: Files,
     futexes: Futexes,
     kernel_locks: KernelLocks,
@@ -37,12 +40,15 @@ pub struct Collector {
 impl Collector {
     pub fn new(probe: &Probe, hold: bool) -> Self {
         let (kernel_locks, holds) = (KernelLocks::default(), hold.then(TotalsReader::default));
-        let (orders, tasks, files, futexes, user_stacks, kernel_stacks) = Default::default();
+        let mut tasks = Tasks::default();
+        tasks.with_arguments = probe.constants().with_arguments;
+        let (orders, files, futexes, user_stacks, kernel_stacks) = Default::default();
         let recognizer = Recognizer::new(probe.constants());
         Self {
             orders,
             tasks,
             sleepers: Sleepers::default(),
+            objects: Objects::new(probe.constants().print_slots),
             files,
             futexes,
             kernel_locks,
@@ -80,6 +86,7 @@ impl Collector {
                 let task = self.tasks.get(number)?;
                 self.tasks.remove(number);
                 self.sleepers.forget(number);
+                self.objects.blocked.forget(number);
                 Some(EventKind::Dismissal(task.id))
             }
             Body::Migration(cpu, raw) => {
@@ -107,7 +114,7 @@ impl Collector {
                 {
                     holds.watch(task, memory, Some(message.identity.name()));
                 }
-                Some(rename(task, message.identity.name()))
+                Some(self.rename(task, message.identity.name()))
             }
             Body::Contention(both) => {
                 let (sched, lock) = *both;
@@ -126,7 +133,47 @@ impl Collector {
                 None
             }
             Body::Note(note) => self.note(probe, time, *note),
+            Body::Resource(both) => {
+                self.objects.resources.describe(&both.0, &both.1, &mut self.orders);
+                None
+            }
+            Body::Arguments(number, arguments) => {
+                self.tasks.set_command(number, &arguments);
+                None
+            }
+            Body::TcpDelay(number, reason, ns) => Some(EventKind::TcpDelay(TcpDelay {
+                thread: self.tasks.get(number)?.id,
+                reason,
+                ns,
+            })),
+            Body::LockRefused(sched) => {
+                let holder = Some(sched.raw.bystander.pid).filter(|&pid| pid != 0);
+                let holder = holder.and_then(|pid| self.tasks.leader(pid, &mut self.orders));
+                let lock = self.objects.named_by(&sched).map(|lock| (lock, time));
+                self.objects.refused(sched.raw.header.thread, lock);
+                self.file_locking(&sched, LockAct::Refused(holder))
+            }
+            Body::LockTaken(sched) => {
+                self.objects.refused(sched.raw.header.thread, None);
+                self.file_locking(&sched, LockAct::Taken)
+            }
+            Body::LockFreed(mut sched) => {
+                let task = self.tasks.get(sched.raw.header.thread)?;
+                let kernel_stack = self.kernel_stack(probe, &sched, false).map(|(id, _)| id);
+                let place = self.place(probe, time, task, &mut sched, kernel_stack);
+                self.file_locking(&sched, LockAct::Freed(place))
+            }
         }
+    }
+
+    fn file_locking(&self, sched: &Sched, act: LockAct) -> Option<EventKind> {
+        let (thread, lock) =
+            (self.tasks.get(sched.raw.header.thread)?.id, self.objects.named_by(sched)?);
+        Some(EventKind::FileLocking(FileLocking { thread, lock, act }))
+    }
+
+    fn rename(&self, task: Task, comm: String) -> EventKind {
+        EventKind::Rename(task.id, self.tasks.thread(task, comm))
     }
 
     /// What `--hold` has counted in the processes that have ended, or with `last` in all.
@@ -161,18 +208,24 @@ impl Collector {
         self.sleepers.read_owners(now, &self.tasks)
     }
 
-    /// Whether a thread has been in a futex wait without a timeout ever since it was found.
+    /// Who could end the long sleeps on pipes, sockets and file locks, when that is due.
+    pub fn other_ends(&mut self, now: Time, is_last: bool) -> Vec<EventKind> {
+        self.objects.other_ends((now, is_last), &mut self.tasks, &mut self.orders)
+    }
+
+    /// Whether a thread has been in a wait without a timeout ever since it was found.
     pub fn has_slept_since_attach(&self) -> bool {
-        self.sleepers.any_since_attach()
+        self.sleepers.any_since_attach() || self.objects.blocked.any_since_attach()
     }
 
     pub fn note_loss(&mut self) {
         self.kernel_locks.forget_all();
     }
 
-    /// What `--hold` could not count, a sentence each.
-    pub fn hold_limits(&self) -> Vec<String> {
-        self.holds.as_ref().map(TotalsReader::limits).unwrap_or_default()
+    /// What could not be counted or named, a sentence each.
+    pub fn limits(&self) -> Vec<String> {
+        let unnamed = self.objects.resources.is_full.then(|| resources::LIMIT.into());
+        self.holds.iter().flat_map(TotalsReader::limits).chain(unnamed).collect()
     }
 
     fn contention(
@@ -245,7 +298,8 @@ impl Collector {
             let place = self.place(probe, time, task, sched, Some(kernel_stack));
             self.sleepers.found(snapshot.thread.header.thread, time, sched);
             let (io_wait, endless) = (sched.raw.io_wait != 0, sleepers::is_endless(sched));
-            Departure { io_wait, endless, ..Departure::new(sched.state(), place) }
+            let resource = self.objects.left((snapshot.thread.header.thread, time, true), sched);
+            Departure { io_wait, endless, resource, ..Departure::new(sched.state(), place) }
         });
         Some(EventKind::Found(Found { thread: task.id, cpu: sched.cpu, departure }))
     }
@@ -254,7 +308,7 @@ impl Collector {
         match note {
             Note::Mapped { pid, tid, region } => self.map(probe, time, (pid, tid), region),
             Note::NewProgram { pid } => self.tasks.begin_exec(pid),
-            Note::Renamed { tid, comm } => return Some(rename(self.tasks.by_tid(tid)?, comm)),
+            Note::Renamed { tid, comm } => return Some(self.rename(self.tasks.by_tid(tid)?, comm)),
             Note::Lost(events) => {
                 for task in self.tasks.representatives() {
                     self.read_mappings(probe, time, task);
@@ -302,6 +356,7 @@ impl Collector {
         let raw = sched.raw;
         let (leaving, arriving) = (self.tasks.get(raw.header.thread), self.tasks.get(raw.other));
         self.sleepers.forget(raw.other);
+        self.objects.arrived(raw.other, time);
         let departure = leaving.map(|task| {
             self.sleepers.leaves(raw.header.thread, time, &sched);
             let kernel_stack = self.kernel_stack(probe, &sched, false).map(|(id, _)| id);
@@ -315,6 +370,7 @@ impl Collector {
                 skipped: 0,
                 niceness: raw.niceness,
                 endless: sleepers::is_endless(&sched),
+                resource: self.objects.left((raw.header.thread, time, false), &sched),
                 place: self.place(probe, time, task, &mut sched, kernel_stack),
             }
         });
@@ -347,7 +403,8 @@ impl Collector {
             (Some((stack, false)), Some(task)) => {
                 Waker::Thread(task.id, self.place(probe, time, task, &mut sched, Some(stack)))
             }
-            (Some((stack, _)), None) => self.bystander(&sched).map_or(Waker::Unknown, |id| {
+            (Some((stack, _)), None) => sched.bystander().map_or(Waker::Unknown, |identity| {
+                let id = self.tasks.outside_waker(identity, &mut self.orders);
                 Waker::Thread(id, Place { kernel_stack: Some(stack), ..Place::default() })
             }),
         };
@@ -397,11 +454,4 @@ impl Collector {
         place.futex = self.futexes.call(&raw, probe.own_time(time), user);
         place
     }
-}
-
-fn rename(task: Task, comm: String) -> EventKind {
-    EventKind::Rename(
-        task.id,
-        Thread { pid: task.pid, tid: task.tid, ppid: task.ppid, comm, recorded: true },
-    )
 }

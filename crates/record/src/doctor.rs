@@ -134,6 +134,7 @@ fn bpf() -> Result<String> {
     // This target needs every program, and with no cgroup in it records nothing.
     let target = &Target::Cgroups(Vec::new());
     let settings = Settings {
+        with_arguments: true,
         target,
         ids: &[],
         inherit: true,

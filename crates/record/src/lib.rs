@@ -4,6 +4,7 @@
 //! the `sideband` and merges them by time, the `collector` makes events of them, and the `writer`
 //! names frames and writes.
 
+mod blocked;
 mod caller;
 mod collector;
 mod command;
@@ -16,10 +17,13 @@ mod hold_table;
 mod kernel_locks;
 mod memory;
 mod merger;
+mod objects;
+mod other_ends;
 mod output;
 mod owners;
 mod probe;
 mod recognizer;
+mod resources;
 mod session;
 mod sideband;
 mod sleepers;

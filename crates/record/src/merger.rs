@@ -160,6 +160,9 @@ impl<'obj> EventMerger<'obj> {
         for ownership in self.collector.owners_of_long_sleeps(until) {
             self.emit(Event { time: until, what: EventKind::Ownership(ownership) });
         }
+        for what in self.collector.other_ends(until, false) {
+            self.emit(Event { time: until, what });
+        }
         has_unwound
     }
 
@@ -174,10 +177,14 @@ impl<'obj> EventMerger<'obj> {
         let end = self.probe.now();
         self.round(end, true);
         self.probe.detach();
+        // The search is slow, so it comes after the end. Its findings date from then.
+        for what in self.collector.other_ends(end, true) {
+            self.emit(Event { time: end, what });
+        }
         for wait in self.collector.open_waits(end) {
             self.emit(Event { time: end, what: EventKind::KernelWait(wait) });
         }
-        let mut limits = self.collector.hold_limits();
+        let mut limits = self.collector.limits();
         limits.extend(hold::untimed(self.probe.shared().untimed_holds()));
         if !limits.is_empty() {
             self.recording.limits.extend(limits);

@@ -12,7 +12,7 @@ use holdup_trace::x86_64::FUTEX;
 use holdup_trace::{FutexOp, Owner, OwnerLayout, Ownership, futex};
 use rustc_hash::FxHashMap;
 
-use crate::tasks::{Task, Tasks};
+use crate::tasks::{Task, Tasks, parent_of};
 
 const TID_MASK: u32 = 0x3fff_ffff;
 const HAS_WAITERS: u32 = 1 << 31;
@@ -48,10 +48,19 @@ impl<'a> OwnerReader<'a> {
                 tid,
                 owner,
                 timed: sleep.timed,
+                across_fork: owner == Owner::Gone && self.is_from_before_fork(tid, task),
             })
         };
         let candidates = sleep.candidates(task.tid).into_iter();
         candidates.filter(|(_, tid)| (1..MAX_TID).contains(tid)).filter_map(ownership).collect()
+    }
+
+    /// Whether a tid is that of a thread of the parent, or is older than the waiter's process.
+    fn is_from_before_fork(&self, tid: u32, waiter: Task) -> bool {
+        let parents = || threads_of(parent_of(waiter.pid)?, self.most_threads);
+        self.tasks.thread(waiter, String::new()).forked
+            && (inner_tid(waiter.pid).is_some_and(|own| tid < own)
+                || parents().is_some_and(|it| it.contains_key(&tid)))
     }
 
     fn find(&mut self, tid: u32, waiter: Task, may_be_elsewhere: bool) -> Option<Owner> {

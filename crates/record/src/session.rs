@@ -65,6 +65,8 @@ pub struct Options {
     pub verify: bool,
     /// Count and time every hold of a lock, as far as that can be done.
     pub hold: bool,
+    /// Keep command lines out of the trace.
+    pub no_arguments: bool,
     /// Setting this ends the recording.
     pub stop: Arc<AtomicBool>,
 }
@@ -77,8 +79,8 @@ pub enum Notice {
     Outlived(Vec<u32>),
     /// All threads that were attached to have ended.
     TargetEnded,
-    /// A thread has been in a futex wait without a timeout ever since it was attached to. This is
-    /// the trace so far, to read. It comes up to three times, in the first seconds.
+    /// A thread has been in a wait without a timeout ever since it was attached to. This is the
+    /// trace so far, to read. It comes up to three times, in the first seconds.
     LongSleep(File),
     /// It has gone on for this long. This comes a few times a second.
     Progress(Duration, Totals),
@@ -142,6 +144,7 @@ fn run(
         ring_bytes,
         verify: *verify,
         kernel_holds: options.hold,
+        with_arguments: !options.no_arguments,
     };
     let (mut storage, mut spare, mut limits) =
         (MaybeUninit::uninit(), MaybeUninit::uninit(), Vec::new());

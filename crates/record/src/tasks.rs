@@ -1,7 +1,11 @@
 //! The recorded threads and processes that are alive, and their address spaces.
 
 use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::Read;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use holdup_stacks::{Account, Order, Orders};
 use holdup_trace::{Definition, Thread, ThreadId};
@@ -10,6 +14,11 @@ use rustc_hash::FxHashMap;
 use crate::memory::{Memory, SharedMemory};
 use crate::probe::{Identity, ThreadMessage};
 use crate::sideband::Region;
+
+/// As much of a command line as the BPF programs send.
+const MAX_COMMAND_BYTES: usize = 4096;
+/// No pid is used again this soon.
+const PID_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Task {
@@ -27,6 +36,8 @@ struct Process {
     /// The sideband has told of an exec that the BPF hook has not confirmed yet.
     mid_exec: bool,
     held_back: Vec<Region>,
+    forked: bool,
+    command: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -36,7 +47,10 @@ pub struct Tasks {
     by_tid: FxHashMap<u32, Task>,
     processes: FxHashMap<u32, Process>,
     bystanders: FxHashMap<(u32, u32, [u8; 16]), ThreadId>,
+    /// By pid: the first threads of other processes, and when they were last looked up.
+    outsiders: FxHashMap<u32, (ThreadId, Instant)>,
     last_id: u32,
+    pub with_arguments: bool,
 }
 
 impl Tasks {
@@ -87,7 +101,7 @@ impl Tasks {
         let Identity { pid, tid, .. } = message.identity;
         let ppid = self.get(message.parent).map(|parent| parent.pid);
         let ppid = ppid.or_else(|| (pid == tid).then(|| parent_of(pid))?);
-        let task = Task { id: self.define(&message.identity, ppid, true, orders), pid, tid, ppid };
+        let task = Task { id: self.new_id(), pid, tid, ppid };
         let is_first = forked && pid == tid || !self.processes.contains_key(&pid);
         if is_first {
             let parent = self.get(message.parent).and_then(|parent| self.memory(parent.pid));
@@ -100,6 +114,12 @@ impl Tasks {
                 }
                 None => SharedMemory::default(),
             };
+            let command = match self.get(message.parent).and_then(|it| self.processes.get(&it.pid))
+            {
+                Some(parent) => parent.command.clone(),
+                // A command has the recorder's own until its exec.
+                None => (self.with_arguments && !forked).then(|| present_command(tid)).flatten(),
+            };
             self.processes.insert(
                 pid,
                 Process {
@@ -108,18 +128,45 @@ impl Tasks {
                     account: message.account(),
                     mid_exec: false,
                     held_back: Vec::new(),
+                    forked: message.is_forked != 0,
+                    command,
                 },
             );
         }
         self.processes.entry(pid).and_modify(|process| process.threads += 1);
         self.threads.insert(message.header.thread, task);
         self.by_tid.insert(tid, task);
+        let thread = self.thread(task, message.identity.name());
+        orders.push(Order::Define(Definition::Thread(task.id, thread)));
         (task, is_first)
+    }
+
+    pub fn thread(&self, task: Task, comm: String) -> Thread {
+        let process = self.processes.get(&task.pid);
+        let (forked, command) =
+            process.map(|it| (it.forked, it.command.clone())).unwrap_or_default();
+        Thread {
+            pid: task.pid,
+            tid: task.tid,
+            ppid: task.ppid,
+            comm,
+            recorded: true,
+            forked,
+            command,
+        }
+    }
+
+    /// `arguments` are those of the exec that the thread is about to finish.
+    pub fn set_command(&mut self, number: u32, arguments: &[u8]) {
+        if let Some(process) = self.get(number).and_then(|it| self.processes.get_mut(&it.pid)) {
+            process.command = command(arguments);
+        }
     }
 
     pub fn begin_exec(&mut self, pid: u32) {
         if let Some(process) = self.processes.get_mut(&pid) {
-            (process.memory, process.mid_exec) = (SharedMemory::default(), true);
+            (process.memory, process.mid_exec, process.command) =
+                (SharedMemory::default(), true, None);
         }
     }
 
@@ -131,7 +178,7 @@ impl Tasks {
         task.tid = message.identity.tid;
         self.by_tid.insert(task.tid, *task);
         let process = self.processes.get_mut(&task.pid)?;
-        process.account = message.account();
+        (process.account, process.forked) = (message.account(), false);
         let announced = std::mem::take(&mut process.mid_exec);
         if !announced {
             process.memory = SharedMemory::default();
@@ -157,28 +204,56 @@ impl Tasks {
         if let Some(&id) = self.bystanders.get(&key) {
             return id;
         }
-        let id = self.define(identity, None, false, orders);
+        let (id, Identity { pid, tid, .. }) = (self.new_id(), *identity);
+        let thread = Thread { pid, tid, comm: identity.name(), ..Thread::default() };
+        orders.push(Order::Define(Definition::Thread(id, thread)));
         self.bystanders.insert(key, id);
         id
     }
 
-    fn define(
-        &mut self,
-        identity: &Identity,
-        ppid: Option<u32>,
-        recorded: bool,
-        orders: &mut Orders,
-    ) -> ThreadId {
+    /// The same for one that has woken a recorded thread. Its process gets a name too.
+    pub fn outside_waker(&mut self, identity: &Identity, orders: &mut Orders) -> ThreadId {
+        if identity.pid != identity.tid && !self.outsiders.contains_key(&identity.pid) {
+            self.leader(identity.pid, orders);
+        }
+        self.bystander(identity, orders)
+    }
+
+    /// The first thread of any process. `None` if there is no such process.
+    pub fn leader(&mut self, pid: u32, orders: &mut Orders) -> Option<ThreadId> {
+        let known = self.outsiders.get(&pid).filter(|it| it.1.elapsed() < PID_LIFE).map(|it| it.0);
+        self.by_tid(pid).map(|it| it.id).or(known).or_else(|| {
+            let (name, mut comm) = (fs::read(format!("/proc/{pid}/comm")).ok()?, [0; 16]);
+            comm.iter_mut().zip(name.strip_suffix(b"\n")?).for_each(|(to, from)| *to = *from);
+            let id = self.bystander(&Identity { pid, tid: pid, comm }, orders);
+            self.outsiders.insert(pid, (id, Instant::now()));
+            Some(id)
+        })
+    }
+
+    fn new_id(&mut self) -> ThreadId {
         self.last_id += 1;
-        let id = ThreadId(self.last_id);
-        let thread =
-            Thread { pid: identity.pid, tid: identity.tid, ppid, comm: identity.name(), recorded };
-        orders.push(Order::Define(Definition::Thread(id, thread)));
-        id
+        ThreadId(self.last_id)
     }
 }
 
+fn present_command(tid: u32) -> Option<Arc<str>> {
+    let (file, mut bytes) = (File::open(format!("/proc/{tid}/cmdline")).ok()?, Vec::new());
+    file.take(MAX_COMMAND_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    command(&bytes)
+}
+
+/// Each argument ends in a NUL. A program that sets its title pads that with more.
+fn command(arguments: &[u8]) -> Option<Arc<str>> {
+    let text = String::from_utf8_lossy(arguments);
+    let rest =
+        if arguments.len() >= MAX_COMMAND_BYTES && !text.ends_with("\0\0") { "…" } else { "" };
+    Some(text.trim_end_matches(['\0', ' ']).replace('\0', " ") + rest)
+        .filter(|it| !it.is_empty())
+        .map(Into::into)
+}
+
 /// For a process whose birth was not seen.
-fn parent_of(pid: u32) -> Option<u32> {
+pub fn parent_of(pid: u32) -> Option<u32> {
     holdup_linux::status_field(&holdup_linux::status(pid)?, "PPid")?.parse().ok()
 }

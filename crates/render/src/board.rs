@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
+use holdup_analyze::ThreadTotals;
 use holdup_analyze::breakdown::{Breakdown, Part};
 use holdup_analyze::locks::Lock;
 use holdup_analyze::slow::Role;
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{count, duration, percent};
-use holdup_analyze::{Cause, ThreadTotals};
 
 use crate::table::Table;
 use crate::{locks, plain, roles, slow, style, words};
@@ -21,7 +21,7 @@ pub struct Board {
     pub headline: String,
     /// What is missing, and then the main findings.
     pub notes: Vec<String>,
-    pub sheets: [Sheet; 4],
+    pub sheets: [Sheet; 5],
 }
 
 #[derive(Default)]
@@ -83,12 +83,21 @@ impl Board {
             sheet(
                 "causes",
                 &["off CPU", "switches"],
-                breakdown.by_cause.iter().map(cause).collect(),
+                breakdown
+                    .by_cause
+                    .iter()
+                    .map(|(cause, parts)| waits(cause.name(), parts))
+                    .collect(),
             ),
             sheet(
                 "roles",
                 &["busy", "a second", "median", "p99", "longest"],
                 serving.map(|it| role(it, summary.quality.duration_ns)).collect(),
+            ),
+            sheet(
+                "objects",
+                &["off CPU", "switches"],
+                breakdown.by_object.iter().map(|(name, parts)| waits(name, parts)).collect(),
             ),
         ];
         Self { headline: words::headline(summary), notes: notes.collect(), sheets }
@@ -169,10 +178,10 @@ fn thread(thread: &ThreadTotals, parts: &[Part]) -> Row {
     }
 }
 
-fn cause((cause, parts): (&Cause, &Vec<Part>)) -> Row {
+fn waits(name: &str, parts: &[Part]) -> Row {
     let switches = parts.iter().map(|part| part.amount.switches).fold(0, u64::saturating_add);
     Row {
-        name: cause.name().into(),
+        name: plain(name).into(),
         figures: vec![time(off_ns(parts)), number(switches)],
         detail: places(parts),
     }

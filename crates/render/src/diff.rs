@@ -11,6 +11,7 @@ use crate::table::Table;
 use crate::words::{caveats, plain};
 
 const MAX_ROLES: usize = 3;
+const MAX_OBJECTS: usize = 5;
 const MAX_SITES: usize = 2;
 
 pub fn diff(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
@@ -51,6 +52,10 @@ pub fn diff(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
                 add(&mut table, change, format!("  {role} {function}"), false)
             });
         }
+    }
+    let objects = diff.objects.iter().filter(|it| it.change.verdict != Verdict::Same);
+    for it in objects.take(MAX_OBJECTS) {
+        add(&mut table, &it.change, format!("of all that, on {}", it.object.label()), true);
     }
     table.write(out, 0)?;
     if !same.is_empty() {

@@ -213,7 +213,12 @@ pub(crate) fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::
         table.row([duration(ns), percent(ns, lock.wait_ns), format!("{label}  {meaning}")]);
     }
     table.write(out, 2)?;
-    if !lock.owners.is_empty() {
+    if lock.kind.is_on_file() {
+        let mut processes = words::holding_processes(lock);
+        processes.try_for_each(|(name, comment)| {
+            writeln!(out, "  process {} {}", words::plain(&name), words::plain(&comment))
+        })?;
+    } else if !lock.owners.is_empty() {
         threads(
             out,
             if lock.space == Space::Kernel { "owner as waits began" } else { "owner at the end" },

@@ -38,7 +38,7 @@ pub fn report(
     let share = |part: u64| part as f64 * 100.0 / report.total().by(weight).max(1) as f64;
     let entries: Vec<_> =
         report.entries.iter().filter(|it| share(it.amount.by(weight)) >= min_percent).collect();
-    let mut table = Table::new("rrrllllll");
+    let mut table = Table::new("rrrlllllll");
     table.row(
         ["# Overhead", "Switches", "Off CPU"]
             .into_iter()
@@ -80,6 +80,7 @@ fn heading(key: Key) -> &'static str {
         Key::Dso => "Shared Object",
         Key::Sym => "Symbol",
         Key::Cause => "Cause",
+        Key::Object => "Object",
     }
 }
 
@@ -91,6 +92,7 @@ fn cell(entry: &Entry, key: Key, weight: Weight) -> String {
         Key::Tid => keys.tid.map(|tid| tid.to_string()),
         Key::Dso => keys.dso.map(|path| file_name(path).to_owned()),
         Key::Sym => keys.sym.clone(),
+        Key::Object => keys.object.as_ref().map(|it| it.label().into()),
         Key::Cause => keys.cause.map(|cause| cause.name().to_owned() + &preemptors(entry, weight)),
     };
     text.unwrap_or_else(|| "-".into())

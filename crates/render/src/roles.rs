@@ -4,7 +4,7 @@ use holdup_analyze::locks::{Spot, State};
 use holdup_analyze::slow::{Gain, Part, Role};
 use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_analyze::why::{Chain, Root};
-use holdup_analyze::{Cause, bare};
+use holdup_analyze::{Cause, Object, bare};
 
 const MAX_PLACES: usize = 3;
 
@@ -27,8 +27,18 @@ pub fn per_second(rate: f64) -> String {
 
 /// "asleep in renew_token".
 pub fn doing(part: &Part) -> String {
-    let name = part.object.as_ref().and_then(|it| it.name.as_deref());
-    let what = match (part.state, part.cause, name) {
+    activity((part.state, part.cause), part.object.as_ref(), &part.trail)
+}
+
+pub(crate) fn activity(
+    (state, cause): (State, Option<Cause>),
+    object: Option<&Object>,
+    trail: &[String],
+) -> String {
+    let name = object.and_then(|it| {
+        if it.outside_name().is_some() { it.telling_name() } else { it.name.as_deref() }
+    });
+    let what = match (state, cause, name) {
         (State::Running, ..) => "running".into(),
         (State::Runnable, ..) => "waiting for a CPU".into(),
         (_, _, Some(name)) => format!("waiting for {name}"),
@@ -41,12 +51,13 @@ pub fn doing(part: &Part) -> String {
         }
         _ => "waiting".into(),
     };
-    if part.trail.is_empty() { what } else { format!("{what} in {}", part.trail.join(" > ")) }
+    if trail.is_empty() { what } else { format!("{what} in {}", trail.join(" > ")) }
 }
 
 /// Whether a part's chain says more than the part does.
 pub fn adds(chain: &Chain) -> bool {
-    chain.steps.len() > 1 || chain.root == Root::Outside
+    chain.steps.len() > 1
+        || matches!(chain.root, Root::Outside | Root::DelayedAck | Root::Retransmission)
 }
 
 /// "a median of 1 ms, 99% within 2 ms, at most 3 ms", if that is known.

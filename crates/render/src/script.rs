@@ -3,9 +3,9 @@
 
 use std::io::{self, Write};
 
-use holdup_analyze::Cause;
 use holdup_analyze::script::Line;
 use holdup_analyze::units::{duration, seconds};
+use holdup_analyze::{Cause, ObjectKind};
 
 use crate::plain;
 
@@ -35,6 +35,13 @@ pub fn script_line(out: &mut dyn Write, line: &Line) -> io::Result<()> {
         if line.already_waiting { "already waiting: " } else { "" },
         line.cause.name()
     )?;
+    if let Some(name) = line.object.as_ref().and_then(|it| {
+        it.name
+            .as_deref()
+            .filter(|_| it.outside_name().is_some() || it.kind == ObjectKind::FileLock)
+    }) {
+        write!(out, " on {}", plain(name))?;
+    }
     if let Some(next) = line.next.filter(|_| line.cause == Cause::Preempted) {
         write!(out, " by {} ({})", plain(next.comm), next.tid)?;
     }

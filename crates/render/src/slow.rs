@@ -130,6 +130,9 @@ pub(crate) fn parts(out: &mut dyn Write, parts: &[Part], with_stacks: bool) -> i
         if let Some(chain) = part.chain.as_ref().filter(tells) {
             writeln!(out, "        {}", plain(&chain.sentence))?;
         }
+        if let Some(worst) = words::worst(part.object.as_ref()) {
+            writeln!(out, "        worst: {}", plain(&worst))?;
+        }
         if with_stacks {
             crate::why::stack(out, &part.stack, 10)?;
         }

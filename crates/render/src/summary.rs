@@ -58,6 +58,9 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
                 writeln!(out, "   {heading:<8} {}", plain(note))?;
             }
         }
+        if let Some(worst) = words::worst(finding.object.as_ref()) {
+            writeln!(out, "   worst    {}", plain(&worst))?;
+        }
         if let Some(figures) = roles::without(&finding.gain) {
             writeln!(out, "   without  {figures}")?;
         }
@@ -82,10 +85,14 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
     let Some(input) = input.map(plain) else { return Ok(()) };
     let has_turns = summary.roles.iter().any(|it| it.requests)
         || summary.findings.iter().any(|it| it.role.is_some());
-    let slow = if has_turns { format!("holdup slow{input} · ") } else { String::new() };
+    let first = match (summary.path.is_some(), has_turns) {
+        (true, _) => format!("holdup path{input} · "),
+        (false, true) => format!("holdup slow{input} · "),
+        (false, false) => String::new(),
+    };
     writeln!(
         out,
-        "More: {slow}holdup why{input} · holdup lock{input} · holdup export{input} --format html"
+        "More: {first}holdup why{input} · holdup lock{input} · holdup export{input} --format html"
     )
 }
 
@@ -117,6 +124,9 @@ fn lock_rows(table: &mut Table, lock: &Lock) {
     for (label, meaning, ns) in words::unassigned(lock).into_iter().filter(|(.., ns)| matters(*ns))
     {
         row([label, "", &format!("{}: {meaning}", percent(ns, lock.wait_ns))]);
+    }
+    for (rank, (process, comment)) in words::holding_processes(lock).enumerate() {
+        table.row([if rank == 0 { "process" } else { "" }, &process, "", &comment]);
     }
     let waiters = lock.waiting_spots.iter().take(MAX_SPOTS).enumerate();
     for (rank, waiter) in

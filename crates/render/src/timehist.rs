@@ -36,8 +36,8 @@ pub struct TimehistPrinter {
 pub(crate) fn name(task: Task) -> String {
     match task {
         Task::IDLE => "<idle>".into(),
-        Task { pid, tid, comm } if pid == tid => format!("{}[{tid}]", plain(comm)),
-        Task { pid, tid, comm } => format!("{}[{tid}/{pid}]", plain(comm)),
+        Task { pid, tid, comm, .. } if pid == tid => format!("{}[{tid}]", plain(comm)),
+        Task { pid, tid, comm, .. } => format!("{}[{tid}/{pid}]", plain(comm)),
     }
 }
 

@@ -132,6 +132,9 @@ fn chain(
     }
     for (line, step) in table.lines(3).zip(steps) {
         writeln!(out, "{line}")?;
+        if let Some(worst) = words::worst(step.object.as_ref()) {
+            writeln!(out, "      worst: {}", plain(&worst))?;
+        }
         if with_stacks {
             stack(out, &step.stack, 6)?;
         }

@@ -7,12 +7,13 @@ use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Uns
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_analyze::why::{Busy, Step, Stuck};
-use holdup_analyze::{Quality, ThreadTotals, bare};
+use holdup_analyze::{Object, ObjectKind, Quality, Task, ThreadTotals, bare};
 use holdup_trace::Frame;
 
 use crate::roles;
 
 const MAX_ROLES: usize = 3;
+const MAX_WORST: usize = 3;
 
 /// Shows as escapes whatever in a user's text could steer a terminal, start a line, reverse it,
 /// or not be XML.
@@ -98,6 +99,7 @@ pub fn doing(holder: &HoldingSpot) -> String {
 /// The waiting that no hold is blamed for: a label, an explanation and how much.
 pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 3] {
     let unknown = match (lock.space, lock.owners.is_empty()) {
+        _ if lock.kind.is_on_file() => "its holder was not recorded, or was not seen to release it",
         (Space::User, false) => "its owner never released it",
         (Space::User, true) => "held to the end or to a timeout, or its holder was not recorded",
         (Space::Kernel, true) => "the kernel does not record who holds it",
@@ -110,7 +112,12 @@ pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 3] {
         _ => "samples show no holder",
     };
     [
-        ("(handover)", "a woken waiter was on its way to a CPU", lock.handover_ns),
+        match lock.backs_off {
+            true => {
+                ("(backoff)", "it had been released, and the waiter slept on", lock.handover_ns)
+            }
+            false => ("(handover)", "a woken waiter was on its way to a CPU", lock.handover_ns),
+        },
         ("(spinning)", spinning, lock.unblamed_spinning_ns()),
         ("(unknown)", unknown, lock.unknown_ns()),
     ]
@@ -161,14 +168,16 @@ pub fn verdict(summary: &Summary) -> Option<&'static str> {
     })
 }
 
-/// The figures of the main roles that serve requests, a line each.
+/// The figures of the main roles that serve requests, or of the critical path, a line each.
 pub fn requests(summary: &Summary) -> impl Iterator<Item = String> {
     let serving = || summary.roles.iter().filter(|it| it.requests && it.turns > 0);
     let most = serving()
         .map(|it| (it.turns, it.busy_ns))
         .fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
     let main = serving().filter(move |it| it.turns >= most.0 / 10 || it.busy_ns >= most.1 / 10);
-    main.take(MAX_ROLES).map(roles::figures)
+    let is_job = summary.wants_path() && summary.path.is_some();
+    let path = summary.path.iter().filter(move |_| is_job).map(crate::path::outline);
+    path.chain(main.take(if is_job { 0 } else { MAX_ROLES }).map(roles::figures))
 }
 
 /// What the threads did that are in no finding, a sentence each.
@@ -205,7 +214,15 @@ pub(crate) fn busy(groups: &[Busy]) -> Option<String> {
 }
 
 pub fn waits_for(wait: &Stuck) -> String {
+    let kind = wait.object.as_ref().map(|it| it.kind);
+    let other =
+        wait.owner.map_or("another process".into(), |it| format!("{} ({})", it.comm, it.pid));
     match (&wait.lock, wait.owner, wait.owner_tid) {
+        _ if wait.writes => format!("waits for {other} to read from a full pipe"),
+        _ if kind == Some(ObjectKind::Pipe) => {
+            format!("waits for {other} to write to a pipe, or close it")
+        }
+        (Some(event), ..) if wait.kind.is_event() => format!("waits for {event} to be signalled"),
         (None, Some(owner), _) => format!("waits for {} ({}) to end", owner.comm, owner.tid),
         (None, None, _) => format!("waits for a {}", wait.kind.name()),
         (Some(lock), Some(owner), _) => {
@@ -227,8 +244,40 @@ pub fn step(step: &Step) -> String {
         (State::Running, None, _) => "running".into(),
         (State::Runnable, ..) => "runnable".into(),
         (State::Blocked, Some(lock), _) => format!("blocked on {lock}"),
-        (State::Blocked, None, cause) => format!("blocked: {}", cause.map_or("", |it| it.name())),
+        (State::Blocked, None, cause) => {
+            let name =
+                step.object.as_ref().and_then(Object::outside_name).map(|it| format!(" {it}"));
+            format!("blocked: {}{}", cause.map_or("", |it| it.name()), name.unwrap_or_default())
+        }
     }
+}
+
+/// The worst of a group of objects, with their time. `None` if one name stands for them all.
+pub fn worst(object: Option<&Object>) -> Option<String> {
+    let object = object?;
+    let group = object
+        .group
+        .as_ref()
+        .filter(|it| it.worst.first().is_some_and(|it| Some(&it.name) != object.name.as_ref()))?;
+    let each =
+        group.worst.iter().take(MAX_WORST).map(|it| format!("{} ({})", it.name, duration(it.ns)));
+    Some(Vec::from_iter(each).join("; "))
+}
+
+/// Of a file lock: each main holder's process, and what is to be said of it.
+pub fn holding_processes(lock: &Lock) -> impl Iterator<Item = (String, String)> {
+    let main =
+        lock.owners.iter().filter(|it| lock.kind.is_on_file() && it.wait_ns >= lock.wait_ns / 10);
+    main.take(MAX_WORST).map(|it| {
+        let (pid, comm) = (it.pid.unwrap_or(0), it.comm.unwrap_or("?"));
+        let waiter = lock.threads.first().and_then(|it| it.pid).unwrap_or(0);
+        let task = Task { pid, tid: pid, comm, command: it.command };
+        let detail = match it.is_recorded {
+            true => task.brief_command().map(|it| format!(": {it}")).unwrap_or_default(),
+            false => format!(", not recorded: add it, as in `holdup -p {waiter},{pid}`"),
+        };
+        (format!("{comm} ({pid})"), format!("caused {}{detail}", percent(it.wait_ns, lock.wait_ns)))
+    })
 }
 
 #[cfg(test)]

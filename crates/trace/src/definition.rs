@@ -2,9 +2,14 @@
 //!
 //! The order of fields and variants is the file format: see `record.rs` before changing one.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{FutexId, KernelLockId, LocationId, ModuleId, StackId, Switch, ThreadId, Time};
+use crate::{
+    FutexId, KernelLockId, LocationId, ModuleId, Resource, ResourceId, StackId, Switch, ThreadId,
+    Time,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Definition {
@@ -17,6 +22,7 @@ pub enum Definition {
     KernelLock(KernelLockId, KernelLock),
     Field(FutexId, Field),
     Origin(FutexId, Origin),
+    Resource(ResourceId, Resource),
 }
 
 /// Several times what a recorder writes.
@@ -39,7 +45,10 @@ impl Definition {
                         .iter()
                         .map(|it| ENTRY + text(&it.function) + text(&it.file))
                         .sum(),
-                    Self::Thread(_, it) => it.comm.len(),
+                    Self::Thread(_, it) => {
+                        it.comm.len() + it.command.as_ref().map_or(0, |it| it.len())
+                    }
+                    Self::Resource(_, it) => it.text_bytes(),
                     Self::Module(_, it) => it.path.len() + it.build_id.len(),
                     Self::Futex(_, it) => it.variable.as_ref().map_or(0, |it| it.name.len()),
                     Self::KernelLock(_, it) => text(&it.name),
@@ -59,8 +68,7 @@ pub struct Recording {
     pub host: String,
     pub kernel: String,
     pub cpus: u32,
-    /// What the user pointed holdup at. Of a command this is the program alone, because
-    /// arguments can hold secrets.
+    /// What the user pointed holdup at. Of a command this is the program alone.
     pub target: String,
     /// Every task is recorded, so the switches out of the idle tasks count too.
     pub whole_machine: bool,
@@ -94,7 +102,7 @@ impl Recording {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
     /// As seen from the recorder's pid namespace; 0 for a task outside it.
     pub pid: u32,
@@ -105,6 +113,12 @@ pub struct Thread {
     /// False for a bystander, which appears only because it woke a recorded thread or took
     /// turns with one on a CPU.
     pub recorded: bool,
+    /// Its process has not called exec since its fork.
+    #[serde(skip)]
+    pub forked: bool,
+    /// Its process's program and arguments, with spaces between them.
+    #[serde(skip)]
+    pub command: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

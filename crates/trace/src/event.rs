@@ -4,7 +4,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FutexId, KernelLockId, StackId, Thread, ThreadId, Time};
+use crate::{
+    FileLocking, FutexId, KernelLockId, OtherEnds, ResourceId, StackId, TcpDelay, Thread, ThreadId,
+    Time,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -36,6 +39,9 @@ pub enum EventKind {
     Ownership(Ownership),
     /// Time has passed. It tells a reader of a live recording that it has everything up to here.
     Pulse,
+    FileLocking(FileLocking),
+    TcpDelay(TcpDelay),
+    OtherEnds(OtherEnds),
 }
 
 /// In place of a CPU's number, in a recording that does not have it.
@@ -80,6 +86,9 @@ pub struct Departure {
     /// It is a futex sleep that is known to have no timeout.
     #[serde(skip)]
     pub endless: bool,
+    /// What it sleeps on. In a plain sleep, it is the file lock that it has just been refused.
+    #[serde(skip)]
+    pub resource: Option<ResourceId>,
 }
 
 impl Departure {
@@ -97,6 +106,7 @@ impl Departure {
             place,
             niceness: 0,
             endless: false,
+            resource: None,
         }
     }
 
@@ -331,6 +341,9 @@ pub struct Ownership {
     pub owner: Owner,
     /// The wait has a timeout.
     pub timed: bool,
+    /// The owner is gone because only one thread comes through a fork, and it was another.
+    #[serde(skip)]
+    pub across_fork: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

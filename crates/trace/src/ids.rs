@@ -34,6 +34,8 @@ ids! {
     FutexId;
     /// A lock in the kernel.
     KernelLockId;
+    /// A file, a pipe, a socket or a file lock.
+    ResourceId;
 }
 
 impl ThreadId {

@@ -7,7 +7,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Definition, Event, EventKind, Found, KernelWait, Module, Recording, Switch, Time};
+use crate::{
+    Definition, Event, EventKind, Found, KernelWait, Module, Ownership, Recording, Switch, Thread,
+    ThreadId, Time,
+};
 
 const RECORDING: u32 = 1;
 const THREAD: u32 = 2;
@@ -18,6 +21,7 @@ const FUTEX: u32 = 6;
 const KERNEL_LOCK: u32 = 7;
 const FIELD: u32 = 8;
 const ORIGIN: u32 = 9;
+const RESOURCE: u32 = 10;
 const SWITCH: u32 = 32;
 const WAKEUP: u32 = 33;
 const BIRTH: u32 = 34;
@@ -35,6 +39,9 @@ const HOLD_TOTALS: u32 = 45;
 const KERNEL_SPINS: u32 = 46;
 const OWNERSHIP: u32 = 47;
 const PULSE: u32 = 48;
+const FILE_LOCKING: u32 = 49;
+const TCP_DELAY: u32 = 50;
+const OTHER_ENDS: u32 = 51;
 
 /// Builds a chunk's records.
 #[derive(Default)]
@@ -48,7 +55,8 @@ impl Encoder {
         match definition {
             Definition::Recording(it) if it.whole_processes => self.put(RECORDING, 0, &(it, true)),
             Definition::Recording(recording) => self.put(RECORDING, 0, recording),
-            Definition::Thread(id, thread) => self.put(THREAD, 0, &(id, thread)),
+            Definition::Thread(id, thread) => self.put_thread(THREAD, 0, (*id, thread)),
+            Definition::Resource(id, resource) => self.put(RESOURCE, 0, &(id, resource)),
             Definition::Module(id, module) => self.put(MODULE, 0, &(id, module, module.go)),
             Definition::Location(id, location) => self.put(LOCATION, 0, &(id, location)),
             Definition::Stack(id, stack) => self.put(STACK, 0, &(id, stack)),
@@ -62,25 +70,32 @@ impl Encoder {
     pub fn event(&mut self, delta: u64, what: &EventKind) -> postcard::Result<()> {
         match what {
             EventKind::Switch(switch) => {
-                let (niceness, endless) =
-                    switch.departure.map_or((0, false), |it| (it.niceness, it.endless));
-                match (niceness, switch.after_throttling, endless) {
-                    (0, false, false) => self.put(SWITCH, delta, switch),
+                let (niceness, endless, resource) = switch
+                    .departure
+                    .map(|it| (it.niceness, it.endless, it.resource))
+                    .unwrap_or_default();
+                match (niceness, switch.after_throttling, endless, resource) {
+                    (0, false, false, None) => self.put(SWITCH, delta, switch),
                     added => self.put(SWITCH, delta, &(switch, added)),
                 }
             }
             EventKind::KernelSpins(spins) => self.put(KERNEL_SPINS, delta, spins),
-            EventKind::Ownership(ownership) => self.put(OWNERSHIP, delta, ownership),
+            EventKind::Ownership(ownership) => {
+                self.put(OWNERSHIP, delta, &(ownership, ownership.across_fork))
+            }
+            EventKind::FileLocking(locking) => self.put(FILE_LOCKING, delta, locking),
+            EventKind::TcpDelay(delay) => self.put(TCP_DELAY, delta, delay),
+            EventKind::OtherEnds(ends) => self.put(OTHER_ENDS, delta, ends),
             EventKind::Pulse => self.put(PULSE, delta, &()),
             EventKind::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
             EventKind::Birth(birth) => self.put(BIRTH, delta, birth),
-            EventKind::Rename(id, thread) => self.put(RENAME, delta, &(id, thread)),
+            EventKind::Rename(id, thread) => self.put_thread(RENAME, delta, (*id, thread)),
             EventKind::Loss(loss) => self.put(LOSS, delta, loss),
             EventKind::End(end) => self.put(END, delta, end),
-            EventKind::Found(found) if found.departure.is_some_and(|it| it.endless) => {
-                self.put(FOUND, delta, &(found, true))
+            EventKind::Found(found) => {
+                let added = found.departure.map(|it| (it.endless, it.resource));
+                self.put(FOUND, delta, &(found, added.unwrap_or_default()))
             }
-            EventKind::Found(found) => self.put(FOUND, delta, found),
             EventKind::Dismissal(id) => self.put(DISMISSAL, delta, id),
             EventKind::Migration(migration) => self.put(MIGRATION, delta, migration),
             EventKind::Runtime(id, ns) => self.put(RUNTIME, delta, &(id, ns)),
@@ -89,6 +104,15 @@ impl Encoder {
             EventKind::Sample(sample) => self.put(SAMPLE, delta, sample),
             EventKind::HoldTotals(totals) => self.put(HOLD_TOTALS, delta, totals),
         }
+    }
+
+    fn put_thread(
+        &mut self,
+        kind: u32,
+        delta: u64,
+        (id, it): (ThreadId, &Thread),
+    ) -> postcard::Result<()> {
+        self.put(kind, delta, &(id, it, it.forked, &it.command))
     }
 
     fn put(&mut self, kind: u32, delta: u64, body: &impl Serialize) -> postcard::Result<()> {
@@ -119,7 +143,8 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
             let (recording, whole_processes) = parse_extended(body)?;
             define(Definition::Recording(Recording { whole_processes, ..recording }))
         }
-        THREAD => parse(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
+        THREAD => parse_thread(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
+        RESOURCE => parse(body).map(|(id, it)| define(Definition::Resource(id, it)))?,
         MODULE => {
             let ((id, module), go) = parse_extended(body)?;
             define(Definition::Module(id, Module { go, ..module }))
@@ -133,23 +158,36 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         SWITCH => {
             let (mut switch, rest): (Switch, _) = postcard::take_from_bytes(body)?;
             let ((niceness, after_throttling), rest) = take_added(rest)?;
-            let (endless, _) = take_added(rest)?;
+            let (endless, rest) = take_added(rest)?;
+            let (resource, _) = take_added(rest)?;
             if let Some(departure) = &mut switch.departure {
-                (departure.niceness, departure.endless) = (niceness, endless);
+                (departure.niceness, departure.endless, departure.resource) =
+                    (niceness, endless, resource);
             }
             event(EventKind::Switch(Switch { after_throttling, ..switch }))
         }
         KERNEL_SPINS => event(EventKind::KernelSpins(parse(body)?)),
-        OWNERSHIP => event(EventKind::Ownership(parse(body)?)),
+        OWNERSHIP => {
+            let (ownership, across_fork) = parse_extended(body)?;
+            event(EventKind::Ownership(Ownership { across_fork, ..ownership }))
+        }
+        FILE_LOCKING => event(EventKind::FileLocking(parse(body)?)),
+        TCP_DELAY => event(EventKind::TcpDelay(parse(body)?)),
+        OTHER_ENDS => event(EventKind::OtherEnds(parse(body)?)),
         PULSE => event(EventKind::Pulse),
         WAKEUP => event(EventKind::Wakeup(parse(body)?)),
         BIRTH => event(EventKind::Birth(parse(body)?)),
-        RENAME => parse(body).map(|(id, it)| event(EventKind::Rename(id, it)))?,
+        RENAME => parse_thread(body).map(|(id, it)| event(EventKind::Rename(id, it)))?,
         LOSS => event(EventKind::Loss(parse(body)?)),
         END => event(EventKind::End(parse(body)?)),
         FOUND => {
-            let (mut found, endless): (Found, _) = parse_extended(body)?;
-            found.departure.iter_mut().for_each(|it| it.endless = endless);
+            let (mut found, rest): (Found, _) = postcard::take_from_bytes(body)?;
+            let (endless, rest) = take_added(rest)?;
+            let (resource, _) = take_added(rest)?;
+            found
+                .departure
+                .iter_mut()
+                .for_each(|it| (it.endless, it.resource) = (endless, resource));
             event(EventKind::Found(found))
         }
         DISMISSAL => event(EventKind::Dismissal(parse(body)?)),
@@ -167,6 +205,11 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
     Ok((record, rest))
 }
 
+fn parse_thread(body: &[u8]) -> postcard::Result<(ThreadId, Thread)> {
+    let ((id, thread), (forked, command)) = parse_extended(body)?;
+    Ok((id, Thread { forked, command, ..thread }))
+}
+
 /// A body, and the fields after its end, which an older trace lacks.
 fn parse_extended<T: DeserializeOwned, Added: DeserializeOwned + Default>(
     body: &[u8],
@@ -182,7 +225,7 @@ fn take_added<Added: DeserializeOwned + Default>(rest: &[u8]) -> postcard::Resul
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Departure, Place, TaskState, ThreadId};
+    use crate::{Departure, Place, TaskState};
 
     fn decoded(encode: impl FnOnce(&mut Encoder) -> postcard::Result<()>) -> Record {
         let mut encoder = Encoder::default();
@@ -192,7 +235,8 @@ mod tests {
 
     fn switch(niceness: i8, endless: bool) -> Switch {
         let asleep = Departure::new(TaskState::Sleeping, Place::default());
-        let departure = Some(Departure { niceness, endless, ..asleep });
+        let resource = endless.then_some(crate::ResourceId(7));
+        let departure = Some(Departure { niceness, endless, resource, ..asleep });
         Switch { cpu: 0, prev: Some(ThreadId(1)), next: None, departure, after_throttling: false }
     }
 
@@ -203,6 +247,10 @@ mod tests {
             EventKind::Switch(switch(0, true)),
             EventKind::Switch(switch(5, false)),
             EventKind::Found(found),
+            EventKind::Rename(
+                ThreadId(1),
+                Thread { forked: true, command: Some("a b".into()), ..Thread::default() },
+            ),
         ] {
             assert!(
                 matches!(decoded(|to| to.event(0, &what)), Record::Event(it) if it.what == what)

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     Definition, Field, Futex, FutexId, KernelLock, KernelLockId, Location, LocationId, Module,
-    ModuleId, Origin, Recording, Stack, StackId, Symbol, Thread, ThreadId,
+    ModuleId, Origin, Recording, Resource, ResourceId, Stack, StackId, Symbol, Thread, ThreadId,
 };
 
 /// Inlined ones included. Analyses recurse over a stack's frames.
@@ -26,6 +26,7 @@ pub struct Tables {
     kernel_locks: FxHashMap<KernelLockId, KernelLock>,
     fields: FxHashMap<FutexId, Field>,
     origins: FxHashMap<FutexId, Origin>,
+    resources: FxHashMap<ResourceId, Resource>,
     futexes_kept: usize,
 }
 
@@ -70,6 +71,7 @@ impl Tables {
             Definition::KernelLock(id, lock) => drop(self.kernel_locks.insert(id, lock)),
             Definition::Field(id, field) => drop(self.fields.insert(id, field)),
             Definition::Origin(id, origin) => _ = self.origins.insert(id, origin),
+            Definition::Resource(id, resource) => drop(self.resources.insert(id, resource)),
         }
     }
 
@@ -89,6 +91,7 @@ impl Tables {
             .chain(all(&self.kernel_locks, Definition::KernelLock))
             .chain(all(&self.fields, Definition::Field))
             .chain(all(&self.origins, Definition::Origin))
+            .chain(all(&self.resources, Definition::Resource))
     }
 
     pub(crate) fn forget(&mut self, thread: ThreadId) {
@@ -138,6 +141,10 @@ impl Tables {
 
     pub fn origin(&self, id: FutexId) -> Option<&Origin> {
         self.origins.get(&id)
+    }
+
+    pub fn resource(&self, id: ResourceId) -> Option<&Resource> {
+        self.resources.get(&id)
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &Module> {

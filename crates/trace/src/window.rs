@@ -9,8 +9,8 @@ use std::io::{self, Write};
 use crate::record::{self, Record};
 use crate::writer::{EventBatch, Writer};
 use crate::{
-    Definition, Departure, End, Event, EventKind, Found, Ownership, Place, Recording, Tables,
-    TaskState, ThreadId, Time, UNKNOWN_CPU,
+    Definition, Departure, End, Event, EventKind, Found, OtherEnds, Ownership, Place, Recording,
+    Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
 };
 
 /// The stretch is trimmed in this many steps.
@@ -35,8 +35,9 @@ pub struct Window {
     start: Option<Time>,
     now: Time,
     threads: BTreeMap<ThreadId, Found>,
-    /// The latest reading for each thread that still sleeps: one for each layout that fitted.
-    owners: BTreeMap<ThreadId, (Time, Vec<Ownership>)>,
+    /// The latest reading for each thread that still sleeps: of its other ends, or of its owner in
+    /// each layout that fitted.
+    owners: BTreeMap<ThreadId, (Time, Vec<EventKind>)>,
     exited: VecDeque<(Time, ThreadId)>,
 }
 
@@ -126,12 +127,15 @@ impl Window {
                 self.threads.remove(thread);
                 self.owners.remove(thread);
             }
-            EventKind::Ownership(ownership) if self.is_asleep(ownership.waiter) => {
-                let (time, reading) = self.owners.entry(ownership.waiter).or_default();
+            EventKind::Ownership(Ownership { waiter, .. })
+            | EventKind::OtherEnds(OtherEnds { waiter, .. })
+                if self.is_asleep(*waiter) =>
+            {
+                let (time, reading) = self.owners.entry(*waiter).or_default();
                 if std::mem::replace(time, event.time) != event.time {
                     reading.clear();
                 }
-                reading.push(*ownership);
+                reading.push(event.what.clone());
             }
             _ => {}
         }
@@ -190,8 +194,8 @@ impl Window {
                 .for_each(|found| take(Event { time, what: EventKind::Found(found.clone()) }));
             // An owner is believed only of a sleep that began before the reading.
             let time = Time(time.0.saturating_add(1));
-            for &ownership in self.owners.values().flat_map(|(_, reading)| reading) {
-                take(Event { time, what: EventKind::Ownership(ownership) });
+            for what in self.owners.values().flat_map(|(_, reading)| reading.clone()) {
+                take(Event { time, what });
             }
         }
         self.packed.iter().try_for_each(|packed| packed.replay(&mut take))?;
@@ -278,7 +282,14 @@ mod tests {
     fn the_latest_owner_is_kept_for_as_long_as_its_waiter_sleeps() {
         let owned = |waiter, tid| {
             let (waiter, layout, owner) = (ThreadId(waiter), OwnerLayout::GlibcMutex, Owner::Gone);
-            EventKind::Ownership(Ownership { waiter, layout, tid, owner, timed: false })
+            EventKind::Ownership(Ownership {
+                waiter,
+                layout,
+                tid,
+                owner,
+                timed: false,
+                across_fork: false,
+            })
         };
         let woken =
             EventKind::Wakeup(Wakeup { cpu: 0, thread: ThreadId(2), waker: Waker::Unknown });

@@ -15,7 +15,10 @@ pub const FUTEX_REQUEUE: u32 = 456;
 /// After one of these the child is at its very first frame.
 pub const THREAD_STARTING_CALLS: [u32; 2] = [CLONE, CLONE3];
 
+pub const FCNTL: u32 = 72;
 pub const FLOCK: u32 = 73;
+/// `read` and `readv`.
+pub const PIPE_READS: &[u32] = &[0, 19];
 /// `nanosleep` and `clock_nanosleep`.
 pub const SLEEPS: &[u32] = &[35, 230];
 /// `poll`, `select` and `epoll_wait`, with their variants.

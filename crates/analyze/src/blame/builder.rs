@@ -4,7 +4,7 @@
 //! lock was last handed over is the next releaser's doing. From a release until the woken thread
 //! runs, or another finds the lock taken, the lock may be free: that is nobody's hold.
 
-use holdup_trace::{StackId, Time};
+use holdup_trace::{StackId, ThreadId, Time};
 use rustc_hash::FxHashMap;
 
 use super::nodes::{End, Item, NodeId, Nodes, Phase, Tail};
@@ -317,6 +317,14 @@ impl ChainBuilder {
         track::thin(&mut self.parts, &self.nodes);
         let track = &mut self.locks[lock.0 as usize].track;
         self.parts.drain(..).for_each(|part| track.push(part, &self.nodes));
+    }
+
+    /// A thread that is not recorded has had the lock until now.
+    pub fn held_outside(&mut self, lock: ObjectId, holder: ThreadId, now: Time) {
+        let (node, holding) = (self.nodes.end(End::Outsider(holder)), self.holding(lock));
+        if let Some(since) = holding.held_since.as_mut().map(|it| std::mem::replace(it, now)) {
+            self.locks[lock.0 as usize].track.push(Entry::solid(since, now, node), &self.nodes);
+        }
     }
 
     /// Gives what the thread lost to a kernel lock between two times to that lock's point.

@@ -2,14 +2,17 @@
 //!
 //! A long wait alone is never a deadlock. That takes proof, and waits that have no timeout: a cycle
 //! of owners or an owner that is gone, read from the locks themselves; a signal handler in the call
-//! that it interrupted; or a process in which every thread waits for another.
+//! that it interrupted; a process in which every thread waits for another; or several processes
+//! that do.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use holdup_trace::{Owner, Ownership, Tables, ThreadId, Time};
+use holdup_trace::{OtherEnds, Owner, Ownership, Tables, ThreadId, Time};
 use serde::Serialize;
 
 use super::judge::Judge;
+use super::stalemates;
 use crate::runtimes::{self, LockKind};
 use crate::thresholds::PATIENCE_NS;
 use crate::waits::Wait;
@@ -22,13 +25,22 @@ pub enum DeadlockKind {
     DeadOwner,
     /// No thread of the process is left to wake another.
     Standstill,
+    /// The same, where none waits for a lock.
+    Unsignalled,
+    /// The owner is a thread of the parent process.
+    Forked,
+    /// Processes wait for each other.
+    Stalemate,
 }
 
-/// A thread that is asleep on a futex. The wait's ends are at the moment of the look.
-#[derive(Clone, Copy)]
+/// A thread that is asleep on a futex or on another process. The wait's ends are at the moment of
+/// the look.
+#[derive(Clone)]
 pub struct Hang {
     pub wait: Wait,
     pub ownership: Option<Ownership>,
+    /// Who is at its other end, and when that was so.
+    pub others: Option<(Time, Rc<OtherEnds>)>,
     /// Nobody has released its lock since then.
     pub quiet_since: Time,
 }
@@ -38,8 +50,20 @@ impl Hang {
         self.wait.found || self.wait.ended.since(self.wait.began) >= PATIENCE_NS
     }
 
+    /// Of the processes that share a file lock or a pipe, the latest is the likeliest to use it.
     pub fn owner(&self) -> Option<ThreadId> {
+        if let Some((_, ends)) = &self.others {
+            return ends.processes.last().copied();
+        }
         if let Owner::Recorded(owner) = self.ownership?.owner { Some(owner) } else { None }
+    }
+
+    /// Another process can wake a shared futex, and a signal handler can post a semaphore.
+    pub(super) fn is_ended_from_within(&self, judge: Judge) -> bool {
+        let point = &judge.places[self.wait.point];
+        point.primitive.kind == LockKind::Join
+            || point.place.futex.is_some_and(|it| !it.shared)
+                && (judge.is_lock(self.wait.point) || point.primitive.kind != LockKind::Semaphore)
     }
 
     /// The owner without whom it can never go on.
@@ -67,10 +91,13 @@ impl Hangs {
         hangs.find_cycles();
         hangs.find_hopeless(judge, tables);
         let explained: BTreeSet<_> = hangs.deadlocks.iter().flat_map(|it| it.1.clone()).collect();
-        for threads in processes.iter().filter(|all| !all.iter().any(|it| explained.contains(it))) {
-            let stuck = hangs.standstill(threads, judge).filter(|it| !it.is_empty());
-            hangs.deadlocks.extend(stuck.map(|it| (DeadlockKind::Standstill, it)));
-        }
+        let rest = Vec::from_iter(
+            processes.iter().filter(|all| !all.iter().any(|it| explained.contains(it))),
+        );
+        let standstills = Vec::from_iter(rest.iter().filter_map(|it| hangs.standstill(it, judge)));
+        let stalemates = stalemates::find(&hangs, &rest, judge).into_iter();
+        hangs.deadlocks.extend(standstills);
+        hangs.deadlocks.extend(stalemates.map(|it| (DeadlockKind::Stalemate, it)));
         hangs
     }
 
@@ -105,7 +132,8 @@ impl Hangs {
         for (&thread, hang) in self.waits.iter().filter(|(_, it)| it.is_old()) {
             let point = &judge.places[hang.wait.point];
             if hang.needs() == Some(Owner::Gone) {
-                orphans.entry(point.object).or_default().push(thread);
+                let across_fork = hang.ownership.is_some_and(|it| it.across_fork);
+                orphans.entry((point.object, across_fork)).or_default().push(thread);
             } else if hang.wait.endless
                 && point.primitive.kind == LockKind::Mutex
                 && point.primitive.owners.is_empty()
@@ -114,22 +142,30 @@ impl Hangs {
                 self.deadlocks.push((DeadlockKind::Relock, vec![thread]));
             }
         }
-        self.deadlocks.extend(orphans.into_values().map(|it| (DeadlockKind::DeadOwner, it)));
+        let kind =
+            |across_fork| if across_fork { DeadlockKind::Forked } else { DeadlockKind::DeadOwner };
+        self.deadlocks.extend(orphans.into_iter().map(|(key, threads)| (kind(key.1), threads)));
     }
 
-    /// Those of the threads that wait for a lock, if none of them can ever be woken.
-    fn standstill(&self, threads: &[ThreadId], judge: Judge) -> Option<Vec<ThreadId>> {
-        let mut at_locks = Vec::new();
+    /// If none of the threads can ever be woken: those that wait for a lock, or else for what no
+    /// signal handler may give.
+    fn standstill(
+        &self,
+        threads: &[ThreadId],
+        judge: Judge,
+    ) -> Option<(DeadlockKind, Vec<ThreadId>)> {
+        let (mut at_locks, mut at_conditions) = (Vec::new(), Vec::new());
         for &thread in threads {
-            let wait = self.waits.get(&thread).filter(|it| it.wait.endless && it.is_old())?.wait;
-            let (point, is_lock) = (&judge.places[wait.point], judge.is_lock(wait.point));
-            // Another process can wake a shared futex, and a signal handler can post a semaphore.
-            let is_from_within = point.primitive.kind == LockKind::Join
-                || !point.place.futex?.shared
-                    && (is_lock || point.primitive.kind != LockKind::Semaphore);
-            is_from_within.then_some(())?;
-            at_locks.extend(is_lock.then_some(thread));
+            let is_hopeless =
+                |it: &&Hang| it.wait.endless && it.is_old() && it.is_ended_from_within(judge);
+            let point = self.waits.get(&thread).filter(is_hopeless)?.wait.point;
+            at_locks.extend(judge.is_lock(point).then_some(thread));
+            let kind = judge.places[point].primitive.kind;
+            at_conditions
+                .extend(matches!(kind, LockKind::Condvar | LockKind::Barrier).then_some(thread));
         }
-        Some(at_locks)
+        let kinds =
+            [(DeadlockKind::Standstill, at_locks), (DeadlockKind::Unsignalled, at_conditions)];
+        kinds.into_iter().find(|it| !it.1.is_empty())
     }
 }

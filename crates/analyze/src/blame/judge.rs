@@ -1,5 +1,6 @@
 //! Reads a chain, and decides whether it is harmful.
 
+use holdup_trace::TcpReason;
 use serde::Serialize;
 
 use super::nodes::{End, Item, NodeId, Nodes, Phase};
@@ -55,7 +56,7 @@ impl<'j> Judge<'j> {
     /// What a thread waits for there.
     pub fn cause(&self, point: PointId) -> Cause {
         match self.places[point].cause {
-            Cause::Condition if self.is_lock(point) => Cause::Lock,
+            Cause::Condition | Cause::Sleep | Cause::Poll if self.is_lock(point) => Cause::Lock,
             cause => cause,
         }
     }
@@ -120,7 +121,13 @@ impl<'j> Judge<'j> {
         let Some(victim) = links.first().filter(|it| it.state != State::Running) else {
             return Harm::None;
         };
-        if victim.state == State::Runnable || is_kept(victim) || self.is_in_request(victim.step) {
+        let is_delayed =
+            links.len() == 1 && matches!(end, End::Tcp(it) if it != TcpReason::PeersNagle);
+        if victim.state == State::Runnable
+            || is_kept(victim)
+            || is_delayed
+            || self.is_in_request(victim.step)
+        {
             return Harm::Direct;
         }
         // Waiting for a thread or a job to end includes all that it does, which is listed anyway.

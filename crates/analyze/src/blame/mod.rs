@@ -10,6 +10,7 @@ mod builder;
 mod hangs;
 mod judge;
 mod nodes;
+mod stalemates;
 mod stalls;
 mod track;
 

@@ -1,6 +1,6 @@
 //! Chains as linked lists that share their tails, so that equal chains have one number.
 
-use holdup_trace::{StackId, ThreadId};
+use holdup_trace::{StackId, TcpReason, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::thresholds::{MAX_NODES, MAX_STEPS};
@@ -30,7 +30,9 @@ pub enum End {
     Handover,
     Timer,
     Device,
-    /// Woken by a thread that was not recorded.
+    /// TCP itself held the data up.
+    Tcp(TcpReason),
+    /// Woken or held up by a thread that was not recorded.
     Outsider(ThreadId),
     /// Others waited for the same signal, and were given the earlier ones.
     Surplus,

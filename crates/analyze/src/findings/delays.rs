@@ -1,6 +1,7 @@
 //! Puts a delay to a role's turns in words.
 
 use super::finding::{Evidence, Facts, Finding, FindingKind, Line};
+use super::outside::tcp_pattern;
 use super::pattern::Pattern;
 use crate::blame::State;
 use crate::figures::sum;
@@ -47,16 +48,9 @@ pub(super) fn finding<'a>(
     let heading = if matches!(delay.source, Source::Pool(..)) { "kept by" } else { "behind" };
     lines.extend(root_lines(heading, &delay.roots));
     if delay.trail.len() > TRAIL {
-        let (name, spot, stack) = Default::default();
-        lines.push(Line { heading: "under", name, spot, stack, note: delay.trail.join(" > ") });
+        lines.push(Line::remark("under", delay.trail.join(" > ")));
     }
-    lines.push(Line {
-        heading: "adds",
-        name: String::new(),
-        spot: None,
-        stack: Vec::new(),
-        note: figures,
-    });
+    lines.push(Line::remark("adds", figures));
     let lock = if let Source::Pool(_, lock) = &delay.source { lock.clone() } else { None };
     Finding {
         lock,
@@ -88,6 +82,12 @@ fn diagnose(role: &Role, delay: &Delay, facts: &Facts) -> (FindingKind, Pattern,
     let is_loop = facts.plan(role).way == Some(Way::Epoll) && pids.iter().all(|it| *it == pids[0]);
     let stall = |pattern| if is_loop { Pattern::BlockedLoop } else { pattern };
     let ends = chain.and_then(|it| Some((it.steps.first()?, it.steps.get(1)?)));
+    let object = part.and_then(|it| it.object.as_ref()?.telling_name());
+    let through = object.map(|it| format!(" at {it}")).unwrap_or_default();
+    let tcp = if let Source::Root(root, _) = delay.source { tcp_pattern(root) } else { None };
+    if let Some(pattern) = tcp {
+        return (Peer, pattern, format!("wait{at} while {}", pattern.words().0));
+    }
     match (&delay.source, part.and_then(|it| it.cause), ends) {
         (Source::Pause, ..) => (
             Pause,
@@ -118,17 +118,27 @@ fn diagnose(role: &Role, delay: &Delay, facts: &Facts) -> (FindingKind, Pattern,
                 Cause::Stopped => "their process to be continued",
                 _ => "a file lock or one of the kernel's",
             };
-            (machine_kind(*cause), stall(Pattern::WaitInRequest), format!("wait{at} for {what}"))
+            let on = object.map(|it| format!(", on {it}")).unwrap_or_default();
+            (
+                machine_kind(*cause),
+                stall(Pattern::WaitInRequest),
+                format!("wait{at} for {what}{on}"),
+            )
         }
         (.., Some((own, other))) => {
             let whom = if own.task.pid == other.task.pid { "thread" } else { "process" };
-            (Stall, stall(Pattern::WaitInRequest), format!("wait{at} for another {whom}"))
+            (Stall, stall(Pattern::WaitInRequest), format!("wait{at} for another {whom}{through}"))
         }
         (Source::Root(Root::Sleep, _), ..) => {
             (Stall, stall(Pattern::SleepInRequest), format!("sleep{at}"))
         }
         (Source::Root(Root::Network | Root::Outside, _), ..) | (_, Some(Cause::Socket), _) => {
-            (Peer, Pattern::SlowPeer, format!("wait{at} for a peer that is not recorded"))
+            let whom = match (chain.and_then(|it| it.steps.last()?.behind), object) {
+                (Some(peer), _) => format!("{}{through}, which is not recorded", peer.comm),
+                (None, Some(object)) => object.into(),
+                (None, None) => "a peer that is not recorded".into(),
+            };
+            (Peer, Pattern::SlowPeer, format!("wait{at} for {whom}"))
         }
         (Source::Root(Root::Open, _), ..) => {
             (Stall, Pattern::StuckRequest, format!("are stuck{at}"))
@@ -150,7 +160,7 @@ pub(super) fn part_lines<'a>(parts: &[Part<'a>]) -> Vec<Line<'a>> {
             .object
             .as_ref()
             .and_then(|it| it.name.as_ref())
-            .filter(|it| !it.starts_with("lock@"));
+            .filter(|it| !it.starts_with("lock@") && !it.starts_with("pipe:"));
         let on = on.map(|it| format!("on {it}, "));
         let note = on.unwrap_or_default() + &percent(part.ns, all) + " of it";
         Line { heading, name, spot: part.spot, stack: part.stack.clone(), note }
@@ -169,8 +179,10 @@ fn root_lines<'a>(heading: &'static str, roots: &[Chain<'a>]) -> Vec<Line<'a>> {
             1 => format!("not recorded: add it, as in `holdup -p {},{}`", last.task.pid, task.pid),
             _ => deed(last, Some(chain.root), ""),
         };
-        let (name, spot) =
-            (format!("{} ({})", task.comm, task.tid), last.spot.filter(|_| chain.steps.len() > 1));
+        let (name, spot) = (
+            format!("{} ({})", task.comm, if chain.steps.len() == 1 { task.pid } else { task.tid }),
+            last.spot.filter(|_| chain.steps.len() > 1),
+        );
         Some(Line {
             heading,
             name,

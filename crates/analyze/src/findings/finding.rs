@@ -25,6 +25,7 @@ pub enum FindingKind {
     Pool,
     Pause,
     Peer,
+    Path,
 }
 
 #[derive(Debug, Serialize)]
@@ -72,6 +73,16 @@ pub struct Line<'a> {
     pub note: String,
 }
 
+impl Line<'_> {
+    pub(super) fn named(heading: &'static str, name: String, note: String) -> Self {
+        Self { heading, name, spot: None, stack: Vec::new(), note }
+    }
+
+    pub(super) fn remark(heading: &'static str, note: String) -> Self {
+        Self::named(heading, String::new(), note)
+    }
+}
+
 impl<'a> Finding<'a> {
     pub(super) fn new(
         kind: FindingKind,
@@ -96,8 +107,16 @@ impl<'a> Finding<'a> {
     }
 
     pub(super) fn with_pattern(self, pattern: Option<Pattern>) -> Self {
-        let Some((name, advice)) = pattern.map(Pattern::words) else { return self };
-        Self { title: format!("{}: {name}", self.title), pattern, advice: Some(advice), ..self }
+        let Some(pattern) = pattern else { return self };
+        Self {
+            title: format!("{}: {}", self.title, pattern.words().0),
+            ..self.with_advice(pattern)
+        }
+    }
+
+    /// The same, where the title says what the pattern is already.
+    pub(super) fn with_advice(self, pattern: Pattern) -> Self {
+        Self { pattern: Some(pattern), advice: Some(pattern.words().1), ..self }
     }
 }
 

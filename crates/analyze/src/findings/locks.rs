@@ -49,7 +49,9 @@ pub(super) fn find<'a>(facts: &Facts<'_, 'a>, stalling: &[&str]) -> Vec<Finding<
             .stuck
             .iter()
             .filter(|it| it.class.as_deref() == Some(&class.name) && it.is_at_lock);
-        if !is_starved && waits.clone().any(|it| it.is_unusual && it.owner_tid.is_none()) {
+        if !is_starved
+            && waits.clone().any(|it| it.is_unusual && it.owner_tid.is_none() && it.owner.is_none())
+        {
             waits.for_each(|it| stuck.entry(it.task.pid).or_default().push(it.clone()));
             continue;
         }
@@ -127,6 +129,7 @@ fn finding<'a>(
     } else {
         diagnose(&lock, facts.chains)
     };
+    let kind = if lock.kind.is_on_file() { ObjectKind::FileLock } else { ObjectKind::Lock };
     let (lost_ns, name, chain) = (lock.wait_ns, Some(lock.name.clone()), chain.cloned());
     let finding = Finding::new(FindingKind::Lock, title, lost_ns, Evidence::Lock(Box::new(lock)))
         .with_pattern(pattern);
@@ -136,7 +139,7 @@ fn finding<'a>(
         member.primitive.advice.or(member.is_in_kernel.then(|| kernel::advice(&class.name)));
     let is_about_the_lock = !matches!(pattern, Some(Pattern::QuotaThrottling | Pattern::Stopped));
     Finding {
-        object: Some(Object { kind: ObjectKind::Lock, name: name.clone() }),
+        object: Some(Object { kind, name: name.clone(), group: None }),
         lock: name,
         chain,
         advice: own_advice.filter(|_| is_about_the_lock).or(finding.advice),
@@ -208,6 +211,9 @@ fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
     let is_convoy = lock.threads.len() >= CONVOY.0 && lock.waits >= CONVOY.1;
     Some(match (holder.state, holder.cause.or(holder.woken_from)) {
         (State::Running, _) => Pattern::WorkUnderLock,
+        (State::Runnable, _) if chain.root == Root::Handover && lock.backs_off => {
+            return Some(Pattern::LongBackoff);
+        }
         (State::Runnable, _) if chain.root == Root::Handover => {
             return is_convoy.then_some(Pattern::LockConvoy);
         }
@@ -239,16 +245,21 @@ fn deadlock<'a>(deadlock: &Deadlock<'a>) -> Finding<'a> {
         }
         DeadlockKind::Relock => Pattern::Relock,
         DeadlockKind::DeadOwner => Pattern::DeadOwner,
+        DeadlockKind::Forked => Pattern::HeldAcrossFork,
+        DeadlockKind::Standstill if deadlock.waits.iter().all(|it| it.is_forked) => {
+            Pattern::HeldAcrossFork
+        }
         DeadlockKind::Standstill => Pattern::Stuck,
+        DeadlockKind::Unsignalled => Pattern::Unsignalled,
+        DeadlockKind::Stalemate if deadlock.waits.iter().any(|it| it.writes) => Pattern::UnreadPipe,
+        DeadlockKind::Stalemate if deadlock.locks.is_empty() => Pattern::UnclosedPipe,
+        DeadlockKind::Stalemate => Pattern::LockCycle,
     };
     let evidence = Evidence::Stuck(deadlock.waits.clone());
     let finding = Finding::new(FindingKind::Deadlock, deadlock.title(), deadlock.lost_ns, evidence);
-    Finding {
-        lock: deadlock.locks.first().cloned(),
-        pattern: Some(pattern),
-        advice: Some(pattern.words().1),
-        ..finding
-    }
+    let objects = deadlock.waits.iter().filter_map(|it| it.object.as_ref());
+    let object = objects.min_by_key(|it| it.kind == ObjectKind::Child).cloned();
+    Finding { lock: deadlock.locks.first().cloned(), object, ..finding.with_advice(pattern) }
 }
 
 /// Locks that name no owner give no proof. Another thread may just be holding one for very long.
@@ -268,5 +279,5 @@ fn hang(waits: Vec<Stuck>) -> Finding {
         Pattern::Stuck
     };
     let finding = Finding::new(FindingKind::Lock, title, lost_ns, Evidence::Stuck(waits));
-    Finding { lock, pattern: Some(pattern), advice: Some(pattern.words().1), ..finding }
+    Finding { lock, ..finding.with_advice(pattern) }
 }

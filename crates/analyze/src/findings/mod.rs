@@ -4,6 +4,8 @@ mod delays;
 mod finding;
 mod locks;
 mod others;
+mod outside;
+pub(crate) mod path;
 mod pattern;
 mod requests;
 mod waste;
@@ -22,7 +24,9 @@ pub(crate) type Cost = (FindingKind, Option<Pattern>, u64);
 pub(crate) fn find<'a>(facts: &Facts<'_, 'a>) -> (Vec<Finding<'a>>, Vec<Cost>) {
     let (wasteful, waste): (Vec<_>, Vec<_>) = waste::find(facts.model).into_iter().unzip();
     let others = others::find(facts, sum(waste.iter().map(|it| it.queued_ns)));
-    let costs = others.iter().map(|(_, it)| (it.kind, None, it.lost_ns));
+    let costs = others
+        .iter()
+        .map(|(_, it)| (it.kind, it.pattern.filter(|_| it.kind == FindingKind::Peer), it.lost_ns));
     let costs = costs.chain(wasteful.iter().map(|it| (it.kind, it.pattern, it.lost_ns)));
     let costs =
         costs.chain([(FindingKind::Stall, None, requests::other_waiting_ns(facts))]).collect();
@@ -31,11 +35,21 @@ pub(crate) fn find<'a>(facts: &Facts<'_, 'a>) -> (Vec<Finding<'a>>, Vec<Cost>) {
     findings.extend(
         others.into_iter().filter(|(mark, it)| facts.passes(mark, it.lost_ns)).map(|it| it.1),
     );
+    findings.extend(outside::full_pipes(facts));
     findings.extend(wasteful);
     findings.extend(waste::switching(facts, sum(waste.iter().map(|it| it.wakeups))));
     requests::add_to(&mut findings, facts);
     findings.sort_by_key(|it| Reverse(rank(it)));
     (findings, costs)
+}
+
+/// What holds a whole command up comes first, unless a lock costs more.
+pub(crate) fn add_path<'a>(findings: &mut Vec<Finding<'a>>, path: Finding<'a>) {
+    let matters_more = |it: &&Finding| {
+        it.kind == FindingKind::Deadlock
+            || it.kind == FindingKind::Lock && it.lost_ns > path.lost_ns
+    };
+    findings.insert(findings.iter().take_while(matters_more).count(), path);
 }
 
 /// By what requests lose, if that is more than a trifle, and then by what threads do. A busy machine

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use holdup_trace::ThreadId;
 
 use super::finding::{Evidence, Facts, Finding, FindingKind};
+use super::outside;
 use super::pattern::Pattern;
 use crate::blame::{End, State};
 use crate::figures::units::{counted, duration};
 use crate::figures::{ranked, sum};
 use crate::model::{Chain, Model, Root};
 use crate::runtimes::{self, Cause, LockKind};
-use crate::thresholds::{BEHIND_SHARE, CPU, STALL, Threshold};
+use crate::thresholds::{BEHIND_SHARE, CPU, STALL, TCP, Threshold};
 use crate::timeline::Task;
 use crate::waits::StepId;
 
@@ -47,6 +48,8 @@ pub(super) fn find<'a>(
     vec![
         (&CPU, cpu(queued, wasted_ns.saturating_add(spinners_ns), model)),
         (&CPU, barrier(facts)),
+        (&TCP, outside::tcp(Root::DelayedAck, facts)),
+        (&TCP, outside::tcp(Root::Retransmission, facts)),
         (&STALL, quota.with_pattern(Some(Pattern::QuotaThrottling))),
         (&STALL, stall(Cause::Disk, FindingKind::Disk, "Waiting for the disk")),
         (&STALL, stall(Cause::PageFault, FindingKind::Memory, "Waiting for pages of memory")),
@@ -54,14 +57,7 @@ pub(super) fn find<'a>(
             &STALL,
             stall(Cause::Lock, FindingKind::Lock, "Waiting for file locks or the kernel's locks"),
         ),
-        (
-            &STALL,
-            Finding {
-                pattern: Some(Pattern::Stopped),
-                advice: Some(Pattern::Stopped.words().1),
-                ..stopped
-            },
-        ),
+        (&STALL, stopped.with_advice(Pattern::Stopped)),
     ]
 }
 
@@ -151,13 +147,20 @@ fn stall<'a>(
         .filter(|&it| it > own_ns / BEHIND_SHARE);
     let more =
         behind_ns.map(|ns| format!(", and {} in others that waited for those", duration(ns)));
-    let title =
-        format!("{what} cost {} in {threads}{}", duration(own_ns), more.unwrap_or_default());
+    let object =
+        model.object_among(parts.iter().map(|&(step, ns)| (model.places()[step].waited(), ns)));
+    let on = object.as_ref().and_then(|it| it.telling_name()).map(|it| format!(", on {it}"));
+    let (on, more) = (on.unwrap_or_default(), more.unwrap_or_default());
+    let title = format!("{what} cost {} in {threads}{on}{more}", duration(own_ns));
     let finding = Finding::new(
         kind,
         title,
         own_ns.saturating_add(behind_ns.unwrap_or(0)),
         Evidence::Spots("from", spots),
     );
-    Finding { chain: behind_ns.and(facts.chains.iter().find(is_behind)).cloned(), ..finding }
+    Finding {
+        object,
+        chain: behind_ns.and(facts.chains.iter().find(is_behind)).cloned(),
+        ..finding
+    }
 }

@@ -37,6 +37,15 @@ pub enum Pattern {
     NeverIdle,
     Pause,
     SlowPeer,
+    DelayedAck,
+    Retransmission,
+    UnreadPipe,
+    UnclosedPipe,
+    Unsignalled,
+    HeldAcrossFork,
+    LongBackoff,
+    SerialStep,
+    SlowStage,
 }
 
 use Pattern::*;
@@ -154,12 +163,47 @@ impl Pattern {
             ),
             SlowPeer => (
                 "a slow peer",
-                "record the peer too (`ss -tp` names it). If the thread waits for work there, say so with --idle-in",
+                "record the peer too, on its own machine. If the thread waits for work there, say so with --idle-in",
             ),
-            DeadOwner => (
-                "a dead owner",
-                "release it on every way out of the thread, and before fork; or make it robust",
+            DelayedAck => (
+                "Nagle's algorithm waits for a delayed ACK",
+                "send each message in one write, or set TCP_NODELAY on the sender's socket",
             ),
+            Retransmission => (
+                "lost packets are sent again",
+                "look for a full listen queue or a lossy link: `nstat -az | grep -e Listen -e Retrans`",
+            ),
+            UnreadPipe => (
+                "an unread pipe",
+                "read a child's output to its end before waiting for it, and read stdout and stderr at once",
+            ),
+            UnclosedPipe => (
+                "an unclosed pipe",
+                "close the pipe's writing end in every process that has no more to write, and flush before waiting",
+            ),
+            Unsignalled => (
+                "a lost signal",
+                "test the condition in a loop under its mutex, and signal it on every way out of the other thread",
+            ),
+            HeldAcrossFork => (
+                "a lock held across fork",
+                "call exec straight after fork, or take the lock around it with pthread_atfork",
+            ),
+            LongBackoff => (
+                "sleeping between tries",
+                "block on the lock, try again sooner, or leave the writing to one process",
+            ),
+            SerialStep => (
+                "a serial step",
+                "speed that step up, split it, or let more of the rest start without it; `holdup path` has all steps",
+            ),
+            SlowStage => (
+                "a slow stage",
+                "make that stage cheaper, or run it on several CPUs; the others gain nothing until then",
+            ),
+            DeadOwner => {
+                ("a dead owner", "release it on every way out of the thread, or make it robust")
+            }
         }
     }
 }

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use super::delays::{finding, machine_kind, part_lines};
 use super::finding::{Evidence, Facts, Finding, FindingKind, Line};
+use super::outside::tcp_pattern;
 use super::pattern::Pattern;
 use crate::figures::units::{counted, duration, percent};
 use crate::figures::{add, sum};
-use crate::model::{Delay, Role, Source};
+use crate::model::{Delay, Role, Root, Source};
 use crate::runtimes::{Cause, vocabulary};
 use crate::thresholds::*;
 
@@ -68,6 +69,7 @@ pub(super) fn other_waiting_ns(facts: &Facts) -> u64 {
         !matches!(
             it.source,
             Source::Lock(_)
+                | Source::Root(Root::DelayedAck | Root::Retransmission, _)
                 | Source::Pool(_, Some(_))
                 | Source::Machine(_)
                 | Source::Cpu
@@ -87,6 +89,7 @@ pub(super) fn add_to<'a>(findings: &mut Vec<Finding<'a>>, facts: &Facts<'_, 'a>)
             Source::Lock(name) => it.lock.as_ref() == Some(name),
             Source::Machine(cause) => it.lock.is_none() && it.kind == machine_kind(*cause),
             Source::Cpu => matches!(it.kind, FindingKind::Cpu | FindingKind::Throttled),
+            Source::Root(root, _) => it.pattern.is_some() && it.pattern == tcp_pattern(*root),
             _ => false,
         };
         let is_own = !matches!(delay.source, Source::Lock(_) | Source::Cpu);
@@ -104,11 +107,10 @@ pub(super) fn add_to<'a>(findings: &mut Vec<Finding<'a>>, facts: &Facts<'_, 'a>)
         if let (Evidence::Lines(lines), Some(_), true) =
             (&mut found.evidence, &found.role, role.requests)
         {
-            let (name, spot, stack) = Default::default();
             let note = format!("{} in {}", duration(delay.lost_ns), role.name);
             let is_worth_it =
                 delay.lost_ns >= found.lost_ns / BEHIND_SHARE && lines.len() < MAX_LINES;
-            lines.extend(is_worth_it.then_some(Line { heading: "also", name, spot, stack, note }));
+            lines.extend(is_worth_it.then_some(Line::remark("also", note)));
         }
         if found.role.is_none() {
             (found.role, found.gain) = (Some(role.name.clone()), delay.gain);

@@ -10,7 +10,7 @@ use crate::names::{Class, Member, Naming};
 use crate::pass::Analysis;
 use crate::runtimes::{Cause, Site, Spot};
 use crate::timeline::{Quality, Task};
-use crate::waits::{Manner, Places, PointId, Step, StepId};
+use crate::waits::{Manner, Places, PointId, Step, StepId, Waited};
 
 pub struct Model<'a> {
     pub quality: Quality,
@@ -61,7 +61,11 @@ impl<'a> Model<'a> {
 
     /// Of a switch that the pass has seen.
     pub fn cause_of(&self, thread: ThreadId, departure: &Departure) -> Cause {
-        self.places().point_of(thread, departure).map_or(Cause::Other, |it| self.judge().cause(it))
+        self.waited(thread, departure).map_or(Cause::Other, |it| self.judge().cause(it.point))
+    }
+
+    pub(crate) fn waited(&self, thread: ThreadId, departure: &Departure) -> Option<Waited> {
+        self.places().waited(thread, departure, self.tables)
     }
 
     pub fn spot(&self, site: Site) -> Option<Spot<'a>> {

@@ -1,8 +1,11 @@
 //! What is told of a chain of waits, and of a wait that does not end.
 
-use holdup_trace::Frame;
+use std::collections::BTreeSet;
+
+use holdup_trace::{Frame, TcpReason};
 use serde::Serialize;
 
+use super::objects::{Object, ObjectKind};
 use crate::blame::{DeadlockKind, State};
 use crate::figures::units::counted;
 use crate::runtimes::{Cause, LockKind, Spot};
@@ -28,6 +31,9 @@ pub enum Root {
     Disk,
     Memory,
     Network,
+    /// Nagle's algorithm kept data back until a delayed ACK.
+    DelayedAck,
+    Retransmission,
     Sleep,
     RunQueue,
     /// The run queue, for a waiter that has been woken to take a lock.
@@ -44,6 +50,12 @@ pub enum Root {
     Unknown,
 }
 
+impl From<TcpReason> for Root {
+    fn from(reason: TcpReason) -> Self {
+        if reason == TcpReason::Retransmission { Self::Retransmission } else { Self::DelayedAck }
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Step<'a> {
     /// The threads of all steps are those of one chain that did happen.
@@ -54,6 +66,7 @@ pub struct Step<'a> {
     pub cause: Option<Cause>,
     /// The lock that it waits for.
     pub lock: Option<String>,
+    pub object: Option<Object>,
     pub stack: Vec<Frame<'a>>,
     pub spot: Option<Spot<'a>>,
     /// Where it let the step before go on.
@@ -71,6 +84,9 @@ pub struct Step<'a> {
     /// It waits for work there.
     #[serde(skip)]
     pub is_idle: bool,
+    /// It sleeps between tries for a file lock.
+    #[serde(skip)]
+    pub backs_off: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -102,7 +118,9 @@ pub struct Stuck<'a> {
     pub lock: Option<String>,
     #[serde(rename = "type")]
     pub kind: LockKind,
+    pub object: Option<Object>,
     pub wait_ns: u64,
+    /// Of a wait on another process, that process.
     pub owner: Option<Task<'a>>,
     /// As the lock has it, in the process's own namespace.
     pub owner_tid: Option<u32>,
@@ -119,6 +137,12 @@ pub struct Stuck<'a> {
     pub is_unusual: bool,
     #[serde(skip)]
     pub is_in_handler: bool,
+    /// It waits for room in a pipe.
+    #[serde(skip)]
+    pub writes: bool,
+    /// Its lock is from before a fork, as far as can be told.
+    #[serde(skip)]
+    pub is_forked: bool,
 }
 
 impl Deadlock<'_> {
@@ -134,6 +158,33 @@ impl Deadlock<'_> {
                 "Deadlock: a signal handler waits for {locks}, which its own thread ({}) holds",
                 tid(|it| Some(it.task.tid))
             ),
+            DeadlockKind::Forked => format!(
+                "Deadlock: {locks} was held across a fork, by thread {} of the parent, and nobody in the child can release it",
+                tid(|it| it.owner_tid)
+            ),
+            DeadlockKind::Standstill if first.is_some_and(|it| it.is_forked) => format!(
+                "Deadlock: a child's only thread is stuck on {locks}, which was probably held across its fork"
+            ),
+            DeadlockKind::Unsignalled => format!(
+                "Deadlock: {} stuck on {locks}, and no thread is left to signal {}",
+                counted(self.threads.len() as u64, "thread"),
+                if self.locks.len() == 1 { "it" } else { "them" }
+            ),
+            DeadlockKind::Stalemate => {
+                let pids = BTreeSet::from_iter(self.waits.iter().map(|it| it.task.pid));
+                let pipe = |it: &Stuck| {
+                    let is_pipe = it.object.as_ref().is_some_and(|it| it.kind == ObjectKind::Pipe);
+                    is_pipe.then_some(if it.writes { "a full pipe" } else { "an empty pipe" })
+                };
+                let ways = BTreeSet::from_iter(
+                    self.waits.iter().filter_map(|it| it.lock.as_deref().or(pipe(it))),
+                );
+                let who = match pids.len() {
+                    1 => "a process waits for itself".into(),
+                    count => format!("{count} processes wait for each other"),
+                };
+                format!("Deadlock: {who} through {}", Vec::from_iter(ways).join(", "))
+            }
             DeadlockKind::Standstill => format!(
                 "Deadlock: {} stuck on {locks}, and no thread is left to release {}",
                 counted(self.threads.len() as u64, "thread"),

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::base::Model;
 use super::chain::{Chain, Root, Stall, Step};
+use super::objects::{Object, ObjectKind};
 use super::parts::Costs;
 use super::sentence::sentence;
 use crate::blame::{self, End, Harm, Link, NodeId, State};
@@ -139,13 +140,35 @@ impl<'a> Model<'a> {
                 && (ahead.is_none() || pid(it.3) == ahead)
         };
         let &(_, node, ..) = merged.members.iter().filter(fits).max()?;
-        Some(self.chain(node, merged.ns, merged.victims.len() as u64, |last| {
+        Some(self.chain(node, merged.ns, merged.victims.len() as u64, |steps| {
+            self.group_objects(steps, node, merged);
+            let Some(last) = steps.last_mut() else { return };
             last.behind = last.behind.filter(|_| ahead.is_some());
             if let Some((_, stack)) = sample {
                 (last.stack, last.spot) =
                     (self.tables.site(None, Some(stack)), self.spot((None, Some(stack))));
             }
         }))
+    }
+
+    /// The steps are those of `shown`. The other chains may have waited there on other objects.
+    fn group_objects(&self, steps: &mut [Step], shown: NodeId, merged: &Merged) {
+        let (judge, places) = (self.judge(), self.places());
+        let own = judge.links(shown).0;
+        if own.iter().all(|it| places[it.step].resource.is_none()) {
+            return;
+        }
+        let all = Vec::from_iter(merged.members.iter().map(|it| (judge.links(it.1).0, it.0)));
+        for (at, (step, link)) in steps.iter_mut().zip(&own).enumerate() {
+            let spot = |it: &Link| (it.state, self.waiting_spot(places[it.step].point));
+            let alike = all.iter().filter_map(|(links, ns)| {
+                Some((links.get(at).filter(|it| spot(it) == spot(link))?, *ns))
+            });
+            if step.state == State::Blocked && places[link.step].resource.is_some() {
+                step.object =
+                    self.object_among(alike.map(|(it, ns)| (places[it.step].waited(), ns)));
+            }
+        }
     }
 
     pub(crate) fn stall(&self, stall: &blame::Stall) -> Stall<'a> {
@@ -158,18 +181,25 @@ impl<'a> Model<'a> {
         node: NodeId,
         lost_ns: u64,
         threads: u64,
-        finish: impl FnOnce(&mut Step<'a>),
+        finish: impl FnOnce(&mut [Step<'a>]),
     ) -> Chain<'a> {
         let (links, end) = self.judge().links(node);
         let root = links.last().map_or(Root::Unknown, |last| self.root(last, end));
         let mut steps: Vec<_> = links.iter().map(|link| self.step(link)).collect();
         if let Some(last) = steps.last_mut() {
             last.behind = behind(end).map(|thread| Task::of(Some(thread), self.tables));
+            if root == Root::Outside {
+                last.behind = last.behind.map(|it| Task { comm: self.program(it), ..it });
+            }
             if root == Root::Handover {
                 (last.stack, last.spot, last.woken_from) = Default::default();
             }
-            finish(last);
         }
+        for (step, next) in steps.iter_mut().zip(links.iter().skip(1)) {
+            let waker = self.tables.thread(self.places()[next.step].thread);
+            step.object = step.object.take().map(|it| it.ended_by(waker.map(|it| &**it)));
+        }
+        finish(&mut steps);
         self.told(steps, root, lost_ns, threads, self.judge().harm(&links, end) != Harm::None)
     }
 
@@ -207,6 +237,12 @@ impl<'a> Model<'a> {
             state: link.state,
             cause: is_blocked.then_some(cause),
             lock: self.lock_at(step.point).filter(|_| is_blocked).map(Into::into),
+            object: match link.state {
+                State::Blocked => self.object_at(step.waited()),
+                State::Runnable => Some(Object::nameless(ObjectKind::Cpu)),
+                State::Running => None,
+            },
+            backs_off: point.backs_off(),
             stack: self.tables.site(site.0, site.1),
             spot: if is_blocked && site != via {
                 self.waiting_spot(step.point)
@@ -232,6 +268,7 @@ impl<'a> Model<'a> {
             (End::Behind(_), _) => Root::RunQueue,
             (End::Handover, _) => Root::Handover,
             (End::Throttled, _) => Root::Quota,
+            (End::Tcp(reason), _) => reason.into(),
             (End::Unknown | End::Timer, Some(Cause::Lock)) => Root::Unknown,
             (_, Some(Cause::Stopped)) => Root::Stopped,
             (_, Some(Cause::Disk)) => Root::Disk,

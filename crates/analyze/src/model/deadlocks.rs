@@ -35,10 +35,11 @@ impl<'a> Model<'a> {
             );
             let members: BTreeSet<_> = hangs.deadlocks.iter().flat_map(|it| &it.1).collect();
             let is_stuck = |(thread, hang): &(&ThreadId, &Hang)| {
+                let point = &self.places()[hang.wait.point];
                 !members.contains(thread)
                     && hang.is_old()
                     && self.is_in_scope(hang)
-                    && self.places()[hang.wait.point].may_be_lock()
+                    && (point.may_be_lock() || point.is_on_full_pipe())
             };
             others.extend(hangs.waits.iter().filter(is_stuck).map(|(_, hang)| self.stuck(hang)));
         }
@@ -88,12 +89,25 @@ impl<'a> Model<'a> {
         let named = self.object(wait.point).filter(|_| point.primitive.kind != LockKind::Join);
         let stack = self.tables.site(None, point.place.user_stack);
         let longest_ns = point.object.map_or(0, |it| self.places().objects.get(it).longest_ns);
+        let (step, owner) =
+            (&self.places()[wait.step], hang.owner().map(|it| Task::of(Some(it), self.tables)));
+        let object = self.object_at(step.waited());
+        let is_alone = || self.pass.threads_of(self.pass.lives[step.slot].pid).nth(1).is_none();
         Stuck {
+            object: object.map(|it| {
+                it.ended_by(hang.owner().and_then(|it| self.tables.thread(it)).map(|it| &**it))
+            }),
+            writes: point.is_on_full_pipe(),
+            is_forked: self
+                .tables
+                .thread(step.thread)
+                .is_some_and(|it| it.forked && it.pid == it.tid)
+                && is_alone(),
             task: Task::of(Some(self.places()[wait.step].thread), self.tables),
             lock: named.map(|(class, member)| class.name_of(member, false)),
             kind: point.primitive.kind,
             wait_ns: ns(hang),
-            owner: hang.owner().map(|it| Task::of(Some(it), self.tables)),
+            owner,
             owner_tid: hang.ownership.map(|it| it.tid),
             spot: self.spot(point.site()),
             class: named.map(|it| it.0.name.to_string()),

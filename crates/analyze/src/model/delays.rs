@@ -123,6 +123,9 @@ impl<'m, 'a> Divider<'m, 'a> {
             (Some(Verdict::Pool), lock, _) => Source::Pool(part.spot, lock),
             (_, Some(lock), _) => Source::Lock(lock),
             _ if cause.is_harmful() => Source::Machine(cause),
+            (.., Some((root @ (Root::DelayedAck | Root::Retransmission), ..))) => {
+                Source::Root(root, None)
+            }
             // It may wake itself now and then, to look.
             (.., Some((Root::Sleep | Root::Open, 1, _)))
                 if is_unfinished && matches!(cause, Cause::Condition | Cause::Poll) =>

@@ -7,7 +7,7 @@ use holdup_trace::{StackId, ThreadId};
 
 use super::base::Model;
 use super::lock::{Activity, Holder, HoldingSpot};
-use crate::blame::{End, Link, State};
+use crate::blame::{End, Link, NodeId, State};
 use crate::figures::{add, part_of, ranked, sum};
 use crate::runtimes::{self, Cause, Site};
 use crate::timeline::Task;
@@ -61,6 +61,15 @@ impl<'a> Model<'a> {
             }
         }
         (charges, handover_ns)
+    }
+
+    /// Of a chain that begins with a wait for a file lock, whether or not that thread is recorded.
+    pub(super) fn file_holder(&self, node: NodeId) -> Option<ThreadId> {
+        match self.judge().links(node) {
+            (links, End::Outsider(holder)) if links.len() == 1 => Some(holder),
+            _ if self.judge().is_handover(node) => None,
+            (links, _) => Some(self.places()[links.get(1)?.step].thread),
+        }
     }
 
     fn doing(&self, holder: Link, end: Option<End>) -> Doing<'_> {

@@ -42,6 +42,9 @@ pub struct Lock<'a> {
     pub times: WaitTimes,
     /// The part of the unassigned waiting in which a woken waiter had yet to reach a CPU.
     pub handover_ns: u64,
+    /// Its waiters try, sleep and try again, so a handover lasts until their next try.
+    #[serde(skip)]
+    pub backs_off: bool,
     /// The part of the spinning in which the waiter was preempted.
     #[serde(skip)]
     pub preempted_ns: u64,
@@ -57,7 +60,8 @@ pub struct Lock<'a> {
     pub waiters: Vec<Waiter<'a>>,
     pub holders: Vec<Holder<'a>>,
     pub threads: Vec<LockThread<'a>>,
-    /// Of a kernel lock that records its owner: the waits that began while each thread had it.
+    /// Of a kernel lock that records its owner: the waits that began while each thread had it. Of
+    /// a file lock: the waiting that each holder caused.
     pub owners: Vec<LockThread<'a>>,
     /// Of the measured waits.
     pub histogram: Vec<Bucket>,
@@ -119,6 +123,9 @@ pub struct LockThread<'a> {
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     pub comm: Option<&'a str>,
+    pub command: Option<&'a str>,
+    #[serde(skip)]
+    pub is_recorded: bool,
     pub waits: u64,
     pub wait_ns: u64,
     /// `None` if all of it is estimated.

@@ -81,9 +81,25 @@ impl<'a> Model<'a> {
         for (&(point, owner), &share) in &self.pass.owners {
             owners.entry(point).or_default().push((owner, share));
         }
+        let is_on_file = |point: PointId| self.places()[point].primitive.kind.is_on_file();
+        for (&point, costs) in self.costs.iter().filter(|it| is_on_file(*it.0)) {
+            let holders =
+                ranked(costs.iter().filter_map(|it| Some((self.file_holder(it.0)?, it.1))));
+            let share = |wait_ns| Share { wait_ns, ..Share::default() };
+            owners
+                .entry(point)
+                .or_default()
+                .extend(holders.into_iter().map(|it| (it.0, share(it.1))));
+        }
         for hang in
             self.pass.hangs.iter().flat_map(|it| it.waits.values()).filter(|it| it.wait.selected)
         {
+            let known = owners.get(&hang.wait.point).into_iter().flatten();
+            if is_on_file(hang.wait.point)
+                && known.map(|it| Some(it.0)).any(|it| it == hang.owner())
+            {
+                continue;
+            }
             let mut share = Share::default();
             share.add_wait(hang.wait.end.since(hang.wait.start.max(hang.quiet_since)));
             owners
@@ -159,6 +175,7 @@ impl<'a> Summer<'_, 'a> {
             addresses: members.iter().filter_map(|it| it.address).collect(),
             times,
             handover_ns: handover_ns.min(unassigned),
+            backs_off: points(members).all(|it| places[it].backs_off()),
             preempted_ns: all.share.preempted_ns,
             futex_hash_waits: sum(buckets().map(|it| it.count)),
             futex_hash_ns: sum(buckets().map(|it| it.total)),
@@ -235,6 +252,8 @@ impl<'a> Summer<'_, 'a> {
                 pid,
                 tid,
                 comm,
+                command: thread.and_then(|it| it.command.as_deref()),
+                is_recorded: thread.is_some_and(|it| it.recorded),
                 waits: share.count(),
                 wait_ns: share.total_ns(),
                 max_wait_ns: share.max_wait_ns,

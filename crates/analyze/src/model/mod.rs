@@ -8,7 +8,9 @@ mod delays;
 mod holders;
 mod lock;
 mod locks;
+mod objects;
 mod parts;
+mod path;
 mod role;
 mod roles;
 mod sentence;
@@ -20,6 +22,8 @@ pub(crate) use delays::{Delay, Source};
 pub use lock::{
     Activity, Holder, HoldingSpot, Lock, LockThread, Space, WaitTimes, Waiter, WaitingSpot,
 };
-pub use role::{Doubt, Gain, Object, ObjectKind, Part, Role, SlowTurn};
+pub use objects::{Object, ObjectKind};
+pub use path::{Path, PathPart, PathProcess};
+pub use role::{Doubt, Gain, Part, Role, SlowTurn};
 pub(crate) use sentence::deed;
 pub use threads::{Busy, Idle, ThreadTotals};

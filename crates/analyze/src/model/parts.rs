@@ -8,7 +8,8 @@ use holdup_trace::StackId;
 use rustc_hash::FxHashMap;
 
 use super::base::Model;
-use super::role::{Object, ObjectKind, Part};
+use super::objects::{Object, ObjectKind};
+use super::role::Part;
 use crate::blame::{End, NodeId, State};
 use crate::figures::{part_of, ranked, sum};
 use crate::names;
@@ -170,7 +171,7 @@ impl<'m, 'a> Divider<'m, 'a> {
         let mut chain = model.roots(costs).into_iter().next();
         chain.iter_mut().for_each(|it| it.lost_ns = part_of(ns, it.lost_ns, all as u64));
         let Some(Where { cause, .. }) = place else {
-            let object = Some(Object { kind: ObjectKind::Cpu, name: None });
+            let object = Some(Object::nameless(ObjectKind::Cpu));
             let (stack, spot, trail, cause) = Default::default();
             return Some(Part {
                 ns,
@@ -185,10 +186,11 @@ impl<'m, 'a> Divider<'m, 'a> {
         };
         let point = model.places()[self.main_step(costs)?].point;
         let (site, spot) = (model.places()[point].site(), model.waiting_spot(point));
-        let name = model
-            .lock_at(point)
-            .map(Into::into)
-            .or_else(|| names::variable_name(model.places()[point].word()?, model.tables));
+        let waited =
+            |node| Some(model.places()[model.judge().links(node).0.first()?.step].waited());
+        let waits = costs
+            .iter()
+            .filter_map(|(&node, it)| Some((waited(node)?, (it.0 / all * ns as f64) as u64)));
         let stack = model.tables.site(site.0, site.1);
         Some(Part {
             ns,
@@ -197,7 +199,7 @@ impl<'m, 'a> Divider<'m, 'a> {
             trail: spot.map(|it| names::waiting_trail(it, &stack)).unwrap_or_default(),
             stack,
             spot,
-            object: ObjectKind::of(cause).map(|kind| Object { kind, name }),
+            object: model.object_among(waits),
             chain,
         })
     }

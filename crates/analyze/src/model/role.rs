@@ -4,6 +4,7 @@ use holdup_trace::Frame;
 use serde::{Serialize, Serializer};
 
 use super::chain::Chain;
+use super::objects::Object;
 use crate::blame::State;
 use crate::runtimes::{Cause, Spot};
 use crate::timeline::Task;
@@ -80,44 +81,6 @@ pub struct Part<'a> {
     pub object: Option<Object>,
     /// Of the largest share of a wait whose root is known.
     pub chain: Option<Chain<'a>>,
-}
-
-/// What is waited on.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Object {
-    pub kind: ObjectKind,
-    pub name: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ObjectKind {
-    Lock,
-    Event,
-    File,
-    Socket,
-    Pipe,
-    Child,
-    Timer,
-    Page,
-    Cpu,
-}
-
-impl ObjectKind {
-    pub(super) fn of(cause: Cause) -> Option<Self> {
-        Some(match cause {
-            Cause::Lock => Self::Lock,
-            Cause::Condition | Cause::Poll | Cause::Signal => Self::Event,
-            Cause::Disk => Self::File,
-            Cause::Socket => Self::Socket,
-            Cause::Pipe => Self::Pipe,
-            Cause::Child => Self::Child,
-            Cause::Sleep => Self::Timer,
-            Cause::PageFault => Self::Page,
-            Cause::Preempted | Cause::Yielded => Self::Cpu,
-            _ => return None,
-        })
-    }
 }
 
 /// What a role's turns would take without some cause.

@@ -2,7 +2,7 @@
 
 use super::chain::{Root, Step};
 use crate::blame::State;
-use crate::runtimes::{Cause, LockKind};
+use crate::runtimes::{Cause, LockKind, Spot};
 
 /// `victims` says who waits, for a chain whose first step has no function to stand for them.
 pub(super) fn sentence(steps: &[Step], root: Root, victims: String) -> String {
@@ -12,11 +12,17 @@ pub(super) fn sentence(steps: &[Step], root: Root, victims: String) -> String {
     let mut text = format!("{subject} {}", deed(victim, rest.is_empty().then_some(root), &subject));
     for (index, step) in rest.iter().enumerate() {
         let (before, root) = (&steps[index], (index + 1 == rest.len()).then_some(root));
-        if root == Some(Root::Handover) {
+        if root == Some(Root::Handover) && step.backs_off {
+            return text + ", which has been released while its waiters sleep on to their next try";
+        } else if root == Some(Root::Handover) {
             return text + ", which is free while a woken waiter waits for a CPU";
         }
-        let function =
-            step.release.map(|it| it.frame.label()).filter(|_| before.cause == Some(Cause::Lock));
+        let is_exit = |it: &Spot| it.frame.kernel && before.kind.is_some_and(LockKind::is_on_file);
+        let function = step
+            .release
+            .filter(|it| !is_exit(it))
+            .map(|it| it.frame.label())
+            .filter(|_| before.cause == Some(Cause::Lock));
         let who = match (&function, index) {
             (Some(function), 0) => format!("because its holder {function}"),
             (Some(function), _) => format!("whose holder {function}"),
@@ -64,7 +70,8 @@ pub(crate) fn deed(step: &Step, root: Option<Root>, subject: &str) -> String {
         }
         (State::Blocked, None, cause) => {
             let call = step.spot.and_then(|it| it.call.map(|_| it.name()));
-            let doing = match (call, waited_for(cause, step.kind, root)) {
+            let name = step.object.as_ref().and_then(|it| it.telling_name());
+            let doing = match (call, name.or(waited_for(cause, step.kind, root))) {
                 (Some(call), Some(thing)) => format!("waits for {thing} in {call}"),
                 (Some(call), None) => format!("is in {call}"),
                 (None, Some(thing)) => format!("waits for {thing}"),
@@ -76,6 +83,12 @@ pub(crate) fn deed(step: &Step, root: Option<Root>, subject: &str) -> String {
     };
     what + &match (root, step.cause == Some(Cause::Lock)) {
         (Some(Root::Deadlock), _) => ", and is deadlocked".into(),
+        (Some(Root::DelayedAck), _) => ", while Nagle's algorithm waits for a delayed ACK".into(),
+        (Some(Root::Retransmission), _) => ", while TCP sends a lost packet again".into(),
+        (Some(Root::Outside), true) if step.kind.is_some_and(LockKind::is_on_file) => format!(
+            ", held by {}, which was not recorded",
+            behind.unwrap_or("another process".into())
+        ),
         (Some(Root::Outside), _) => format!(
             ", until {} acts, which was not recorded",
             behind.unwrap_or("another thread".into())

@@ -22,6 +22,7 @@ pub struct ThreadTotals<'a> {
     pub pid: u32,
     pub tid: u32,
     pub comm: &'a str,
+    pub command: Option<&'a str>,
     #[serde(flatten)]
     pub times: Times,
     /// Its time off the CPU that is in harmful chains.
@@ -87,10 +88,11 @@ impl<'a> Model<'a> {
             }
             let (pid, tid, comm) =
                 self.tables.thread(id).map_or((0, 0, ""), |it| (it.pid, it.tid, &it.comm));
+            let command = self.tables.thread(id).and_then(|it| it.command.as_deref());
             let held_up_ns = kept_ns.saturating_add(behind_ns);
             totals.push((
                 Reverse(active),
-                ThreadTotals { id, pid, tid, comm, times, held_up_ns, kept_ns, idle },
+                ThreadTotals { id, pid, tid, comm, command, times, held_up_ns, kept_ns, idle },
             ));
         }
         totals.sort_by_key(|(active, it)| (*active, it.id));

@@ -1,7 +1,8 @@
 //! What a lock is called, where the trace has a name for it.
 
-use holdup_trace::{FutexId, ModuleId, Tables, Variable};
+use holdup_trace::{FutexId, ModuleId, Resource, Tables, Variable};
 
+use super::resources::{file_name, folder, lock_name};
 use crate::runtimes::{Primitive, Site, kernel};
 use crate::waits::{Key, Object};
 
@@ -22,6 +23,8 @@ pub struct Identity {
     pub symbol: Option<String>,
     /// It is somewhere in this variable, whose layout is not known.
     pub within: Option<String>,
+    /// Of a file lock.
+    pub folder: Option<String>,
 }
 
 /// The variable or field that holds a futex.
@@ -56,6 +59,15 @@ pub(super) fn identify(
                 ..Identity::default()
             }
         }
+        Key::File(id) => match tables.resource(id) {
+            Some(Resource::Lock(lock)) => Identity {
+                class: Some(file_name(&lock.file)),
+                instance: Some(lock_name(lock)),
+                folder: Some(folder(&lock.file.path).into()),
+                ..Identity::default()
+            },
+            _ => Identity::default(),
+        },
         _ => word.and_then(|it| of_futex(it, object, primitive, tables)).unwrap_or_default(),
     }
 }
@@ -82,5 +94,6 @@ fn of_futex(
         home: variable.filter(|_| runtimes.is_none()).map(|it| (it.module, it.start)),
         within: variable.filter(|_| !is_laid_out).map(|it| it.name.clone()),
         symbol,
+        folder: None,
     })
 }

@@ -9,6 +9,7 @@ use super::identity::{self, Identity};
 use crate::figures::sum;
 use crate::pass::Analysis;
 use crate::runtimes::{self, Primitive, Site, kernel};
+use crate::thresholds::FEW_OBJECTS;
 use crate::waits::{Key, Manner, ObjectId, Point, PointId};
 
 pub struct Member {
@@ -110,7 +111,22 @@ pub(super) fn members(pass: &Analysis, tables: &Tables) -> Vec<Member> {
             points,
         })
     };
-    groups.into_iter().filter_map(member).collect()
+    let mut members = Vec::from_iter(groups.into_iter().filter_map(member));
+    group_lock_files(&mut members);
+    members
+}
+
+/// A folder with a lock file for each user or job is one class.
+fn group_lock_files(members: &mut [Member]) {
+    let mut files = BTreeMap::<_, BTreeSet<_>>::new();
+    for Identity { folder, class, .. } in members.iter().map(|it| &it.identity) {
+        folder.iter().for_each(|it| _ = files.entry(it.clone()).or_default().insert(class.clone()));
+    }
+    for identity in members.iter_mut().map(|it| &mut it.identity) {
+        if let Some(folder) = identity.folder.as_ref().filter(|it| files[*it].len() > FEW_OBJECTS) {
+            identity.class = Some(format!("{folder}/*"));
+        }
+    }
 }
 
 /// A JIT moves a site as it compiles it. Without names, all that shows is that a thread waits at a

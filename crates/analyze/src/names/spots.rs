@@ -54,6 +54,7 @@ impl<'a> Spots<'a> {
         *self.known.borrow_mut().entry(site).or_insert_with(|| {
             let frames = self.tables.site(site.0, site.1);
             let past_unlock = frames.iter().rposition(kernel::is_unlock).map_or(0, |at| at + 1);
+            let past_unlock = kernel::exit_with_file_lock(&frames).unwrap_or(past_unlock);
             let is_own = |frame: &Frame| self.votes.get(&frame.label()).is_none_or(|&it| it <= 0);
             runtimes::spot_among(&frames[past_unlock..], is_own)
                 .or_else(|| runtimes::spot_of(&frames))

@@ -41,9 +41,22 @@ impl Analysis {
         {
             return;
         }
-        let slots: Vec<_> = self.living.range((pid, 0)..=(pid, Slot::MAX)).map(|it| it.1).collect();
-        let hangs = self.look(&slots, now, tables);
+        let hangs = self.look(&self.entangled(pid), now, tables);
         self.signalled.insert(pid, (hangs, clock, clock));
+    }
+
+    /// The threads of a process, of those that only they can end its sleeps, and so on.
+    fn entangled(&self, pid: u32) -> Vec<Slot> {
+        let (mut found, mut pids) = (BTreeSet::new(), vec![pid]);
+        while let Some(pid) = pids.pop() {
+            for slot in self.threads_of(pid).take_while(|&it| found.insert((pid, it))) {
+                let ends = self.lives[slot].others.iter().filter(|it| it.1.is_sure);
+                let others =
+                    ends.flat_map(|it| &it.1.processes).filter_map(|&it| self.living_slot(it));
+                pids.extend(others.map(|it| self.lives[it].pid));
+            }
+        }
+        found.into_iter().map(|it| it.1).collect()
     }
 
     pub(super) fn last_look(&mut self, now: Time, tables: &Tables) {
@@ -69,12 +82,20 @@ impl Analysis {
         let hang = |&slot: &Slot| {
             let life = &self.lives[slot];
             let wait = life.wait.filter(|it| it.is_asleep)?;
-            let quiet_since = self.places.objects.get(self.places[wait.point].object?).released.0;
+            let (object, others) = (self.places[wait.point].object, life.others.clone());
+            let released = object.map(|it| self.places.objects.get(it).released.0);
+            let quiet_since = released.or(others.as_ref().map(|_| Time(0)))?;
             // A release since the reading may have passed the lock on to another waiter.
             let ownership = life.ownership.filter(|it| it.0 >= quiet_since).map(|it| it.1);
+            let others = others.filter(|it| it.0 >= quiet_since);
             Some((
                 life.thread,
-                Hang { wait: Wait { end: now, ended: self.clock, ..wait }, ownership, quiet_since },
+                Hang {
+                    wait: Wait { end: now, ended: self.clock, ..wait },
+                    ownership,
+                    others,
+                    quiet_since,
+                },
             ))
         };
         let is_whole = |threads: &&[Slot]| {
@@ -105,7 +126,8 @@ impl Analysis {
         }
         let members: BTreeSet<_> = hangs.deadlocks.iter().flat_map(|it| it.1.clone()).collect();
         hangs.waits.retain(|thread, it| {
-            self.places[it.wait.point].may_be_lock() || members.contains(thread)
+            let point = &self.places[it.wait.point];
+            point.may_be_lock() || point.is_on_full_pipe() || members.contains(thread)
         });
         hangs
     }
@@ -117,8 +139,21 @@ impl Analysis {
     /// Nobody has released the lock since its present hold began, so that hold is the owner's.
     fn blame_owner(&mut self, hang: &Hang, now: Time) {
         let owner = hang.owner().and_then(|it| self.living_slot(it));
-        if let Some((lock, owner)) = self.places[hang.wait.point].holdable().zip(owner) {
-            self.chains.release((lock, None), Some((owner, SiteId::NONE)), None, now, &self.places);
+        let Some(lock) = self.places[hang.wait.point].holdable() else { return };
+        // The owner of a file lock is a process, and any of its threads may have taken it.
+        let is_whole = |it: Slot| {
+            hang.others.is_none() || self.threads_of(self.lives[it].pid).nth(1).is_none()
+        };
+        match (owner, self.outsider(self.places[hang.wait.step].slot)) {
+            (Some(owner), _) if is_whole(owner) => self.chains.release(
+                (lock, None),
+                Some((owner, SiteId::NONE)),
+                None,
+                now,
+                &self.places,
+            ),
+            (_, Some(outsider)) => self.chains.held_outside(lock, outsider, now),
+            _ => {}
         }
     }
 

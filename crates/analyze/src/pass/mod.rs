@@ -1,10 +1,12 @@
 //! The one pass over the events, which every report is a view of.
 //!
 //! It hands each event to the stages: `sleeps` for switches and wakeups, `others` for samples and
-//! the kernel's locks, `looks` for the waits that do not end, and `turns` for the loops.
+//! the kernel's locks, `outside` for file locks and peers, `looks` for the waits that do not end, and
+//! `turns` for the loops.
 
 mod looks;
 mod others;
+mod outside;
 mod sleeps;
 mod state;
 mod turns;

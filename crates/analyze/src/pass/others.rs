@@ -33,7 +33,13 @@ impl Analysis {
             }
             EventKind::HoldTotals(totals) => self.add_totals(totals, scope, tables),
             EventKind::Ownership(ownership) => self.note_owner(ownership),
+            EventKind::FileLocking(it) => self.file_locking(it, scope.clamp(event.time), tables),
+            EventKind::TcpDelay(delay) => self.delayed_by_tcp(delay, |it| scope.clamp(it)),
+            EventKind::OtherEnds(ends) => self.note_other_ends(ends),
             EventKind::Birth(birth) => {
+                if self.lives.is_empty() && birth.parent.is_none() {
+                    self.command = Some(birth.thread);
+                }
                 let child = self.slot(birth.thread, scope.clamp(event.time), tables);
                 let parent = birth.parent.and_then(|it| self.living_slot(it));
                 self.turns.evidence.born(child, parent);

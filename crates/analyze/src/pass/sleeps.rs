@@ -7,7 +7,7 @@ use crate::blame::{End, Part, Stall};
 use crate::runtimes::{self, Cause, LockKind, Word};
 use crate::thresholds::RETRY_NS;
 use crate::timeline::{Ending, Exit, OffCpu, Wake};
-use crate::waits::{Amount, Handoff, Manner, ObjectId, Point, Slot, Wait, WakePoint};
+use crate::waits::{Amount, Handoff, Manner, ObjectId, Point, SiteId, Slot, Wait, WakePoint};
 
 /// Its waiters may each have a word of their own.
 fn is_relayed(point: &Point) -> bool {
@@ -39,10 +39,18 @@ impl Analysis {
         let (point, is_sleep) = (&self.places[id], off.state() != TaskState::Runnable);
         let life = &mut self.lives[slot];
         (life.rest, life.ownership) = (End::Unknown, None);
+        if is_sleep {
+            life.others = life.refused_by.take().filter(|_| point.backs_off()).map(|it| (now, it));
+        }
         let wait = life.wait.get_or_insert_with(|| {
             let found = off.exit.is_some_and(|it| it.found);
             let wait = Wait::new(step, id, off.selected, off.start, now);
-            Wait { found, is_released: point.may_be_lock() || point.object.is_some(), ..wait }
+            Wait {
+                found,
+                polls: point.backs_off(),
+                is_released: point.may_be_lock() || point.object.is_some(),
+                ..wait
+            }
         });
         if !resumed {
             self.chains.ran(slot, off.start);
@@ -94,12 +102,14 @@ impl Analysis {
             }
         }
 
+        let file_lock = sleeper.and_then(|it| self.freed_file_lock(it.0, wake, &mut from, tables));
         let point = sleeper.map(|(slot, _)| self.places.at(self.lives[slot].step));
         let objects = &self.places.objects;
         let lock = call.and_then(|call| match point {
             Some(point) => point.holdable().filter(|_| !point.is_passive()),
             None => objects.of_word(call.futex).filter(|&it| !objects.get(it).polls),
         });
+        let lock = lock.or(file_lock);
         // A word that was not known to be shared has had releases that its sleepers never saw.
         let is_own_word = call.zip(point).is_none_or(|(call, point)| {
             call.op == FutexOp::WakeTwo || point.word() == Some(call.futex)
@@ -124,7 +134,7 @@ impl Analysis {
             }
         }
         if let Some(lock) = lock {
-            let holder = waker.filter(|_| is_own_word && place.user_stack.is_some());
+            let holder = waker.filter(|_| is_own_word && from.user_site != SiteId::NONE);
             self.release(
                 lock,
                 holder.map(|it| (it, from)),
@@ -145,7 +155,7 @@ impl Analysis {
         }
     }
 
-    fn release(
+    pub(super) fn release(
         &mut self,
         lock: ObjectId,
         holder: Option<(Slot, WakePoint)>,
@@ -267,7 +277,7 @@ impl Analysis {
         self.prepare_verdict(slot, tables);
         self.spinning.returned(slot, off, &mut self.places, tables);
         self.futile.returned(slot, off);
-        let ahead = self.ahead(off, tables);
+        let (ahead, outsider) = (self.ahead(off, tables), self.outsider(slot));
         let (life, has_arrived) =
             (&mut self.lives[slot], matches!(off.ending, Ending::Arrived { .. }));
         let Some(wait) = &mut life.wait else { return self.tell(slot, off) };
@@ -275,7 +285,8 @@ impl Analysis {
         if std::mem::take(&mut wait.is_asleep) {
             self.conducts.woken(wait.point);
             wait.woke = self.clock;
-            life.rest = if off.ending == Ending::Open { End::Open } else { End::Unknown };
+            let open = outsider.map_or(End::Open, End::Outsider);
+            life.rest = if off.ending == Ending::Open { open } else { End::Unknown };
         }
         (wait.away, wait.ended) = (None, self.clock);
         if off.ending == Ending::Lost {
@@ -289,7 +300,9 @@ impl Analysis {
         if off.state() != TaskState::Runnable {
             life.awake_since = self.clock;
         }
-        let may_go_on = has_arrived && wait.is_released && self.conducts.is_lock(wait.point, point);
+        let may_go_on = has_arrived
+            && wait.is_released
+            && (wait.polls || self.conducts.is_lock(wait.point, point));
         if !may_go_on || !self.chains.is_in_queue(slot) {
             self.chains.slept(slot, wait, wait.ready, life.rest);
             self.chains.leave(slot);

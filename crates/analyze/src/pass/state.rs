@@ -1,8 +1,9 @@
 //! What the pass knows.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use holdup_trace::{Ownership, Place, StackId, Tables, ThreadId, Time};
+use holdup_trace::{OtherEnds, Ownership, Place, StackId, Tables, ThreadId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
@@ -74,6 +75,10 @@ pub struct Life {
     pub must_wake: bool,
     /// What the lock that it sleeps on has said, and when.
     pub ownership: Option<(Time, Ownership)>,
+    /// The same for a sleep on another process.
+    pub others: Option<(Time, Rc<OtherEnds>)>,
+    /// Who has the file lock that it has been refused last.
+    pub refused_by: Option<Rc<OtherEnds>>,
     /// When it last came back from a sleep, whatever the scope.
     pub awake_since: Time,
     pub died: Option<Time>,
@@ -110,6 +115,8 @@ pub struct Analysis {
     pub(crate) hangs: Vec<Hangs>,
     pub(super) lossy_until: Option<Time>,
     pub(super) first: Option<Time>,
+    /// The first thread of the command, if the recording began with one.
+    pub(crate) command: Option<ThreadId>,
     /// The latest event's time, whatever the scope.
     pub(crate) clock: Time,
     pub(super) in_scope: bool,
@@ -140,6 +147,11 @@ impl Analysis {
         self.living.iter().map(|it| it.1)
     }
 
+    /// The living ones.
+    pub(crate) fn threads_of(&self, pid: u32) -> impl Iterator<Item = Slot> {
+        self.living.range((pid, 0)..=(pid, Slot::MAX)).map(|it| it.1)
+    }
+
     /// The waits of the threads that are off their CPUs.
     pub(crate) fn open_waits(&self) -> impl Iterator<Item = Wait> {
         self.living
@@ -166,12 +178,21 @@ impl Analysis {
             let running = (Place::default(), Manner::Running, 0);
             let step = self.places.step((slot, thread), running, true, tables);
             let pid = tables.thread(thread).map_or(0, |it| it.pid);
-            let (times, wait, handoffs, must_wake, ownership, awake_since, died) =
-                Default::default();
+            let (
+                times,
+                wait,
+                handoffs,
+                must_wake,
+                ownership,
+                awake_since,
+                died,
+                others,
+                refused_by,
+            ) = Default::default();
             #[rustfmt::skip]
             self.lives.push(Life {
                 thread, pid, times, wait, step, rest: End::Unknown, handoffs, must_wake, ownership,
-                awake_since, died, is_selected: !self.picks_threads, is_killed: false,
+                awake_since, died, is_selected: !self.picks_threads, is_killed: false, others, refused_by,
             });
             self.chains.add_thread((step, self.places[step].point), now);
             self.conducts.add_thread();
@@ -179,9 +200,7 @@ impl Analysis {
             self.turns.evidence.add_thread(thread);
         }
         self.lives[slot].died = None;
-        self.chains.forget(slot, now);
-        self.chains.clear_pieces(slot);
-        self.turns.begin(slot, (now, self.clock), true);
+        self.lose_turn(slot, now);
         self.living.insert((self.lives[slot].pid, slot));
         slot
     }

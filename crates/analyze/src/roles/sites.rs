@@ -1,6 +1,6 @@
 //! Numbers the stacks at which a thread could be waiting for work.
 
-use holdup_trace::x86_64::{ACCEPTS, EPOLLS, SENDS};
+use holdup_trace::x86_64::{ACCEPTS, EPOLLS};
 use holdup_trace::{Frame, StackId, Tables, TaskState};
 use rustc_hash::FxHashMap;
 
@@ -27,7 +27,7 @@ impl Way {
         let Manner::Left { state, .. } = point.manner else { return None };
         let is_in = |calls: &[u32]| point.place.syscall.is_some_and(|it| calls.contains(&it));
         Some(match point.cause {
-            cause if cause.is_harmful() || cause == Cause::Exit || is_in(SENDS) => return None,
+            cause if cause.is_harmful() || cause == Cause::Exit || point.sends() => return None,
             _ if point.may_be_lock() && !point.primitive.kind.is_ambiguous() => return None,
             _ if state == TaskState::Uninterruptible => return None,
             Cause::Socket if is_in(ACCEPTS) => Self::Accept,

@@ -77,6 +77,12 @@ const UNLOCKS: &[&str] = &[
     "mutex_unlock", "rt_mutex_slowunlock", "rt_mutex_unlock", "percpu_up_",
 ];
 
+/// A file lock's waiters are woken in any of these.
+const FILE_LOCKS: &[&str] = &["locks_", "__locks_", "flock_lock_", "posix_lock_"];
+/// There, one that has lost the race or gives up wakes those who queue behind it.
+const FILE_LOCK_QUEUEING: &[&str] =
+    &["locks_insert_block", "__locks_insert_block", "locks_delete_block", "__locks_delete_block"];
+
 pub const FUTEX_HASH: &str = "futex_hash_bucket";
 
 /// Spinlocks that have no symbol, by a function that takes no other.
@@ -112,6 +118,7 @@ pub struct Reading {
     /// `Socket` or `Pipe`, if it writes to one.
     pub sends_data: Option<Cause>,
     pub is_timer: bool,
+    pub frees_file_lock: bool,
     pub ends_process: bool,
 }
 
@@ -136,6 +143,7 @@ pub fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
             .find(|it| matches!(it.0, Socket | Pipe) && has(it.1))
             .map(|it| it.0),
         is_timer: has(TIMERS),
+        frees_file_lock: has(FILE_LOCKS) && !has(FILE_LOCK_QUEUEING),
         ends_process: has(&["zap_other_threads"]),
     }
 }
@@ -161,6 +169,12 @@ impl Reading {
 
 pub fn is_unlock(frame: &Frame) -> bool {
     frame.kernel && starts(frame.function, UNLOCKS)
+}
+
+/// Where an exiting process lets go of a file lock.
+pub fn exit_with_file_lock(frames: &[Frame]) -> Option<usize> {
+    let exit = frames.iter().position(|it| it.kernel && it.function == Some("do_exit"))?;
+    frames[..exit].iter().any(|it| starts(it.function, FILE_LOCKS)).then_some(exit)
 }
 
 pub fn name_by_taker(stack: Option<StackId>, tables: &Tables) -> Option<&'static str> {

@@ -1,6 +1,6 @@
 //! The types of locks, and of the other things that threads wait on.
 
-use holdup_trace::KernelLockKind;
+use holdup_trace::{KernelLockKind, LockStyle};
 use serde::{Serialize, Serializer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,13 +20,16 @@ pub enum LockKind {
     RtMutex,
     PerCpuRead,
     PerCpuWrite,
+    Flock,
+    PosixLock,
+    OpenFileLock,
     Unknown,
 }
 
 use LockKind::*;
 
 /// Each kind's name for `--type` and JSON, and in a sentence.
-const NAMES: [(LockKind, &str, &str); 16] = [
+const NAMES: [(LockKind, &str, &str); 19] = [
     (Mutex, "mutex", "Mutex"),
     (ReadLock, "rwlock:R", "Read lock"),
     (WriteLock, "rwlock:W", "Write lock"),
@@ -42,6 +45,9 @@ const NAMES: [(LockKind, &str, &str); 16] = [
     (RtMutex, "rtmutex", "Real-time mutex"),
     (PerCpuRead, "pcpu-sem:R", "Per-CPU read semaphore"),
     (PerCpuWrite, "pcpu-sem:W", "Per-CPU write semaphore"),
+    (Flock, "flock", "File lock"),
+    (PosixLock, "posix", "File lock"),
+    (OpenFileLock, "ofd", "File lock"),
     (Unknown, "unknown", "Lock"),
 ];
 
@@ -61,6 +67,10 @@ impl LockKind {
     /// Waiting for it is waiting for something to happen, and no thread holds it.
     pub fn is_event(self) -> bool {
         matches!(self, Condvar | Barrier | Join)
+    }
+
+    pub fn is_on_file(self) -> bool {
+        matches!(self, Flock | PosixLock | OpenFileLock)
     }
 
     /// The same for both sides of a read/write lock.
@@ -97,6 +107,16 @@ impl From<KernelLockKind> for LockKind {
             KernelLockKind::PerCpuWrite => PerCpuWrite,
             KernelLockKind::Semaphore => Semaphore,
             KernelLockKind::Unknown => Unknown,
+        }
+    }
+}
+
+impl From<LockStyle> for LockKind {
+    fn from(style: LockStyle) -> Self {
+        match style {
+            LockStyle::Flock => Flock,
+            LockStyle::Posix => PosixLock,
+            LockStyle::OpenFile => OpenFileLock,
         }
     }
 }

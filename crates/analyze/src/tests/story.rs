@@ -93,8 +93,14 @@ impl Story {
 
     /// It is a process of its own from now on.
     pub fn executes(&mut self, thread: u32, program: &str) -> &mut Self {
-        let named =
-            Thread { pid: thread, ppid: None, tid: thread, comm: program.into(), recorded: true };
+        let named = Thread {
+            pid: thread,
+            ppid: None,
+            tid: thread,
+            comm: program.into(),
+            recorded: true,
+            ..Thread::default()
+        };
         self.tables.define(Definition::Thread(ThreadId(thread), named));
         self
     }
@@ -182,6 +188,7 @@ impl Story {
             tid,
             owner,
             timed,
+            across_fork: false,
         }))
     }
 
@@ -273,7 +280,14 @@ impl Story {
     }
 
     fn thread(&mut self, tid: u32) -> ThreadId {
-        let thread = Thread { pid: 1, ppid: None, tid, comm: format!("t{tid}"), recorded: true };
+        let thread = Thread {
+            pid: 1,
+            ppid: None,
+            tid,
+            comm: format!("t{tid}"),
+            recorded: true,
+            ..Thread::default()
+        };
         if self.tables.thread(ThreadId(tid)).is_none() {
             self.tables.define(Definition::Thread(ThreadId(tid), thread));
         }

@@ -5,21 +5,45 @@ use std::rc::Rc;
 use holdup_trace::{Tables, Thread, ThreadId, UNKNOWN_CPU};
 use serde::Serialize;
 
+const BRIEF_CHARS: usize = 72;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Task<'a> {
     pub pid: u32,
     pub tid: u32,
     pub comm: &'a str,
+    /// Its process's command line.
+    pub command: Option<&'a str>,
 }
 
 impl<'a> From<&'a Thread> for Task<'a> {
     fn from(thread: &'a Thread) -> Self {
-        Self { pid: thread.pid, tid: thread.tid, comm: &thread.comm }
+        Self {
+            pid: thread.pid,
+            tid: thread.tid,
+            comm: &thread.comm,
+            command: thread.command.as_deref(),
+        }
     }
 }
 
 impl<'a> Task<'a> {
-    pub const IDLE: Self = Self { pid: 0, tid: 0, comm: "swapper" };
+    pub const IDLE: Self = Self { pid: 0, tid: 0, comm: "swapper", command: None };
+
+    /// The command line with its program's folder left out, and cut to fit in a line.
+    pub fn brief_command(&self) -> Option<String> {
+        let command = self.command?;
+        let program = command.split(' ').next().unwrap_or_default();
+        let chars = Vec::from_iter(command[program.rfind('/').map_or(0, |at| at + 1)..].chars());
+        Some(match chars.len() > BRIEF_CHARS {
+            true => chars[..BRIEF_CHARS * 2 / 3]
+                .iter()
+                .chain(&['…'])
+                .chain(&chars[chars.len() - BRIEF_CHARS / 3..])
+                .collect(),
+            false => chars.into_iter().collect(),
+        })
+    }
 
     /// `None` is the idle task. Damage can take a thread's definition and leave its events.
     pub(crate) fn of(id: Option<ThreadId>, tables: &'a Tables) -> Self {
@@ -35,8 +59,8 @@ impl<'a> Task<'a> {
 /// The thread under its present name, to keep while it may be renamed.
 pub(crate) fn named(id: ThreadId, tables: &Tables) -> Rc<Thread> {
     tables.thread(id).cloned().unwrap_or_else(|| {
-        let Task { pid, tid, comm } = Task::of(Some(id), tables);
-        Rc::new(Thread { pid, tid, ppid: None, comm: comm.into(), recorded: true })
+        let Task { pid, tid, comm, .. } = Task::of(Some(id), tables);
+        Rc::new(Thread { pid, tid, comm: comm.into(), recorded: true, ..Thread::default() })
     })
 }
 

@@ -1,4 +1,4 @@
-//! Time off the CPU by cause and by thread, each with the places where it was spent.
+//! Time off the CPU by cause, by thread and by object, each with the places where it was spent.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,6 +7,7 @@ use holdup_trace::ThreadId;
 use rustc_hash::FxHashSet;
 
 use super::summary::Summary;
+use crate::roles::Verdict;
 use crate::runtimes::{Cause, Spot};
 use crate::waits::Amount;
 
@@ -22,6 +23,8 @@ pub struct Breakdown<'a> {
     /// Without the idle threads.
     pub by_cause: BTreeMap<Cause, Vec<Part<'a>>>,
     pub by_thread: BTreeMap<ThreadId, Vec<Part<'a>>>,
+    /// The files, pipes and sockets that have names, without the waits for work.
+    pub by_object: BTreeMap<String, Vec<Part<'a>>>,
 }
 
 type Sums<'a, K> = BTreeMap<K, BTreeMap<(Cause, Option<Spot<'a>>), Amount>>;
@@ -30,15 +33,27 @@ impl<'a> Breakdown<'a> {
     pub fn new(summary: &Summary<'a>) -> Self {
         let idle: FxHashSet<_> =
             summary.threads.iter().filter(|it| it.idle).map(|it| it.id).collect();
-        let (mut by_cause, mut by_thread) = (Sums::new(), Sums::new());
-        for (_, step) in summary.model.departures().filter(|(_, it)| it.thread != ThreadId::IDLE) {
+        let (mut by_cause, mut by_thread, mut by_object) = (Sums::new(), Sums::new(), Sums::new());
+        for (id, step) in summary.model.departures().filter(|(_, it)| it.thread != ThreadId::IDLE) {
             let key = summary.model.origin(step);
             by_thread.entry(step.thread).or_default().entry(key).or_default().add(step.amount);
+            let is_idle = summary.model.judge().verdict(id) == Some(Verdict::Idle);
+            let object = step
+                .resource
+                .filter(|_| !is_idle)
+                .and_then(|_| summary.model.object_at(step.waited()));
+            if let Some(name) = object.as_ref().and_then(|it| it.outside_name()) {
+                by_object.entry(name.into()).or_default().entry(key).or_default().add(step.amount);
+            }
             if !idle.contains(&step.thread) {
                 by_cause.entry(key.0).or_default().entry(key).or_default().add(step.amount);
             }
         }
-        Self { by_cause: ranked(by_cause), by_thread: ranked(by_thread) }
+        Self {
+            by_cause: ranked(by_cause),
+            by_thread: ranked(by_thread),
+            by_object: ranked(by_object),
+        }
     }
 }
 

@@ -6,6 +6,7 @@ pub mod calls;
 pub mod diff;
 pub mod locks;
 pub mod overview;
+pub mod path;
 pub mod report;
 pub mod sched;
 pub mod script;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use holdup_trace::{Frame, ThreadId};
 use serde::Serialize;
 
-use crate::model::Model;
+use crate::model::{Model, Object};
 use crate::runtimes::{self, Cause};
 use crate::timeline::{Quality, Task};
 pub use crate::waits::Amount;
@@ -24,6 +24,7 @@ pub enum Key {
     Dso,
     Sym,
     Cause,
+    Object,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -65,6 +66,7 @@ pub struct Keys<'a> {
     pub dso: Option<&'a str>,
     pub sym: Option<String>,
     pub cause: Option<Cause>,
+    pub object: Option<Object>,
 }
 
 #[derive(Debug, Serialize)]
@@ -118,6 +120,7 @@ impl<'a> Report<'a> {
                     Key::Dso => keys.dso = symbol.and_then(|frame| frame.module),
                     Key::Sym => keys.sym = symbol.map(|frame| frame.label()),
                     Key::Cause => keys.cause = Some(cause),
+                    Key::Object => keys.object = model.object_at(step.waited()),
                 }
             }
             let (own, preemptors, paths): &mut (Amount, BTreeMap<_, Amount>, BTreeMap<_, Amount>) =

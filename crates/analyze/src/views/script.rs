@@ -10,7 +10,7 @@ use holdup_trace::{Departure, Frame, Place, Tables, Thread, Waker};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::model::Model;
+use crate::model::{Model, Object};
 use crate::runtimes::Cause;
 use crate::timeline::{Observer, OffCpu, Task, known_cpu, named};
 
@@ -89,6 +89,7 @@ pub struct Line<'a> {
     pub pid: u32,
     pub tid: u32,
     pub comm: &'a str,
+    pub command: Option<&'a str>,
     pub state: Option<char>,
     pub off_ns: Option<u64>,
     pub runnable_ns: Option<u64>,
@@ -97,6 +98,7 @@ pub struct Line<'a> {
     /// Who got the CPU; `None` if it went idle.
     pub next: Option<Task<'a>>,
     pub cause: Cause,
+    pub object: Option<Object>,
     /// It is no switch: the thread was off its CPU when the recording began.
     pub already_waiting: bool,
     /// How many switches it stands for: 1, or more in a recording that sampled them.
@@ -150,19 +152,24 @@ impl Row {
             Waker::Unknown => None,
         });
         let place = off.departure().map_or(Place::default(), |departure| departure.place);
+        let waited = off.departure().and_then(|it| model.waited(off.thread, it));
         Line {
             time_ns: off.start.0,
             cpu: off.exit.and_then(|exit| known_cpu(exit.cpu)),
             pid: self.thread.pid,
             tid: self.thread.tid,
             comm: &self.thread.comm,
+            command: self.thread.command.as_deref(),
             state: off.state().letter(),
             off_ns: off.off_ns(),
             runnable_ns: off.runnable_ns(),
             stack: stack(place.kernel_stack, place.user_stack),
             waker,
             next: self.successor.as_deref().map(Task::from),
-            cause: off.departure().map_or(Cause::Other, |it| model.cause_of(off.thread, it)),
+            cause: waited.map_or(Cause::Other, |it| model.judge().cause(it.point)),
+            object: waited
+                .and_then(|it| model.object_at(it))
+                .map(|it| it.ended_by(self.waker.as_deref())),
             already_waiting: found,
             switches: off.departure().filter(|_| !found).map_or(0, Departure::weight),
         }

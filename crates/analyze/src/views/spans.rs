@@ -2,17 +2,18 @@
 
 use std::rc::Rc;
 
-use holdup_trace::{Frame, StackId, Tables, ThreadId, Time};
+use holdup_trace::{Frame, StackId, Tables, ThreadId, Time, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::summary::Summary;
 use crate::blame::{Harm, NodeId, State};
 use crate::figures::{add, ranked};
-use crate::model::Role;
+use crate::model::{Object, Role};
 use crate::pass::{Analysis, Listening, Told};
 use crate::runtimes::{Cause, LockKind, Site, Spot};
+use crate::thresholds::FEW_OBJECTS;
 use crate::timeline::{OffCpu, Run};
-use crate::waits::{Manner, PointId, SiteId};
+use crate::waits::{Manner, PointId, SiteId, Waited};
 
 pub enum Span {
     Run(Run),
@@ -41,6 +42,8 @@ pub struct Sleep {
     pub queue_kind: usize,
     /// The thread had been woken in vain, and slept again for the same lock.
     pub continues: bool,
+    /// With its waker, this decides its object.
+    pub waited: Waited,
     pub blame: Option<Blame>,
 }
 
@@ -86,6 +89,8 @@ pub struct WaitKind<'a> {
     pub is_queued: bool,
     /// Also a condition variable, a barrier or a join.
     pub lock: Option<(Rc<str>, LockKind)>,
+    /// Of many at one site, it stands for the group.
+    pub object: Option<Object>,
     /// It waits for work: its chain is not harmful, and it is not in the way of others.
     pub idle: bool,
     pub spot: Option<Spot<'a>>,
@@ -101,6 +106,16 @@ impl WaitKind<'_> {
         self.lock.as_ref().filter(|_| self.cause == Some(Cause::Lock)).map(|it| &*it.0)
     }
 
+    /// The file, the socket or the FIFO.
+    pub fn object_name(&self) -> Option<&str> {
+        self.object.as_ref()?.telling_name()
+    }
+
+    /// "disk: /data/log", or else the label.
+    pub fn title(&self) -> String {
+        self.object_name().map_or_else(|| self.label(), |it| format!("{}: {it}", self.label()))
+    }
+
     /// "lock ledger_lock", "sleep".
     pub fn label(&self) -> String {
         match self.lock_name() {
@@ -113,7 +128,7 @@ impl WaitKind<'_> {
 }
 
 /// With whether it is queued, and whether it is idle.
-type KindKey = (Site, Option<Cause>, Option<Rc<str>>, bool, bool);
+type KindKey = (Site, Option<Cause>, Option<Rc<str>>, Option<Object>, bool, bool);
 
 pub struct Catalog<'a> {
     /// Of the whole trace, so that a thread has one name.
@@ -121,7 +136,9 @@ pub struct Catalog<'a> {
     pub summary: &'a Summary<'a>,
     pub kinds: Vec<WaitKind<'a>>,
     numbers: FxHashMap<KindKey, usize>,
-    by_point: FxHashMap<(PointId, bool, bool), usize>,
+    by_point: FxHashMap<(Waited, bool, bool), usize>,
+    /// The points with too many objects for a kind each.
+    groups: FxHashMap<PointId, Option<Object>>,
     verdicts: FxHashMap<NodeId, (State, bool, Option<Blame>)>,
     /// Where threads sleep, mostly while they hold others up.
     in_the_way: FxHashSet<PointId>,
@@ -145,6 +162,15 @@ impl<'a> Catalog<'a> {
             .filter(|&(point, ns)| ns >= judge.places[point].wait_ns / 2)
             .map(|it| it.0)
             .collect();
+        let mut named = FxHashMap::<_, Vec<_>>::default();
+        for step in judge.places.steps.iter().filter(|it| it.resource.is_some()) {
+            named
+                .entry(step.point)
+                .or_default()
+                .push((step.waited(), step.amount.off_ns.unwrap_or(0)));
+        }
+        let crowded = named.into_iter().filter(|it| ranked(it.1.clone()).len() > FEW_OBJECTS);
+        let groups = crowded.map(|(point, all)| (point, summary.model.object_among(all))).collect();
         let (kinds, numbers, by_point, verdicts) = Default::default();
         Self {
             tables: summary.model.tables,
@@ -152,6 +178,7 @@ impl<'a> Catalog<'a> {
             kinds,
             numbers,
             by_point,
+            groups,
             verdicts,
             in_the_way,
             roles: summary.roles.iter().enumerate().map(|(at, it)| (it.number, at)).collect(),
@@ -191,18 +218,19 @@ impl<'a> Catalog<'a> {
                 let wait = wait.filter(|it| {
                     judge.places.points.len() > it.point.0 as usize && judge.is_lock(it.point)
                 });
-                let point = wait
-                    .map(|it| it.point)
-                    .or(Some(judge.places.steps.get(step.0 as usize)?.point))?;
+                let waited =
+                    judge.places.steps.get(wait.map_or(step, |it| it.step).0 as usize)?.waited();
+                let point = waited.point;
                 let is_harmful = asleep.and_then(|it| self.verdict(it.1)).is_some_and(|it| it.1);
                 let kind =
-                    self.number(point, false, !is_harmful && !judge.cause(point).is_harmful());
+                    self.number(waited, false, !is_harmful && !judge.cause(point).is_harmful());
                 let is_one = wait.is_some_and(|it| it.is_released)
                     || off.state() == holdup_trace::TaskState::Runnable;
                 Span::Sleep(Sleep {
                     off,
                     kind,
-                    queue_kind: if is_one { kind } else { self.number(point, true, false) },
+                    queue_kind: if is_one { kind } else { self.number(waited, true, false) },
+                    waited,
                     continues: wait.is_some_and(|it| it.start < off.start),
                     blame: whole.filter(|_| wait.is_some()).and_then(|it| self.verdict(it.1)?.2),
                 })
@@ -221,7 +249,7 @@ impl<'a> Catalog<'a> {
                     ready: wait.ready.max(stall.start),
                     end: stall.end,
                     kind: self.number(
-                        wait.point,
+                        judge.places[wait.step].waited(),
                         state == State::Runnable && !is_preempted,
                         !is_harmful,
                     ),
@@ -273,9 +301,18 @@ impl<'a> Catalog<'a> {
         self.summary.model.spot((None, stack))
     }
 
-    fn number(&mut self, id: PointId, is_queued: bool, idle: bool) -> usize {
-        let idle = idle && !self.in_the_way.contains(&id);
-        *self.by_point.entry((id, is_queued, idle)).or_insert_with(|| {
+    /// The very one that a sleep was on.
+    pub fn object(&self, sleep: &Sleep) -> Option<Object> {
+        let waker = match sleep.off.wake.map(|it| it.waker) {
+            Some(Waker::Thread(thread, _)) => self.tables.thread(thread),
+            _ => None,
+        };
+        Some(self.summary.model.object_at(sleep.waited)?.ended_by(waker.map(|it| &**it)))
+    }
+
+    fn number(&mut self, waited: Waited, is_queued: bool, idle: bool) -> usize {
+        let (id, idle) = (waited.point, idle && !self.in_the_way.contains(&waited.point));
+        *self.by_point.entry((waited, is_queued, idle)).or_insert_with(|| {
             let (model, point) = (&self.summary.model, &self.summary.model.places()[id]);
             let site = (point.place.kernel_stack, point.place.user_stack);
             let cause = (point.manner != Manner::New).then(|| model.judge().cause(id));
@@ -283,13 +320,24 @@ impl<'a> Catalog<'a> {
                 .object(id)
                 .filter(|_| !is_queued)
                 .map(|(class, it)| (class.name.clone(), it.primitive.kind));
-            let key = (site, cause, lock.as_ref().map(|it| it.0.clone()), is_queued, idle);
+            let object = waited.resource.filter(|_| !is_queued).and_then(|_| {
+                self.groups.get(&id).cloned().unwrap_or_else(|| model.object_at(waited))
+            });
+            let key = (
+                site,
+                cause,
+                lock.as_ref().map(|it| it.0.clone()),
+                object.clone(),
+                is_queued,
+                idle,
+            );
             *self.numbers.entry(key).or_insert_with(|| {
                 self.kinds.push(WaitKind {
                     site,
                     cause,
                     is_queued,
                     lock,
+                    object,
                     idle,
                     spot: if cause.is_some_and(|it| !it.is_harmful()) {
                         model.waiting_spot(id)

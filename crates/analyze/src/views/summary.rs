@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::why::Why;
 use crate::figures::sum;
-use crate::findings::{self, Cost, Facts, Finding};
+use crate::findings::{self, Cost, Facts, Finding, FindingKind};
 pub use crate::findings::{Evidence, Line, Origin};
-use crate::model::{Busy, Chain, Idle, Lock, Model, Role, Stuck, ThreadTotals};
+use crate::model::{Busy, Chain, Idle, Lock, Model, Path, Role, Stuck, ThreadTotals};
 use crate::runtimes::{Spot, Unseen};
 use crate::timeline::Quality;
 
@@ -34,8 +34,11 @@ pub struct Summary<'a> {
     pub chains: Vec<Chain<'a>>,
     #[serde(skip)]
     pub(crate) costs: Vec<Cost>,
+    /// Of a command, once it has been added.
     #[serde(skip)]
-    pub(crate) model: Model<'a>,
+    pub path: Option<Path<'a>>,
+    #[serde(skip)]
+    pub model: Model<'a>,
 }
 
 impl<'a> Summary<'a> {
@@ -70,7 +73,30 @@ impl<'a> Summary<'a> {
             locks,
             chains,
             costs,
+            path: None,
             model,
         }
+    }
+
+    /// Whether its critical path is worth another pass: it is a job of several processes.
+    pub fn wants_path(&self) -> bool {
+        let plan = &self.model.pass.turns.plan;
+        self.model.pass.command.is_some()
+            && !self.model.pass.picks_threads
+            && self.threads.iter().any(|it| it.pid != self.threads[0].pid)
+            && plan.roles.iter().all(|it| !it.requests || it.is_piped || it.is_handed)
+            && self.findings.iter().all(|it| it.kind != FindingKind::Deadlock)
+    }
+
+    /// The one process on the path that holds the command up, if there is one.
+    pub fn path_finding(&self, path: &Path<'a>) -> Option<Finding<'a>> {
+        self.wants_path().then(|| findings::path::find(path, &self.model))?
+    }
+
+    pub fn add_path(&mut self, path: Path<'a>) {
+        if let Some(finding) = self.path_finding(&path) {
+            findings::add_path(&mut self.findings, finding);
+        }
+        self.path = Some(path);
     }
 }

@@ -135,6 +135,7 @@ impl Conducts {
     #[inline]
     pub fn is_lock(&self, id: PointId, point: &Point) -> bool {
         match point.primitive.kind {
+            _ if point.backs_off() => point.is_retried,
             kind if !kind.is_ambiguous() => point.may_be_lock(),
             _ if matches!(point.manner, Manner::KernelLock(..)) => true,
             _ => {

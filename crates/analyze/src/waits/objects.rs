@@ -1,6 +1,6 @@
 //! The locks and events that threads wait on, each with one number however many words it has.
 
-use holdup_trace::{FutexId, KernelLockId, StackId, Tables, Time};
+use holdup_trace::{FutexId, KernelLockId, ResourceId, StackId, Tables, Time};
 use rustc_hash::FxHashMap;
 
 use crate::figures::units::count;
@@ -18,6 +18,7 @@ pub enum Key {
     /// One that is known only by a process and a stack that waits for it.
     Site(u32, StackId),
     Kernel(KernelLockId),
+    File(ResourceId),
 }
 
 pub struct Object {
@@ -49,6 +50,10 @@ pub struct Objects {
 impl Objects {
     pub fn get(&self, id: ObjectId) -> &Object {
         &self.all[id.0 as usize]
+    }
+
+    pub fn find(&self, key: Key) -> Option<ObjectId> {
+        self.ids.get(&key).copied()
     }
 
     pub fn of_word(&self, word: FutexId) -> Option<ObjectId> {

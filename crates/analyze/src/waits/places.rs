@@ -2,8 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
+use holdup_trace::x86_64::SENDS;
 use holdup_trace::{
-    Departure, FutexCall, FutexId, KernelLockId, Place, StackId, Tables, TaskState, ThreadId,
+    Departure, FutexCall, FutexId, KernelLockId, Place, Resource, ResourceId, StackId, Tables,
+    TaskState, ThreadId,
 };
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -39,6 +41,8 @@ pub enum Manner {
         state: TaskState,
         voluntary: bool,
         io_wait: bool,
+        /// In a step's key, all that it sleeps on. A point has it only if that is a file lock.
+        resource: Option<ResourceId>,
     },
     /// The idle task gave way.
     Idle,
@@ -67,6 +71,15 @@ pub struct Point {
     /// The waits for its object that are in scope.
     pub measured: Distribution,
     pub holds: Option<Box<Holds>>,
+    /// A thread that slept here after it was refused a file lock has tried for that again.
+    pub is_retried: bool,
+}
+
+/// A point, with the file, pipe or socket that it is on this time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Waited {
+    pub point: PointId,
+    pub resource: Option<ResourceId>,
 }
 
 impl Point {
@@ -100,6 +113,31 @@ impl Point {
         self.cause == Cause::Lock && self.kernel.in_kernel_lock
     }
 
+    /// It is a sleep between two tries for a file lock.
+    pub fn backs_off(&self) -> bool {
+        self.primitive.polls && self.primitive.kind.is_on_file()
+    }
+
+    /// It waits for room, or for a connection.
+    pub fn sends(&self) -> bool {
+        self.place.syscall.is_some_and(|it| SENDS.contains(&it))
+    }
+
+    pub fn is_on_full_pipe(&self) -> bool {
+        self.cause == Cause::Pipe && self.sends()
+    }
+
+    /// A call can sleep on something else than its descriptor, as when it faults on its buffer.
+    fn is_on(&self, resource: &Resource) -> bool {
+        match (resource, self.cause) {
+            (Resource::Lock(_), _) => self.primitive.kind.is_on_file(),
+            (_, Cause::PageFault) => self.place.syscall.is_none(),
+            (_, Cause::Lock | Cause::Stopped) => false,
+            (Resource::File(_) | Resource::InFolder(_), _) => true,
+            (_, cause) => cause != Cause::Disk,
+        }
+    }
+
     /// It only sees a handover through, so no hold causes it.
     pub fn is_passive(&self) -> bool {
         self.primitive.word == Word::Handover
@@ -111,9 +149,16 @@ pub struct Step {
     pub slot: Slot,
     pub thread: ThreadId,
     pub point: PointId,
+    pub resource: Option<ResourceId>,
     pub niceness: i8,
     pub amount: Amount,
     pub share: Share,
+}
+
+impl Step {
+    pub fn waited(&self) -> Waited {
+        Waited { point: self.point, resource: self.resource }
+    }
 }
 
 /// Where a thread or an interrupt wakes a thread.
@@ -165,12 +210,20 @@ impl Default for Places {
 
 /// Only a thread that is asleep waits on its futex.
 fn key(thread: ThreadId, departure: Option<&Departure>) -> (Place, Manner) {
-    let Some(&Departure { place, state, voluntary, io_wait, .. }) = departure else {
+    let Some(&Departure { place, state, voluntary, io_wait, resource, .. }) = departure else {
         return (Place::default(), Manner::New);
     };
     let futex = place.futex.filter(|it| it.op.sleeps() && state == TaskState::Sleeping);
-    let left = Manner::Left { state, voluntary, io_wait };
+    let left = Manner::Left { state, voluntary, io_wait, resource };
     (Place { futex, ..place }, if thread == ThreadId::IDLE { Manner::Idle } else { left })
+}
+
+/// Takes the resource out of a step's manner, to leave that of its point.
+fn split(mut manner: Manner, tables: &Tables) -> (Manner, Option<ResourceId>) {
+    let Manner::Left { resource, .. } = &mut manner else { return (manner, None) };
+    let own = *resource;
+    *resource = own.filter(|&it| matches!(tables.resource(it), Some(Resource::Lock(_))));
+    (manner, own)
 }
 
 impl Places {
@@ -186,12 +239,28 @@ impl Places {
     }
 
     /// Of a switch that has been seen.
-    pub fn point_of(&self, thread: ThreadId, departure: &Departure) -> Option<PointId> {
+    pub fn waited(
+        &self,
+        thread: ThreadId,
+        departure: &Departure,
+        tables: &Tables,
+    ) -> Option<Waited> {
         let (mut place, manner) = key(thread, Some(departure));
-        self.point_ids.get(&(place, manner)).copied().or_else(|| {
+        let (manner, resource) = split(manner, tables);
+        let point = self.point_ids.get(&(place, manner)).copied().or_else(|| {
             place.futex.as_mut()?.futex = FutexId::POOL;
             self.point_ids.get(&(place, manner)).copied()
-        })
+        })?;
+        Some(Waited { point, resource: self.own_resource(point, resource, tables) })
+    }
+
+    fn own_resource(
+        &self,
+        point: PointId,
+        id: Option<ResourceId>,
+        tables: &Tables,
+    ) -> Option<ResourceId> {
+        id.filter(|&it| tables.resource(it).is_some_and(|it| self[point].is_on(it)))
     }
 
     pub fn step(
@@ -204,10 +273,15 @@ impl Places {
         if let Some(&known) = self.step_ids.get(&(slot, place, manner, niceness)) {
             return known;
         }
-        let point = self.point(&mut place, &mut manner, in_scope, tables);
+        let (mut shared, resource) = split(manner, tables);
+        let point = self.point(&mut place, &mut shared, in_scope, tables);
+        if resource.is_none() {
+            manner = shared;
+        }
+        let resource = self.own_resource(point, resource, tables);
         *self.step_ids.entry((slot, place, manner, niceness)).or_insert_with(|| {
             let (amount, share) = Default::default();
-            self.steps.push(Step { slot, thread, point, niceness, amount, share });
+            self.steps.push(Step { slot, thread, point, resource, niceness, amount, share });
             StepId(self.steps.len() as u32 - 1)
         })
     }
@@ -233,7 +307,7 @@ impl Places {
         }
         let kernel = self.reading(place.kernel_stack, tables);
         let cause = match manner {
-            Manner::Left { state, voluntary, io_wait } => {
+            Manner::Left { state, voluntary, io_wait, .. } => {
                 kernel.cause(&Departure { voluntary, io_wait, ..Departure::new(state, place) })
             }
             Manner::New => Cause::Preempted,
@@ -241,10 +315,11 @@ impl Places {
             _ => Cause::Other,
         };
         let (object, primitive) = self.target(place, manner, cause, kernel, tables);
-        let (kernel_lock, waits, wait_ns, measured, holds) = Default::default();
+        let (kernel_lock, waits, wait_ns, measured, holds, is_retried) = Default::default();
         #[rustfmt::skip]
         self.points.push(Point {
             place, manner, cause, kernel, object, primitive, kernel_lock, waits, wait_ns, measured, holds,
+            is_retried,
         });
         *self.point_ids.entry((place, manner)).or_insert(PointId(self.points.len() as u32 - 1))
     }
@@ -258,6 +333,17 @@ impl Places {
         tables: &Tables,
     ) -> (Option<ObjectId>, Primitive) {
         let (word, primitive) = match (manner, place.futex) {
+            (Manner::Left { state: TaskState::Sleeping, resource: Some(id), .. }, _)
+                if matches!(cause, Cause::Lock | Cause::Sleep | Cause::Poll)
+                    && !kernel.in_kernel_lock =>
+            {
+                let Some(Resource::Lock(lock)) = tables.resource(id) else {
+                    return (None, plain(LockKind::Unknown));
+                };
+                let primitive =
+                    Primitive { polls: cause != Cause::Lock, ..plain(lock.style.into()) };
+                return (Some(self.objects.add(Key::File(id), None)), primitive);
+            }
             (Manner::KernelLock(lock, kind), _) => {
                 let address = tables.kernel_lock(lock).map(|it| it.address);
                 return (Some(self.objects.add(Key::Kernel(lock), address)), plain(kind));

@@ -3,7 +3,7 @@
 use holdup_trace::{Departure, Tables, TaskState, Time};
 
 use super::places::{Places, PointId, StepId};
-use crate::thresholds::RETRY_NS;
+use crate::thresholds::{FILE_RETRY_NS, RETRY_NS};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
@@ -28,6 +28,8 @@ pub struct Wait {
     pub is_asleep: bool,
     /// It may be for a lock, and did not time out. Then it lasts until the thread runs.
     pub is_released: bool,
+    /// It tries for a file lock again and again.
+    pub polls: bool,
 }
 
 /// A lock that a thread has waited for and has not been seen to release.
@@ -44,13 +46,15 @@ impl Wait {
         let wait = Self {
             step, point, selected, start, ready: start, end: start, began, woke: began, ended: began,
             found: false, endless: false, away: None, is_asleep: false, is_released: false,
+            polls: false,
         };
         wait
     }
 
     /// Whether the thread has been back on a CPU for too long to be in the same call still.
     pub fn is_stale(&self, now: Time) -> bool {
-        self.away.is_none() && now.since(self.ended) > RETRY_NS
+        self.away.is_none()
+            && now.since(self.ended) > if self.polls { FILE_RETRY_NS } else { RETRY_NS }
     }
 
     /// Whether the thread leaves its CPU in the same call, having lost the race for its lock.
@@ -64,7 +68,8 @@ impl Wait {
         let (old, new) = (&places[self.point], &places[to]);
         if how.state == TaskState::Runnable {
             let word = how.place.futex.filter(|it| it.op.sleeps());
-            return word.is_some_and(|it| places.objects.of_word(it.futex) == old.object)
+            return self.polls
+                || word.is_some_and(|it| places.objects.of_word(it.futex) == old.object)
                 || old.object.is_some()
                     && places.is_same_call([old.place.user_stack, new.place.user_stack], tables);
         }

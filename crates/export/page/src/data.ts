@@ -21,6 +21,7 @@ export interface Finding {
   advice: string | null;
   why: string | null;
   without: string | null;
+  worst: string | null;
   lock: number | null;
   evidence: { role: string; place: Place; note: string }[];
 }
@@ -41,6 +42,8 @@ export interface Lock {
   instances: number | null;
   times: Times;
   holds: string | null;
+  /** Of a file lock, those that held it. */
+  processes: string[];
   histogram: [from: number, until: number, count: number][];
   waiters: { place: Place; times: Times }[];
   holders: { place: Place; caused: number; doing: string }[];
@@ -81,7 +84,10 @@ export interface Lane {
   name: string;
   pid: number;
   tid: number;
+  command: string | null;
   idle: boolean;
+  /** Where the command's critical path is on this thread. */
+  path: [start: number, end: number][];
   born: number;
   died: number;
   /** For each slice, a base-36 digit for each state's share. `null` if `waits` has every wait. */

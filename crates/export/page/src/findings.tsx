@@ -72,6 +72,8 @@ function Card({ finding, rank }: { finding: Finding; rank: number }): JSX.Elemen
         ))}
         {finding.why && <dt>Why</dt>}
         {finding.why && <dd>{finding.why}</dd>}
+        {finding.worst && <dt>Worst</dt>}
+        {finding.worst && <dd>{finding.worst}</dd>}
         {finding.without && <dt>Without</dt>}
         {finding.without && <dd>{finding.without}</dd>}
         {finding.advice && <dt>Try</dt>}

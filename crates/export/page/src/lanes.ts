@@ -110,6 +110,11 @@ export function draw(
         filled[x] += tall;
       }
     });
+    pen.fillStyle = colour("path");
+    for (const [start, stop] of lanes[lane].path) {
+      const [left, right] = [Math.max(xOf(start), LABELS), Math.min(xOf(stop), LABELS + width)];
+      if (right > left) pen.fillRect(left, top + ROW - 6, Math.max(right - left, 1), 4);
+    }
     if (chosen?.[0] === lane && end(chosen) >= range[0]) {
       const left = Math.max(xOf(chosen[1]), LABELS);
       pen.strokeStyle = colour("text");

@@ -63,6 +63,9 @@ function Detail({ lock, opened }: { lock: Lock; opened?: string }): JSX.Element 
     <>
       <h2>{lock.title}</h2>
       <p class="quiet">{lock.holds}</p>
+      {lock.processes.map((it) => (
+        <p>{it}</p>
+      ))}
       <Histogram buckets={lock.histogram} />
       <div class="sides">
         <section aria-label="Waiters">

@@ -8,6 +8,9 @@ import { count, duration } from "./units";
 
 const { lanes, waits, parties, merged } = data.timeline;
 const WHOLE: Range = [0, Math.max(data.duration, 1)];
+const HAS_PATH = lanes.some((lane) => lane.path.length > 0);
+const PATH_NOTE =
+  "The red line is the critical path: the work that the command's end had to wait for.";
 const PAGE = 20;
 const LONGEST_SHOWN = 8;
 const LEAST_RANGE = 1000;
@@ -53,6 +56,7 @@ function Detail({ wait }: { wait: Wait }): JSX.Element {
         <section aria-label="Waiter">
           <h3>Waiter</h3>
           <p>{lanes[lane].name}</p>
+          {lanes[lane].command !== null && <p class="quiet">{lanes[lane].command}</p>}
           <Stack id={kinds[kind].stack} own={kinds[kind].own} />
         </section>
         {holder !== null && <Party role="Holder" number={holder} />}
@@ -209,7 +213,7 @@ export function Timeline({ path }: { path: string[] }): JSX.Element {
         <Check label="Idle threads" on={withIdle} set={setIdle} />
         <Legend from={RUNNING} />
       </div>
-      <Notes lines={merged} />
+      <Notes lines={HAS_PATH ? [PATH_NOTE, ...merged] : merged} />
       <Canvas {...{ shown, range, chosen, setRange, choose, step }} />
       <div class="controls quiet">
         {all.length > PAGE && (

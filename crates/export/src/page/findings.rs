@@ -25,6 +25,7 @@ pub fn findings(summary: &Summary, names: &mut Names) -> Value {
             "without": holdup_render::roles::without(&finding.gain),
             "why": finding.chain.as_ref().map(|chain| text(&chain.sentence)),
             "lock": summary.locks.iter().take(MAX_LOCKS).position(is_its),
+            "worst": words::worst(finding.object.as_ref()).map(|it| text(&it)),
             "evidence": evidence(&finding.evidence, names),
         })
     };
@@ -115,6 +116,7 @@ fn lock(lock: &Lock, names: &mut Names) -> Value {
         "instances": (!lock.by_site).then_some(lock.instances),
         "times": times(&lock.times),
         "holds": holds,
+        "processes": Vec::from_iter(words::holding_processes(lock).map(|it| brief(&format!("Process {} {}", it.0, it.1)))),
         "histogram": lock.histogram.iter().map(|it| (it.from_ns, it.until_ns, it.count)).collect::<Vec<_>>(),
         "waiters": waiters,
         "holders": holders,

@@ -97,7 +97,7 @@ impl Names {
             let stack = self.stack_at(kind.site, catalog);
             let own =
                 kind.spot.filter(|_| stack != LEFT_OUT).map(|it| self.text(&it.frame.label()));
-            let label = if stack == LEFT_OUT { kind.cause_name().into() } else { kind.label() };
+            let label = if stack == LEFT_OUT { kind.cause_name().into() } else { kind.title() };
             (stack, self.text(&label), own, Colour::of(kind) as u8, u8::from(kind.idle))
         };
         let kinds: Vec<_> = numbers.into_iter().map(describe).collect();

@@ -52,6 +52,10 @@ pub fn flame(totals: &Totals, catalog: &Catalog, names: &mut Names) -> Value {
 pub fn timeline(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Value {
     let (summary, start) = (catalog.summary, Time(catalog.summary.quality.start_ns));
     let is_exact = overview.merged == [(0, 0); 2] && !overview.has_gaps;
+    let mut marks = BTreeMap::<_, Vec<_>>::new();
+    for it in summary.path.iter().flat_map(|it| &it.marks) {
+        marks.entry(it.thread).or_default().push((it.start.since(start), it.end.since(start)));
+    }
     let lane = |(lane, thread): (&Lane, &ThreadTotals)| {
         let digit = |share: &f32| {
             char::from_digit((share.min(1.0) * (RADIX - 1) as f32).round() as u32, RADIX)
@@ -61,7 +65,9 @@ pub fn timeline(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Va
             "name": brief(&format!("{} ({})", thread.comm, thread.tid)),
             "pid": thread.pid,
             "tid": thread.tid,
-            "idle": thread.idle,
+            "command": thread.command.map(brief),
+            "idle": thread.idle && !marks.get(&thread.id).is_some_and(|all| all.iter().any(|it| it.1 - it.0 > overview.slice_ns)),
+            "path": marks.get(&thread.id).map_or(&[][..], |it| it),
             "born": born.since(start),
             "died": died.since(start),
             "slices": (!is_exact).then(|| lane.slices.iter().flatten().filter_map(digit).collect::<String>()),

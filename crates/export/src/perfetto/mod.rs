@@ -1,7 +1,9 @@
-//! A Perfetto trace: a track of slices for each thread, one for its turns, and a flow for each wakeup by a thread.
+//! A Perfetto trace: a track of slices for each thread, one for its turns, and a flow for each
+//! wakeup by a thread. A command's critical path has a track too.
 
 use std::io::{self, Write};
 
+use holdup_analyze::path::Mark;
 use holdup_analyze::spans::Blame;
 use holdup_analyze::spans::{Catalog, Sleep, Span, Turn};
 use holdup_analyze::summary::Summary;
@@ -19,6 +21,7 @@ mod messages;
 const PROCESS_TRACKS: u64 = 1 << 32;
 /// Above every process's.
 const TURN_TRACKS: u64 = 1 << 34;
+const PATH_TRACK: u64 = 1 << 36;
 
 struct Perfetto {
     out: Output,
@@ -64,7 +67,10 @@ impl Exporter for Perfetto {
         }
     }
 
-    fn finish(mut self: Box<Self>, _: &Catalog) -> io::Result<()> {
+    fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
+        if let Some(path) = &catalog.summary.path {
+            self.path(&path.marks, catalog)?;
+        }
         self.out.flush()
     }
 }
@@ -81,6 +87,8 @@ impl Perfetto {
             let holder = catalog.spot(Some(site)).map(|it| text(&it.frame.label()));
             event.details.extend(holder.map(|it| self.detail("holder", it)));
         }
+        let object = catalog.object(wait).and_then(|it| it.outside_name().map(text));
+        event.details.extend(object.map(|it| self.detail("object", it)));
         self.event(thread, off.start, event, catalog)?;
         if let (Some(Wake { time, waker }), false) = (off.wake, off.ending == Ending::Lost) {
             if let (Waker::Thread(waker, _), Ending::Arrived { .. }) = (waker, off.ending) {
@@ -111,6 +119,27 @@ impl Perfetto {
         let event = self.named(if role.requests { "request" } else { "turn" }, &text(&role.name));
         self.event_on(id, turn.start, event)?;
         self.event_on(id, turn.end, TrackEvent { kind: END, ..TrackEvent::default() })
+    }
+
+    fn path(&mut self, marks: &[Mark], catalog: &Catalog) -> io::Result<()> {
+        let track =
+            Track { id: PATH_TRACK, name: Some("critical path".into()), ..Track::default() };
+        self.packet(Packet { track: Some(track), ..Packet::default() })?;
+        for mark in marks {
+            let (mut event, thread) = (
+                self.named("path", &comm(mark.thread, catalog)),
+                catalog.tables.thread(mark.thread),
+            );
+            event.details.extend(thread.map(|it| self.detail("tid", it.tid.to_string())));
+            event.details.extend(
+                thread
+                    .and_then(|it| it.command.as_deref())
+                    .map(|it| self.detail("command", text(it))),
+            );
+            self.event_on(PATH_TRACK, mark.start, event)?;
+            self.event_on(PATH_TRACK, mark.end, TrackEvent { kind: END, ..TrackEvent::default() })?;
+        }
+        Ok(())
     }
 
     fn beginning(&mut self, number: usize, catalog: &Catalog) -> TrackEvent {

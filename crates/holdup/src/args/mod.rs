@@ -4,6 +4,7 @@ mod export;
 mod ftrace;
 mod idle;
 mod lock;
+mod path;
 mod read;
 mod record;
 mod target;
@@ -21,6 +22,7 @@ pub use self::export::ExportArgs;
 pub use self::ftrace::{FtraceAction, FtraceArgs, TraceArgs};
 pub use self::idle::IdleArgs;
 pub use self::lock::{LockAction, LockArgs};
+pub use self::path::PathArgs;
 pub use self::read::ReadArgs;
 pub use self::record::{RecordArgs, RecordOptions};
 pub use self::top::TopArgs;
@@ -35,6 +37,7 @@ Examples:
   sudo holdup -p 1234 -d 10              the same for a running process
   holdup slow                            why some requests in that recording were slow
   holdup why                             the root cause of its waiting
+  sudo holdup path -- make -j8           where a command's wall-clock time goes
   holdup lock                            its contended locks
   holdup report                          where its context switches come from
   holdup export -o report.html           all that as a page to look at or attach";
@@ -78,6 +81,8 @@ pub enum Action {
     Why(WhyArgs),
     /// Which requests were slow, and why
     Slow(SlowArgs),
+    /// Where a command's wall-clock time went: its critical path
+    Path(Box<PathArgs>),
     /// What got better and worse between two recordings
     Diff(DiffArgs),
     /// Every context switch, with its stack
@@ -89,7 +94,7 @@ pub enum Action {
     Sched(SchedAction),
     /// Write a page to look at, or a file for another tool
     Export(ExportArgs),
-    /// A live view of locks, threads, causes and requests
+    /// A live view of locks, threads, causes, requests, files and peers
     Top(TopArgs),
     /// The kernel functions that a thread or process runs
     #[command(args_conflicts_with_subcommands = true)]

@@ -45,6 +45,9 @@ pub struct RecordOptions {
     /// takes longer than this
     #[arg(long, value_name = "DURATION", value_parser = duration, requires = "last")]
     pub trigger: Option<Duration>,
+    /// Keep command lines out of the trace, since they can hold secrets
+    #[arg(long)]
+    no_arguments: bool,
     /// Look for separate debug files here
     #[arg(long, value_name = "DIR", default_value = DEBUG_DIR)]
     debug_dir: Vec<PathBuf>,
@@ -74,15 +77,20 @@ pub struct RecordOptions {
 }
 
 impl RecordOptions {
-    pub fn asks_to_record(&self) -> bool {
+    pub fn attaches(&self) -> bool {
         self.target.target() != Target::Command
+    }
+
+    pub fn asks_to_record(&self) -> bool {
+        self.attaches()
             || self.target.duration.is_some()
             || self.target.no_inherit
             || self.hold
+            || self.no_arguments
     }
 
     pub fn with_command(&self, command: &[OsString]) -> Result<Options, Usage> {
-        if command.is_empty() && self.target.target() == Target::Command {
+        if command.is_empty() && !self.attaches() {
             return Err(Usage(
                 "nothing to record: give -p PID, -a, or a command, as in `holdup -- ./server`"
                     .into(),
@@ -93,6 +101,7 @@ impl RecordOptions {
             ring_bytes: self.mmap_pages,
             verify: self.verify_stacks,
             hold: self.hold,
+            no_arguments: self.no_arguments,
             ..self.target.options(command)
         })
     }

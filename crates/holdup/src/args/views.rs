@@ -8,7 +8,7 @@ use holdup_render::CallGraph;
 use super::ReadArgs;
 use super::values::{List, all, choice, cpus, list};
 
-const KEYS: [(&str, Key); 7] = [
+const KEYS: [(&str, Key); 8] = [
     ("comm", Key::Comm),
     ("pid", Key::Pid),
     ("tid", Key::Tid),
@@ -16,6 +16,7 @@ const KEYS: [(&str, Key); 7] = [
     ("sym", Key::Sym),
     ("symbol", Key::Sym),
     ("cause", Key::Cause),
+    ("object", Key::Object),
 ];
 const WEIGHTS: [(&str, Weight); 2] = [("count", Weight::Count), ("time", Weight::Time)];
 const LATENCY_KEYS: [(&str, LatencyKey); 6] = [
@@ -38,7 +39,7 @@ pub struct ScriptArgs {
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// Group by any of comm, pid, tid, dso, sym and cause
+    /// Group by any of comm, pid, tid, dso, sym, cause and object
     #[arg(short, long, value_name = "KEY,…", default_value = "comm,sym,cause", value_parser = |text: &str| list(text, |it| choice(it, &KEYS)))]
     sort: Vec<List<Key>>,
     /// Rank by the count of switches, or by time off the CPU

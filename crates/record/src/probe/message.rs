@@ -2,12 +2,12 @@
 
 use holdup_stacks::x86::REGISTERS;
 use holdup_stacks::{Account, Evidence, Source, StackCopy, UserSample};
-use holdup_trace::{TaskState, Time};
+use holdup_trace::{TaskState, TcpReason, Time};
 
 use super::skeleton::types::{
     contention_end_message, contention_message, header, identity, kernel_lock, kernel_sample,
-    message_kind as kind, migration_message, page_header, sched_message, snapshot, thread_message,
-    tick_message, user_sample,
+    message_kind as kind, migration_message, page_header, resource_message, sched_message,
+    snapshot, tcp_delay, tcp_delay_message, thread_message, tick_message, user_sample,
 };
 use crate::hold_table::HoldTable;
 use crate::sideband::Note;
@@ -30,6 +30,15 @@ pub enum Body {
     Contention(Box<(Sched, kernel_lock)>),
     ContentionEnd(contention_end_message),
     Tick(Box<Tick>),
+    /// With its text.
+    Resource(Box<(resource_message, Vec<u8>)>),
+    /// The command line of a thread's exec, which comes next.
+    Arguments(u32, Vec<u8>),
+    /// The thread, and how long.
+    TcpDelay(u32, TcpReason, u64),
+    LockRefused(Sched),
+    LockTaken(Sched),
+    LockFreed(Sched),
     /// A process has begun to count its locks for `--hold`.
     HoldTable(u32, HoldTable),
     Found(Box<Snapshot>),
@@ -103,9 +112,14 @@ impl Sched {
         (self.raw.has_bystander != 0).then_some(&self.raw.bystander)
     }
 
+    /// Of the resource that it is about.
+    pub fn print(&self) -> Option<u64> {
+        (self.raw.has_resource != 0).then_some(self.raw.place.address)
+    }
+
     /// Reads the kernel's state bits, in which the exit state takes precedence.
     pub fn state(&self) -> TaskState {
-        const STATES: [(u32, TaskState); 8] = [
+        const STATES: [(u16, TaskState); 8] = [
             (0x20, TaskState::Zombie),
             (0x80, TaskState::Dead),
             (0x400, TaskState::Idle),
@@ -113,7 +127,7 @@ impl Sched {
             (0x8, TaskState::Traced),
             (0x4, TaskState::Stopped),
             (0x1, TaskState::Sleeping),
-            (u32::MAX, TaskState::Uninterruptible),
+            (u16::MAX, TaskState::Uninterruptible),
         ];
         let found = STATES.iter().find(|(bits, _)| self.raw.state & bits != 0);
         found.map_or(TaskState::Runnable, |(_, state)| *state)
@@ -151,6 +165,8 @@ impl Plain for contention_message {}
 impl Plain for contention_end_message {}
 impl Plain for tick_message {}
 impl Plain for kernel_lock {}
+impl Plain for resource_message {}
+impl Plain for tcp_delay_message {}
 impl Plain for super::skeleton::types::hold_totals {}
 
 pub fn parse<T: Plain>(bytes: &[u8]) -> Option<(T, &[u8])> {
@@ -219,6 +235,24 @@ impl Assembler {
                 let registers = (in_kernel == 0).then_some(registers);
                 Some(Body::Tick(Box::new(Tick { sched: self.sched(bytes)?, period_ns, registers })))
             }
+            kind::MESSAGE_RESOURCE => {
+                parse(bytes).map(|(fields, text)| Body::Resource(Box::new((fields, text.to_vec()))))
+            }
+            kind::MESSAGE_ARGUMENTS => {
+                Some(Body::Arguments(header.thread, parse::<page_header>(bytes)?.1.to_vec()))
+            }
+            kind::MESSAGE_TCP_DELAY => {
+                let tcp_delay_message { delay, ns, .. } = parse(bytes)?.0;
+                let reason = match delay {
+                    tcp_delay::DELAY_OWN_NAGLE => TcpReason::OwnNagle,
+                    tcp_delay::DELAY_PEERS_NAGLE => TcpReason::PeersNagle,
+                    _ => TcpReason::Retransmission,
+                };
+                Some(Body::TcpDelay(header.thread, reason, ns))
+            }
+            kind::MESSAGE_LOCK_REFUSED => self.sched(bytes).map(Body::LockRefused),
+            kind::MESSAGE_LOCK_TAKEN => self.sched(bytes).map(Body::LockTaken),
+            kind::MESSAGE_LOCK_FREED => self.sched(bytes).map(Body::LockFreed),
             _ => {
                 self.add_sample(header, bytes);
                 None

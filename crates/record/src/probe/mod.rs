@@ -22,11 +22,12 @@ use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramInput};
 use nix::time::ClockId;
 
 use self::message::Assembler;
-pub use self::message::{Body, KernelSample, Message, Sched, Snapshot, Tick, UserCapture};
+pub use self::message::{Body, KernelSample, Message, Sched, Snapshot, Tick, UserCapture, text};
 pub use self::shared::{Losses, Shared};
 use self::skeleton::types::{hold_totals, target};
 pub use self::skeleton::types::{
     identity as Identity, kernel_lock as RawLock, lock_role as LockRole, place as RawPlace,
+    resource_kind as ResourceKind, resource_message as RawResource,
     thread_message as ThreadMessage,
 };
 use self::skeleton::{RecorderSkel, RecorderSkelBuilder};
@@ -56,6 +57,7 @@ pub struct Settings<'a> {
     pub verify: bool,
     /// Time every hold of the kernel's sleeping locks.
     pub kernel_holds: bool,
+    pub with_arguments: bool,
 }
 
 /// What the programs were built with.
@@ -64,6 +66,8 @@ pub struct Constants {
     pub limits: Limits,
     pub interrupt_bit: u32,
     pub user_reach: u64,
+    pub print_slots: usize,
+    pub with_arguments: bool,
 }
 
 impl<'obj> Probe<'obj> {
@@ -82,6 +86,7 @@ impl<'obj> Probe<'obj> {
         open.maps.rings.set_max_entries(libbpf_rs::num_possible_cpus()? as u32)?;
         let settings = open.maps.rodata_data.as_mut().context("the BPF object has no settings")?;
         (settings.ring_bytes, settings.verify) = (ring_bytes.into(), verify);
+        settings.with_arguments = wishes.with_arguments;
         settings.inherit = wishes.inherit && !matches!(wishes.target, Target::Threads(_));
         settings.target = match wishes.target {
             Target::Command => target::TARGET_COMMAND,
@@ -114,6 +119,8 @@ impl<'obj> Probe<'obj> {
             limits,
             interrupt_bit: settings.interrupt_bit,
             user_reach: settings.user_reach,
+            print_slots: settings.print_slots as usize,
+            with_arguments: wishes.with_arguments,
         };
 
         let rings = cpus
@@ -151,6 +158,8 @@ impl<'obj> Probe<'obj> {
             &programs.on_migrate,
             &programs.on_contention_end,
             &programs.on_contention,
+            &programs.on_flock,
+            &programs.on_posix_lock,
         ];
         let hooks = hooks.into_iter().chain(has_cgroups.then_some(&programs.on_cgroup_move));
         let mut links = if wishes.kernel_holds { holds::attach(&skeleton)? } else { Vec::new() };

@@ -3,12 +3,14 @@
 //! Locks and sites are matched by name, never by address or line, and all waiting is taken per
 //! second of its recording.
 
+mod objects;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+pub use self::objects::ObjectRow;
 pub use self::requests::{RequestRow, Requests};
 use super::summary::Summary;
 use crate::figures::{add, sum};
@@ -33,6 +35,8 @@ pub struct Diff {
     pub total: Change,
     /// The largest change first.
     pub changes: Vec<Row>,
+    /// The same waiting again, where it is on a file or a peer.
+    pub objects: Vec<ObjectRow>,
     /// The names of what has grown by more than `--fail-over` allows.
     pub failed: Vec<String>,
 }
@@ -206,6 +210,7 @@ impl Diff {
             work,
             total,
             changes: changes.into_iter().map(|(_, row)| row).collect(),
+            objects: objects::compare(sides, &scale),
             failed,
         }
     }

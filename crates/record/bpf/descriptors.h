@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Finds the file, pipe or socket that a thread sleeps on.
+//
+// A descriptor's number is not enough: another thread can have closed it since the call began,
+// and used it again. So where threads share descriptors, the sleeper's kernel stack must show
+// that it has this very file.
+#pragma once
+
+#include "capture.h"
+#include "resources.h"
+#include "tcp.h"
+
+// How far a wait queue is searched. A thread that has just joined one is at one of its ends.
+#define MAX_QUEUED 32
+// A system call's own frames are within this many words of the stack's top, whatever its shift.
+#define CALL_WORDS 224
+// A poll's frame is within this many of the scheduler's.
+#define POLL_WORDS 128
+#define FAULT_WORDS 96
+
+// A thread's entry in a wait queue is on its own stack.
+__noinline int is_queued(u64 head, u64 bottom, u64 top)
+{
+    u64 entry = WORD(head, list_head, prev);
+
+    for (int step = 0; step < MAX_QUEUED && entry && (!step || entry != head); step++) {
+        if (entry - bottom < top - bottom)
+            return true;
+        entry = WORD(step ? entry : head, list_head, next);
+    }
+    return false;
+}
+
+// A call keeps its file in a register, which the functions below it save. Flags can be in the
+// lowest two bits.
+__noinline int is_on_stack(u64 file, u64 bottom, u64 top)
+{
+    for (u64 word = 1; word <= CALL_WORDS; word++) {
+        if (top - 8 * word < bottom)
+            break;
+        if ((kernel_word(top - 8 * word) & ~3ULL) == file)
+            return true;
+    }
+    return false;
+}
+
+// The first file of a poll, from the table on its stack. A table that an earlier call has left
+// there is in no wait queue.
+__noinline u64 polled_file(u64 task, u64 bottom)
+{
+    for (u64 word = 0; word < POLL_WORDS; word++) {
+        if (kernel_word(bottom + 8 * word) != task)
+            continue;
+
+        u64 table = bottom + 8 * word - OFFSET(poll_wqueues, polling_task);
+        u64 entry = table + OFFSET(poll_wqueues, inline_entries);
+        u64 link = entry + OFFSET(poll_table_entry, wait.entry);
+
+        if (WORD(entry, poll_table_entry, wait.private) == table &&
+            WORD(WORD(link, list_head, next), list_head, prev) == link)
+            return WORD(entry, poll_table_entry, filp);
+    }
+    return 0;
+}
+
+// The file of the mapping in which a thread has faulted, from the fault's record on its stack.
+__noinline u64 faulted_file(u64 task, u64 top)
+{
+    for (u64 word = 1; word <= FAULT_WORDS; word++) {
+        u64 fault = top - 8 * word - OFFSET(vm_fault, real_address);
+        u64 page = WORD(fault, vm_fault, real_address) & ~(PAGE_SIZE - 1);
+
+        if (!page || page != WORD(fault, vm_fault, address))
+            continue;
+
+        u64 area = WORD(fault, vm_fault, vma);
+        u64 start = WORD(area, vm_area_struct, vm_start);
+
+        if (WORD(area, vm_area_struct, vm_mm) == WORD(task, task_struct, mm) &&
+            page - start < WORD(area, vm_area_struct, vm_end) - start)
+            return WORD(area, vm_area_struct, vm_file);
+    }
+    return 0;
+}
+
+static __always_inline u32 type_of(u64 file)
+{
+    return WORD(WORD(file, file, f_inode), inode, i_mode) & S_IFMT;
+}
+
+// 0 unless the thread surely has it.
+__noinline u64 file_at(u64 task, u32 descriptor, u64 bottom, u64 top)
+{
+    u64 files = WORD(task, task_struct, files);
+    u64 table = WORD(files, files_struct, fdt);
+
+    if (descriptor >= (u32)WORD(table, fdtable, max_fds))
+        return 0;
+
+    u64 file = kernel_word(WORD(table, fdtable, fd) + 8ULL * descriptor);
+
+    if (!file || (u32)WORD(files, files_struct, count) == 1)
+        return file;
+
+    u64 own = WORD(file, file, private_data);
+    u32 type = type_of(file);
+
+    if (type == S_IFIFO)
+        return is_queued(own + OFFSET(pipe_inode_info, rd_wait.head), bottom, top) ||
+                       is_queued(own + OFFSET(pipe_inode_info, wr_wait.head), bottom, top)
+                   ? file
+                   : 0;
+    if (type == S_IFSOCK && is_queued(own + OFFSET(socket, wq.wait.head), bottom, top))
+        return file;
+    // Only these sleep in their peer's queue.
+    if (type == S_IFSOCK && (u16)WORD(WORD(own, socket, sk), sock_common, skc_family) != AF_UNIX)
+        return 0;
+    return is_on_stack(file, bottom, top) ? file : 0;
+}
+
+static __always_inline bool takes_descriptor(s32 syscall, u32 command)
+{
+    switch (syscall) {
+    case SYS_READ ... SYS_WRITE:
+    case SYS_PREAD ... SYS_WRITEV:
+    case SYS_CONNECT ... SYS_RECVMSG:
+    case SYS_FLOCK ... SYS_FDATASYNC:
+    case SYS_PREADV ... SYS_PWRITEV:
+    case SYS_PREADV2 ... SYS_PWRITEV2:
+    case SYS_SENDFILE:
+    case SYS_FTRUNCATE:
+    case SYS_GETDENTS:
+    case SYS_SYNC_FILE_RANGE:
+    case SYS_FALLOCATE:
+    case SYS_ACCEPT4:
+    case SYS_RECVMMSG:
+    case SYS_SENDMMSG:
+        return true;
+    case SYS_FCNTL:
+        return command == F_SETLKW || command == F_OFD_SETLKW;
+    default:
+        return false;
+    }
+}
+
+// Reads the bytes that a call asks to lock.
+static __always_inline void note_range(struct resource_message *fields, u64 file, u64 request)
+{
+    struct user_flock lock;
+
+    if (bpf_probe_read_user(&lock, sizeof lock, (void *)request) || lock.whence > SEEK_CUR)
+        return;
+
+    u64 from = lock.start + (lock.whence == SEEK_SET ? 0 : WORD(file, file, f_pos));
+
+    fields->has_range = true;
+    fields->start = lock.length < 0 ? from + lock.length : from;
+    fields->end = lock.length ? (lock.length < 0 ? from : from + lock.length) - 1 : LAST_BYTE;
+}
+
+// Takes the call from the saved registers. Only the current task's memory can be read.
+__noinline u64 describe_open_file(u32 context, u64 task, u64 file, u64 registers, u64 time)
+{
+    struct draft *draft = own_draft(context);
+    s32 syscall = kernel_word(registers + __builtin_offsetof(struct pt_regs, orig_ax));
+    u32 command = kernel_word(registers + __builtin_offsetof(struct pt_regs, si));
+    u32 type = type_of(file);
+
+    if (!draft)
+        return 0;
+
+    struct resource_message *fields = start_draft(draft, task, RESOURCE_FILE, time);
+
+    if (syscall == SYS_FLOCK) {
+        fields->kind = RESOURCE_FLOCK;
+    } else if (syscall == SYS_FCNTL) {
+        fields->kind = command == F_SETLKW ? RESOURCE_POSIX_LOCK : RESOURCE_OPEN_FILE_LOCK;
+        if (context == CONTEXT_SCHEDULER)
+            note_range(fields, file,
+                       kernel_word(registers + __builtin_offsetof(struct pt_regs, dx)));
+    } else if (syscall == SYS_SENDFILE || (type != S_IFREG && type != S_IFDIR && type != S_IFBLK)) {
+        // The first sleeps on either of two files.
+        return 0;
+    }
+    return describe_file(context, file, syscall < 0);
+}
+
+// Adds to a message what its thread sleeps on. The stack ends at `stack_end`.
+static __always_inline void note_resource(u32 context, struct task_struct *task,
+                                          struct thread_state *thread, void *stack_end,
+                                          struct sched_message *message)
+{
+    struct place *place = &message->place;
+    s32 syscall = place->syscall;
+    bool is_fault = syscall < 0 && message->state & TASK_UNINTERRUPTIBLE;
+    bool is_poll = (syscall == SYS_POLL || syscall == SYS_PPOLL) && place->arguments[0] == 1;
+
+    if (!is_fault && !is_poll && !takes_descriptor(syscall, place->arguments[0]))
+        return;
+
+    struct scratch *scratch = own_scratch(context);
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+
+    if (!scratch || regs->cs == USER32_CS)
+        return;
+
+    u64 self = address_of(scratch, task);
+    u64 bottom = address_of(scratch, stack_end);
+    u64 top = address_of(scratch, regs);
+    u64 time = message->header.time;
+    u64 file = is_fault  ? faulted_file(self, top)
+               : is_poll ? polled_file(self, bottom)
+                         : file_at(self, place->address, bottom, top);
+    u32 type = syscall == SYS_FLOCK || syscall == SYS_FCNTL ? S_IFREG : type_of(file);
+    u64 print;
+
+    if (!file)
+        return;
+    if (type == S_IFIFO) {
+        print = describe_pipe(context, self, file, time);
+    } else if (type == S_IFSOCK) {
+        u64 sock = WORD(WORD(file, file, private_data), socket, sk);
+        bool is_current = context == CONTEXT_SCHEDULER;
+
+        print = describe_socket(context, sock, syscall == SYS_CONNECT && is_current ? regs->si : 0,
+                                time);
+        if (is_current)
+            watch_tcp(thread, sock, time);
+    } else {
+        print = describe_open_file(context, self, file, top, time);
+    }
+    if (print) {
+        place->address = print;
+        message->has_resource = true;
+    }
+}

@@ -1,0 +1,194 @@
+//! Gives an id to each file, pipe, socket and file lock that a thread sleeps on.
+//!
+//! The BPF programs describe one once, and send a print for it afterwards. Past a limit for each
+//! kind, new ones are put in groups, so memory does not grow with a server's connections.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
+
+use holdup_stacks::{Order, Orders};
+use holdup_trace::{
+    Definition, FileLock, FileName, LockStyle, Protocol, Resource, ResourceId, Socket,
+};
+use rustc_hash::FxHashMap;
+
+use crate::other_ends::Question;
+use crate::probe::{RawResource, ResourceKind, text};
+
+/// Of each kind: those that are told apart, and the groups for the rest.
+const MAX_OF_A_KIND: usize = 4096;
+
+pub const LIMIT: &str = "Only the first 4,096 files, file locks, pipes, peers and clients are each named. Later ones are named by their folder or their listener, or not at all.";
+
+#[derive(Clone)]
+pub struct Known {
+    print: u64,
+    pub id: Option<ResourceId>,
+    /// How to find who has its other end, if that is worth knowing.
+    pub question: Option<Rc<Question>>,
+}
+
+pub struct Resources {
+    /// The BPF programs' table of prints, slot for slot.
+    described: Vec<Option<Known>>,
+    ids: FxHashMap<Resource, ResourceId>,
+    /// By kind: files, locks, pipes, peers and clients, each apart and in groups.
+    counts: [[usize; 2]; 5],
+    pub is_full: bool,
+}
+
+impl Resources {
+    pub fn new(slots: usize) -> Self {
+        let (ids, counts, is_full) = Default::default();
+        Self { described: vec![None; slots], ids, counts, is_full }
+    }
+
+    pub fn get(&self, print: u64) -> Option<&Known> {
+        self.described[print as usize % self.described.len()]
+            .as_ref()
+            .filter(|it| it.print == print)
+    }
+
+    pub fn describe(&mut self, raw: &RawResource, bytes: &[u8], orders: &mut Orders) {
+        let (resource, question) = read(raw, bytes);
+        let (id, slot) = (self.admit(resource, orders), raw.print as usize % self.described.len());
+        self.described[slot] =
+            Some(Known { print: raw.print, id, question: question.map(Rc::new) });
+    }
+
+    fn admit(&mut self, resource: Resource, orders: &mut Orders) -> Option<ResourceId> {
+        let kind = match &resource {
+            Resource::File(_) | Resource::InFolder(_) => 0,
+            Resource::Lock(_) => 1,
+            Resource::Pipe(..) => 2,
+            Resource::Socket(socket) => 3 + usize::from(socket.accepted),
+        };
+        let mut named = Some(resource);
+        for count in &mut self.counts[kind] {
+            let resource = named?;
+            if let Some(&id) = self.ids.get(&resource) {
+                return Some(id);
+            }
+            if *count < MAX_OF_A_KIND {
+                let id = ResourceId(self.ids.len() as u32);
+                *count += 1;
+                orders.push(Order::Define(Definition::Resource(id, resource.clone())));
+                self.ids.insert(resource, id);
+                return Some(id);
+            }
+            (named, self.is_full) = (group(resource), true);
+        }
+        None
+    }
+}
+
+fn group(resource: Resource) -> Option<Resource> {
+    match resource {
+        Resource::File(file) => Some(Resource::InFolder(file.path.rsplit_once('/')?.0.into())),
+        Resource::Socket(socket) if socket.accepted => {
+            Some(Resource::Socket(Socket { peer: None, ..socket }))
+        }
+        _ => None,
+    }
+}
+
+fn read(raw: &RawResource, bytes: &[u8]) -> (Resource, Option<Question>) {
+    let lock = |style| {
+        let range = (raw.has_range != 0).then_some((raw.start, raw.end));
+        let lock =
+            FileLock { file: name(raw, bytes), identity: (raw.device, raw.inode), style, range };
+        (Resource::Lock(lock.clone()), Some(Question::Lock(lock)))
+    };
+    match raw.kind {
+        ResourceKind::RESOURCE_FLOCK => lock(LockStyle::Flock),
+        ResourceKind::RESOURCE_POSIX_LOCK => lock(LockStyle::Posix),
+        ResourceKind::RESOURCE_OPEN_FILE_LOCK => lock(LockStyle::OpenFile),
+        ResourceKind::RESOURCE_PIPE if bytes.is_empty() => {
+            (Resource::Pipe(raw.inode, None), Some(Question::Pipe(raw.inode)))
+        }
+        // Anyone can open a FIFO later.
+        ResourceKind::RESOURCE_PIPE => (Resource::Pipe(raw.inode, Some(name(raw, bytes))), None),
+        ResourceKind::RESOURCE_SOCKET => {
+            let is_unix = i32::from(raw.family) == libc::AF_UNIX;
+            let (socket, question) = if is_unix { unix(raw, bytes) } else { inet(raw) };
+            let question = question.filter(|_| !socket.accepted);
+            (Resource::Socket(socket), question)
+        }
+        _ => (Resource::File(name(raw, bytes)), None),
+    }
+}
+
+fn name(raw: &RawResource, bytes: &[u8]) -> FileName {
+    let names = bytes.split(|&byte| byte == 0).filter(|it| !it.is_empty() && *it != b"/");
+    let names = Vec::from_iter(names.rev().map(String::from_utf8_lossy));
+    let start = if raw.is_whole != 0 { "/" } else { "…/" };
+    FileName { path: start.to_owned() + &names.join("/"), deleted: raw.is_deleted != 0 }
+}
+
+fn unix(raw: &RawResource, bytes: &[u8]) -> (Socket, Option<Question>) {
+    let address = match bytes {
+        [] => None,
+        [0, name @ ..] => Some(format!("@{}", text(name))),
+        path => Some(text(path)),
+    };
+    let (local, peer) = if raw.is_own_text != 0 { (address, None) } else { (None, address) };
+    let socket = Socket { protocol: Protocol::Unix, local, peer, accepted: raw.is_accepted != 0 };
+    (socket, (raw.inode != 0).then_some(Question::Socket(raw.inode)))
+}
+
+fn inet(raw: &RawResource) -> (Socket, Option<Question>) {
+    let address = |[low, high]: [u64; 2], port| {
+        let ip = match i32::from(raw.family) {
+            libc::AF_INET => IpAddr::from(Ipv4Addr::from((low as u32).to_le_bytes())),
+            _ => Ipv6Addr::from((u128::from(high) << 64 | u128::from(low)).to_le_bytes()).into(),
+        };
+        SocketAddr::new(ip.to_canonical(), port)
+    };
+    let (local, peer) = (address(raw.local, raw.local_port), address(raw.peer, raw.peer_port));
+    let (is_connected, accepted) = (raw.peer_port != 0, raw.is_accepted != 0);
+    let protocol = match i32::from(raw.protocol) {
+        libc::IPPROTO_TCP | libc::IPPROTO_MPTCP => Protocol::Tcp,
+        libc::IPPROTO_UDP => Protocol::Udp,
+        _ => Protocol::Ip,
+    };
+    let is_here = peer.ip().is_loopback() || peer.ip() == local.ip();
+    let socket = Socket {
+        protocol,
+        local: (accepted || !is_connected).then(|| local.to_string()),
+        peer: is_connected.then(|| peer.to_string()),
+        accepted,
+    };
+    let question = Question::Connection { local, peer };
+    (socket, (protocol == Protocol::Tcp && is_connected && is_here).then_some(question))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_million_clients_take_no_more_room_than_the_limit_and_leave_files_theirs() {
+        let (mut resources, mut orders) = (Resources::new(64), Orders::default());
+        let mut raw = RawResource {
+            kind: ResourceKind::RESOURCE_SOCKET,
+            family: libc::AF_INET as u16,
+            is_accepted: 1,
+            local_port: 80,
+            peer_port: 9,
+            ..RawResource::default()
+        };
+        for client in 0..1_000_000 {
+            (raw.print, raw.peer) = (client, [client, 0]);
+            resources.describe(&raw, &[], &mut orders);
+        }
+        assert_eq!((resources.ids.len(), orders.take().len()), (4097, 4097));
+        assert!(resources.is_full && resources.get(999_999).is_some_and(|it| it.id.is_some()));
+        assert!(resources.get(0).is_none());
+
+        let file = RawResource { print: 7, is_whole: 1, ..RawResource::default() };
+        resources.describe(&file, b"wal\0data\0", &mut orders);
+        let named = Resource::File(FileName { path: "/data/wal".into(), deleted: false });
+        assert_eq!(resources.get(7).and_then(|it| it.id), resources.ids.get(&named).copied());
+        assert_eq!(resources.ids.len(), 4098);
+    }
+}
