@@ -92,7 +92,7 @@ pub fn path(out: &mut dyn Write, input: &Input, args: &PathArgs) -> Result<()> {
     if args.read.json {
         return json(out, &path);
     }
-    Ok(render::path(out, &path, args.entries.unwrap_or(PROCESSES_SHOWN), args.stacks)?)
+    Ok(render::path(out, &path, args.entries.unwrap_or(PROCESSES_SHOWN), args.with_stacks)?)
 }
 
 pub fn diff(out: &mut dyn Write, args: &DiffArgs) -> Result<()> {

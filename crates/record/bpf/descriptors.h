@@ -1,48 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Finds the file, pipe or socket that a thread sleeps on.
-//
-// A descriptor's number is not enough: another thread can have closed it since the call began,
-// and used it again. So where threads share descriptors, the sleeper's kernel stack must show
-// that it has this very file.
 #pragma once
 
 #include "capture.h"
+#include "own_file.h"
 #include "resources.h"
 #include "tcp.h"
 
-// How far a wait queue is searched. A thread that has just joined one is at one of its ends.
-#define MAX_QUEUED 32
-// A system call's own frames are within this many words of the stack's top, whatever its shift.
-#define CALL_WORDS 224
-// A poll's frame is within this many of the scheduler's.
+// A poll's frame is within this many words of the scheduler's, and a fault's of the stack's top.
 #define POLL_WORDS 128
 #define FAULT_WORDS 96
-
-// A thread's entry in a wait queue is on its own stack.
-__noinline int is_queued(u64 head, u64 bottom, u64 top)
-{
-    u64 entry = WORD(head, list_head, prev);
-
-    for (int step = 0; step < MAX_QUEUED && entry && (!step || entry != head); step++) {
-        if (entry - bottom < top - bottom)
-            return true;
-        entry = WORD(step ? entry : head, list_head, next);
-    }
-    return false;
-}
-
-// A call keeps its file in a register, which the functions below it save. Flags can be in the
-// lowest two bits.
-__noinline int is_on_stack(u64 file, u64 bottom, u64 top)
-{
-    for (u64 word = 1; word <= CALL_WORDS; word++) {
-        if (top - 8 * word < bottom)
-            break;
-        if ((kernel_word(top - 8 * word) & ~3ULL) == file)
-            return true;
-    }
-    return false;
-}
 
 // The first file of a poll, from the table on its stack. A table that an earlier call has left
 // there is in no wait queue.
@@ -88,34 +55,38 @@ static __always_inline u32 type_of(u64 file)
     return WORD(WORD(file, file, f_inode), inode, i_mode) & S_IFMT;
 }
 
-// 0 unless the thread surely has it.
-__noinline u64 file_at(u64 task, u32 descriptor, u64 bottom, u64 top)
+// What a descriptor stands for now.
+static __always_inline u64 file_at(u64 files, u32 descriptor)
 {
-    u64 files = WORD(task, task_struct, files);
     u64 table = WORD(files, files_struct, fdt);
 
     if (descriptor >= (u32)WORD(table, fdtable, max_fds))
         return 0;
+    return kernel_word(WORD(table, fdtable, fd) + 8ULL * descriptor);
+}
 
-    u64 file = kernel_word(WORD(table, fdtable, fd) + 8ULL * descriptor);
+enum proof {
+    PROOF_NONE,
+    PROOF_FOUND,
+    // The wait queues cannot tell.
+    PROOF_ON_STACK,
+};
 
-    if (!file || (u32)WORD(files, files_struct, count) == 1)
-        return file;
-
+__noinline u32 sleeps_on(u64 file, u64 bottom, u64 top)
+{
     u64 own = WORD(file, file, private_data);
     u32 type = type_of(file);
 
     if (type == S_IFIFO)
         return is_queued(own + OFFSET(pipe_inode_info, rd_wait.head), bottom, top) ||
-                       is_queued(own + OFFSET(pipe_inode_info, wr_wait.head), bottom, top)
-                   ? file
-                   : 0;
-    if (type == S_IFSOCK && is_queued(own + OFFSET(socket, wq.wait.head), bottom, top))
-        return file;
+               is_queued(own + OFFSET(pipe_inode_info, wr_wait.head), bottom, top);
+    if (type != S_IFSOCK)
+        return PROOF_ON_STACK;
+    if (is_queued(own + OFFSET(socket, wq.wait.head), bottom, top))
+        return PROOF_FOUND;
     // Only these sleep in their peer's queue.
-    if (type == S_IFSOCK && (u16)WORD(WORD(own, socket, sk), sock_common, skc_family) != AF_UNIX)
-        return 0;
-    return is_on_stack(file, bottom, top) ? file : 0;
+    return (u16)WORD(WORD(own, socket, sk), sock_common, skc_family) == AF_UNIX ? PROOF_ON_STACK
+                                                                                : PROOF_NONE;
 }
 
 static __always_inline bool takes_descriptor(s32 syscall, u32 command)
@@ -185,7 +156,8 @@ __noinline u64 describe_open_file(u32 context, u64 task, u64 file, u64 registers
     return describe_file(context, file, syscall < 0);
 }
 
-// Adds to a message what its thread sleeps on. The stack ends at `stack_end`.
+// Adds to a message what its thread sleeps on. The stack ends at `stack_end`, which in a hook is
+// its context.
 static __always_inline void note_resource(u32 context, struct task_struct *task,
                                           struct thread_state *thread, void *stack_end,
                                           struct sched_message *message)
@@ -208,9 +180,24 @@ static __always_inline void note_resource(u32 context, struct task_struct *task,
     u64 bottom = address_of(scratch, stack_end);
     u64 top = address_of(scratch, regs);
     u64 time = message->header.time;
+    u64 files = WORD(self, task_struct, files);
     u64 file = is_fault  ? faulted_file(self, top)
                : is_poll ? polled_file(self, bottom)
-                         : file_at(self, place->address, bottom, top);
+                         : file_at(files, place->address);
+
+    // No other thread can change the descriptors of one that has them to itself.
+    if (file && !is_fault && !is_poll && (u32)WORD(files, files_struct, count) != 1) {
+        u32 proof = sleeps_on(file, bottom, top);
+
+        if (proof == PROOF_ON_STACK) {
+            u64 call =
+                start_of_call(context, stack_end, task, scratch, place->kernel_leaf, bottom, top);
+
+            proof = call && is_only_file(file, call);
+        }
+        file = proof ? file : 0;
+    }
+
     u32 type = syscall == SYS_FLOCK || syscall == SYS_FCNTL ? S_IFREG : type_of(file);
     u64 print;
 

@@ -8,6 +8,7 @@
 #define MAX_REFUSED_LOCKS 1024
 // The locks of one file that are searched for the one in the way.
 #define MAX_LOCKS_OF_FILE 64
+#define UNKNOWN_BLOCKER 1
 
 struct held_lock {
     u64 inode;
@@ -34,7 +35,8 @@ static __always_inline bool overlaps(u64 lock, u64 start, u64 end)
     return WORD(lock, file_lock, fl_start) <= end && WORD(lock, file_lock, fl_end) >= start;
 }
 
-// The list can change meanwhile, which at worst finds nothing or a lock that has just gone.
+// 0 if none is in the way. The list can change meanwhile, which at worst finds a lock that has
+// just gone.
 __noinline u64 find_blocker(u64 list, u64 request)
 {
     u64 start = WORD(request, file_lock, fl_start);
@@ -42,7 +44,10 @@ __noinline u64 find_blocker(u64 list, u64 request)
     u64 link = WORD(list, list_head, next);
     bool writes = (u8)LOCK_WORD(request, type) == F_WRLCK;
 
-    for (int step = 0; step < MAX_LOCKS_OF_FILE && link && link != list; step++) {
+    for (int step = 0; step < MAX_LOCKS_OF_FILE && link; step++) {
+        if (link == list)
+            return 0;
+
         u64 lock = link - LOCK_OFFSET(list);
 
         if (LOCK_WORD(lock, owner) != LOCK_WORD(request, owner) && overlaps(lock, start, end) &&
@@ -50,7 +55,7 @@ __noinline u64 find_blocker(u64 list, u64 request)
             return lock;
         link = WORD(link, list_head, next);
     }
-    return 0;
+    return UNKNOWN_BLOCKER;
 }
 
 // Returns the lock's print.
@@ -79,7 +84,9 @@ static __always_inline u64 refused(u32 context, u64 task, u64 inode, u64 request
         fields->end = wanted.end;
     }
     wanted.print = describe_file(context, LOCK_WORD(request, file), false);
-    if (blocker && wanted.print) {
+    if (!blocker) {
+        message->header.kind = MESSAGE_LOCK_MISSED;
+    } else if (blocker != UNKNOWN_BLOCKER && wanted.print) {
         struct held_lock held = {inode, LOCK_WORD(blocker, owner)};
 
         bpf_map_update_elem(&in_the_way, &held, &wanted, 0);

@@ -22,6 +22,8 @@ enum message_kind {
     MESSAGE_ARGUMENTS,
     MESSAGE_TCP_DELAY,
     MESSAGE_LOCK_REFUSED,
+    // The lock in the way has gone since.
+    MESSAGE_LOCK_MISSED,
     MESSAGE_LOCK_TAKEN,
     MESSAGE_LOCK_FREED,
     // The rest describe a stack that was not recognised. They come just before their event, on

@@ -149,26 +149,23 @@ impl Collector {
             Body::LockRefused(sched) => {
                 let holder = Some(sched.raw.bystander.pid).filter(|&pid| pid != 0);
                 let holder = holder.and_then(|pid| self.tasks.leader(pid, &mut self.orders));
-                let lock = self.objects.named_by(&sched).map(|lock| (lock, time));
-                self.objects.refused(sched.raw.header.thread, lock);
-                self.file_locking(&sched, LockAct::Refused(holder))
+                self.file_locking(time, &sched, LockAct::Refused(holder))
             }
-            Body::LockTaken(sched) => {
-                self.objects.refused(sched.raw.header.thread, None);
-                self.file_locking(&sched, LockAct::Taken)
-            }
+            Body::LockMissed(sched) => self.file_locking(time, &sched, LockAct::Missed),
+            Body::LockTaken(sched) => self.file_locking(time, &sched, LockAct::Taken),
             Body::LockFreed(mut sched) => {
                 let task = self.tasks.get(sched.raw.header.thread)?;
                 let kernel_stack = self.kernel_stack(probe, &sched, false).map(|(id, _)| id);
                 let place = self.place(probe, time, task, &mut sched, kernel_stack);
-                self.file_locking(&sched, LockAct::Freed(place))
+                self.file_locking(time, &sched, LockAct::Freed(place))
             }
         }
     }
 
-    fn file_locking(&self, sched: &Sched, act: LockAct) -> Option<EventKind> {
+    fn file_locking(&mut self, time: Time, sched: &Sched, act: LockAct) -> Option<EventKind> {
         let (thread, lock) =
             (self.tasks.get(sched.raw.header.thread)?.id, self.objects.named_by(sched)?);
+        self.objects.note_try(sched.raw.header.thread, (lock, time), act);
         Some(EventKind::FileLocking(FileLocking { thread, lock, act }))
     }
 

@@ -2,7 +2,7 @@
 
 use holdup_stacks::Orders;
 use holdup_trace::x86_64::{POLLS, SLEEPS};
-use holdup_trace::{EventKind, OtherEnds, ResourceId, TaskState, Time};
+use holdup_trace::{EventKind, LockAct, OtherEnds, ResourceId, TaskState, Time};
 use rustc_hash::FxHashMap;
 
 use crate::blocked::Blocked;
@@ -31,11 +31,11 @@ impl Objects {
         self.resources.get(sched.print()?)?.id
     }
 
-    /// With `None`, it has got the lock.
-    pub fn refused(&mut self, thread: u32, lock: Option<(ResourceId, Time)>) {
-        match lock {
-            Some(lock) => _ = self.refusals.insert(thread, lock),
-            None => _ = self.refusals.remove(&thread),
+    pub fn note_try(&mut self, thread: u32, lock: (ResourceId, Time), act: LockAct) {
+        match act {
+            LockAct::Refused(_) | LockAct::Missed => _ = self.refusals.insert(thread, lock),
+            LockAct::Taken => _ = self.refusals.remove(&thread),
+            LockAct::Freed(_) => {}
         }
     }
 

@@ -39,6 +39,7 @@ pub struct Asked {
 
 #[derive(Clone, Default)]
 pub struct Answer {
+    /// The sleeper's own comes first, if it is among them.
     pub pids: Vec<u32>,
     pub is_sure: bool,
 }
@@ -54,9 +55,11 @@ pub fn find(asked: &[Asked]) -> Vec<Answer> {
             is_whole = false;
             break;
         }
-        is_whole &= search.look_at(pid);
+        // Sandboxes hide their first process, which has no part in programs' pipes.
+        is_whole &= search.look_at(pid) || pid == 1;
     }
-    let answer = |(asked, pids): (&Asked, Vec<u32>)| {
+    let answer = |(asked, mut pids): (&Asked, Vec<u32>)| {
+        pids.sort_by_key(|&it| (it != asked.pid, it));
         let is_sure = is_whole && asked.is_endless && !pids.is_empty() && !has_alarm(asked.tid);
         Answer { pids, is_sure }
     };

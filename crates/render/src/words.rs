@@ -99,7 +99,7 @@ pub fn doing(holder: &HoldingSpot) -> String {
 /// The waiting that no hold is blamed for: a label, an explanation and how much.
 pub fn unassigned(lock: &Lock) -> [(&'static str, &'static str, u64); 3] {
     let unknown = match (lock.space, lock.owners.is_empty()) {
-        _ if lock.kind.is_on_file() => "its holder was not recorded, or was not seen to release it",
+        _ if lock.kind.is_on_file() => "held to the end, or by a process that was not recorded",
         (Space::User, false) => "its owner never released it",
         (Space::User, true) => "held to the end or to a timeout, or its holder was not recorded",
         (Space::Kernel, true) => "the kernel does not record who holds it",
@@ -222,6 +222,9 @@ pub fn waits_for(wait: &Stuck) -> String {
         _ if kind == Some(ObjectKind::Pipe) => {
             format!("waits for {other} to write to a pipe, or close it")
         }
+        (Some(lock), None, Some(tid)) if wait.is_forked => {
+            format!("waits for {lock}, taken by thread {tid} before the fork")
+        }
         (Some(event), ..) if wait.kind.is_event() => format!("waits for {event} to be signalled"),
         (None, Some(owner), _) => format!("waits for {} ({}) to end", owner.comm, owner.tid),
         (None, None, _) => format!("waits for a {}", wait.kind.name()),
@@ -246,7 +249,7 @@ pub fn step(step: &Step) -> String {
         (State::Blocked, Some(lock), _) => format!("blocked on {lock}"),
         (State::Blocked, None, cause) => {
             let name =
-                step.object.as_ref().and_then(Object::outside_name).map(|it| format!(" {it}"));
+                step.object.as_ref().and_then(Object::telling_name).map(|it| format!(" {it}"));
             format!("blocked: {}{}", cause.map_or("", |it| it.name()), name.unwrap_or_default())
         }
     }

@@ -86,6 +86,8 @@ pub struct FileLocking {
 pub enum LockAct {
     /// With the first thread of the process that took the lock in the way, if that is known.
     Refused(Option<ThreadId>),
+    /// The same, but that lock was gone a moment later.
+    Missed,
     /// By the thread that was refused.
     Taken,
     /// By the thread that was in the way.
@@ -114,7 +116,7 @@ pub enum TcpReason {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OtherEnds {
     pub waiter: ThreadId,
-    /// The first thread of each.
+    /// The first thread of each: the waiter's own if it is among them, and the rest by pid.
     pub processes: Vec<ThreadId>,
     /// Nobody else can end it, and no timeout will.
     pub is_sure: bool,

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::savings::{Saving, Savings};
 use super::trail::{Cost, Doing, Mark, Sum, Trail};
+use crate::figures::add;
 use crate::runtimes::Cause;
 use crate::thresholds::{MAX_MARKS, MAX_SAVINGS};
 use crate::timeline::{Ending, Observer, OffCpu, Run, Scope, Wake};
@@ -134,10 +135,32 @@ impl<'p> Walker<'p> {
         }
     }
 
+    /// The thread is seen at work. A kernel need not report its return to an idle CPU, and then it
+    /// has been running for all this time.
+    fn at_work(&mut self, thread: ThreadId, time: Time) -> Option<&mut Course> {
+        self.tick(time);
+        if let Some(since) = self
+            .courses
+            .get(&thread)
+            .filter(|it| it.doing == Doing::Runnable)
+            .map(|it| it.until.time)
+        {
+            self.start_running(thread, since);
+        }
+        self.advance(thread, time)
+    }
+
+    fn start_running(&mut self, thread: ThreadId, since: Time) {
+        if self.courses.get(&thread).is_some_and(|it| it.doing != Doing::Running) {
+            add(&mut self.now.cpu_ns, self.now.time.since(since));
+            self.turn_to(thread, Doing::Running);
+        }
+    }
+
     fn born(&mut self, thread: ThreadId, parent: Option<ThreadId>, now: Time, tables: &Tables) {
         self.tick(now);
         let (until, doing, is_command) = (self.now, Doing::Unknown, thread == self.command);
-        let course = match parent.and_then(|it| self.advance(it, now)) {
+        let course = match parent.and_then(|it| self.at_work(it, now)) {
             Some(parent) => Course { doing, ..parent.clone() },
             None if is_command => Course {
                 trail: Trail::default(),
@@ -176,7 +199,7 @@ impl Observer for Walker<'_> {
             EventKind::Birth(birth) => self.born(birth.thread, birth.parent, now, tables),
             EventKind::Sample(sample) if now == event.time => {
                 if let Some((course, stack)) =
-                    self.advance(sample.thread, now).zip(sample.place.user_stack)
+                    self.at_work(sample.thread, now).zip(sample.place.user_stack)
                 {
                     let mark = Mark { thread: sample.thread, start: now, end: now };
                     course.trail.push(
@@ -220,7 +243,7 @@ impl Observer for Walker<'_> {
         // A thread that completes another's I/O in passing is not what that waited for.
         let waker = match wake.waker {
             Waker::Thread(waker, _) if point.is_some_and(|it| it.cause != Cause::Disk) => {
-                self.advance(waker, wake.time).cloned()
+                self.at_work(waker, wake.time).cloned()
             }
             _ => None,
         };
@@ -242,7 +265,7 @@ impl Observer for Walker<'_> {
         self.advance(off.thread, off.end);
         match off.ending {
             Ending::Never => self.end(off.thread, true),
-            _ => self.turn_to(off.thread, Doing::Running),
+            _ => self.start_running(off.thread, off.end),
         }
     }
 

@@ -86,7 +86,10 @@ fn matters(sides: &[&Lock], facts: &Facts) -> bool {
     let own_ns =
         || ns.saturating_sub(sum(facts.chains.iter().filter(is_for_cpu).map(|it| it.lost_ns)));
     let floor_ns = BUSY_MACHINE.0.min(facts.model.quality.duration_ns / BUSY_MACHINE.1);
-    facts.passes(&LOCK, ns) && (ns >= floor_ns || facts.passes(&LOCK, own_ns()))
+    // Each brief collision on a lock that is tried for costs a whole sleep.
+    let is_trifle =
+        sides[0].backs_off && sides[0].max_wait_ns < Some(LONG_SLEEP_NS) && ns < floor_ns;
+    facts.passes(&LOCK, ns) && !is_trifle && (ns >= floor_ns || facts.passes(&LOCK, own_ns()))
 }
 
 /// The chain begins with a wait for either side of the lock.

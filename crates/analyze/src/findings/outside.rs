@@ -9,7 +9,7 @@ use super::pattern::Pattern;
 use crate::blame::End;
 use crate::figures::units::{counted, duration};
 use crate::figures::{ranked, sum};
-use crate::model::{Object, Root};
+use crate::model::{Object, ObjectKind, Root, Stuck};
 use crate::roles::Verdict;
 use crate::thresholds::BUSY_NS;
 use crate::waits::StepId;
@@ -55,7 +55,7 @@ pub(super) fn tcp<'a>(root: Root, facts: &Facts<'_, 'a>) -> Finding<'a> {
 /// Without proof of a deadlock, the reader may just be very slow.
 pub(super) fn full_pipes<'a>(facts: &Facts<'_, 'a>) -> Option<Finding<'a>> {
     let floor_ns = BUSY_NS.max(facts.model.quality.duration_ns / 2);
-    let waits = Vec::from_iter(
+    let mut waits = Vec::from_iter(
         facts.stuck.iter().filter(|it| it.writes && it.wait_ns >= floor_ns).cloned(),
     );
     let title = format!(
@@ -64,6 +64,11 @@ pub(super) fn full_pipes<'a>(facts: &Facts<'_, 'a>) -> Option<Finding<'a>> {
         duration(waits.iter().map(|it| it.wait_ns).min()?),
     );
     let (lost_ns, object) = (sum(waits.iter().map(|it| it.wait_ns)), waits.first()?.object.clone());
+    let readers = BTreeSet::from_iter(waits.iter().filter_map(|it| Some(it.owner?.pid)));
+    let is_parent = |it: &&Stuck| it.object.as_ref().is_some_and(|it| it.kind == ObjectKind::Child);
+    waits.extend(
+        facts.stuck.iter().filter(is_parent).filter(|it| readers.contains(&it.task.pid)).cloned(),
+    );
     let finding = Finding::new(FindingKind::Stall, title, lost_ns, Evidence::Stuck(waits));
     Some(Finding { object, ..finding.with_advice(Pattern::UnreadPipe) })
 }

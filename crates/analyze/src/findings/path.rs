@@ -15,7 +15,7 @@ pub(crate) fn find<'a>(path: &Path<'a>, model: &Model<'a>) -> Option<Finding<'a>
     let is_long = |it: &&PathProcess| it.ns >= BUSY_NS.max(path.wall_ns / LONG_STEP_SHARE);
     let diagnose = |it: &PathProcess| match () {
         () if it.ns >= path.wall_ns / 2
-            && backed_up_ns(it, model) >= path.wall_ns / LONG_STEP_SHARE =>
+            && backed_up_ns(it, model) >= STALLS_NS.max(path.wall_ns / OWN_CAUSE_SHARE) =>
         {
             Some((Pattern::SlowStage, "cannot keep up with the pipe that feeds it"))
         }

@@ -163,7 +163,7 @@ impl Pattern {
             ),
             SlowPeer => (
                 "a slow peer",
-                "record the peer too, on its own machine. If the thread waits for work there, say so with --idle-in",
+                "record the peer too. If the thread waits for work there, say so with --idle-in",
             ),
             DelayedAck => (
                 "Nagle's algorithm waits for a delayed ACK",

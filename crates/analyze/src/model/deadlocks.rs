@@ -9,7 +9,7 @@ use super::base::Model;
 use super::chain::{Deadlock, Stuck};
 use crate::blame::{DeadlockKind, Hang, Hangs};
 use crate::figures::sum;
-use crate::runtimes::{self, LockKind};
+use crate::runtimes::{self, Cause, LockKind};
 use crate::thresholds::STUCK_FACTOR;
 use crate::timeline::Task;
 use crate::waits::ObjectId;
@@ -39,7 +39,9 @@ impl<'a> Model<'a> {
                 !members.contains(thread)
                     && hang.is_old()
                     && self.is_in_scope(hang)
-                    && (point.may_be_lock() || point.is_on_full_pipe())
+                    && (point.may_be_lock()
+                        || point.is_on_full_pipe()
+                        || point.cause == Cause::Child)
             };
             others.extend(hangs.waits.iter().filter(is_stuck).map(|(_, hang)| self.stuck(hang)));
         }
@@ -98,10 +100,8 @@ impl<'a> Model<'a> {
                 it.ended_by(hang.owner().and_then(|it| self.tables.thread(it)).map(|it| &**it))
             }),
             writes: point.is_on_full_pipe(),
-            is_forked: self
-                .tables
-                .thread(step.thread)
-                .is_some_and(|it| it.forked && it.pid == it.tid)
+            is_forked: hang.ownership.is_none_or(|it| it.across_fork)
+                && self.tables.thread(step.thread).is_some_and(|it| it.forked && it.pid == it.tid)
                 && is_alone(),
             task: Task::of(Some(self.places()[wait.step].thread), self.tables),
             lock: named.map(|(class, member)| class.name_of(member, false)),

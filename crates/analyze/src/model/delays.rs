@@ -118,10 +118,23 @@ impl<'m, 'a> Divider<'m, 'a> {
         let (judge, lock) = (self.model.judge(), lock.map(String::from));
         let last =
             part.chain.as_ref().and_then(|it| Some((it.root, it.steps.len(), it.steps.last()?)));
-        match (self.main_step(costs).and_then(|it| judge.verdict(it)), lock, last) {
+        // The refusal before a sleep that was already under way is not in the recording.
+        let step = self.main_step(costs);
+        let tried_there = || {
+            let stack = judge.places.at(step?).place.user_stack;
+            let mut alike = judge
+                .places
+                .each_point()
+                .filter(|it| it.1.backs_off() && it.1.place.user_stack == stack);
+            alike.find_map(|it| self.model.lock_at(it.0)).map(String::from)
+        };
+        match (step.and_then(|it| judge.verdict(it)), lock, last) {
             _ if loops::is_pause(&part.stack) => Source::Pause,
             (Some(Verdict::Pool), lock, _) => Source::Pool(part.spot, lock),
             (_, Some(lock), _) => Source::Lock(lock),
+            _ if is_unfinished && tried_there().is_some() => {
+                Source::Lock(tried_there().unwrap_or_default())
+            }
             _ if cause.is_harmful() => Source::Machine(cause),
             (.., Some((root @ (Root::DelayedAck | Root::Retransmission), ..))) => {
                 Source::Root(root, None)

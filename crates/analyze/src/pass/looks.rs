@@ -6,6 +6,7 @@ use holdup_trace::{Owner, Ownership, Tables, ThreadId, Time};
 
 use super::state::Analysis;
 use crate::blame::{End, Hang, Hangs};
+use crate::runtimes::Cause;
 use crate::thresholds::{KILL_NS, LONG_SLEEP_NS, PATIENCE_NS};
 use crate::waits::{SiteId, Slot, Wait};
 
@@ -125,9 +126,18 @@ impl Analysis {
             }
         }
         let members: BTreeSet<_> = hangs.deadlocks.iter().flat_map(|it| it.1.clone()).collect();
+        let writers =
+            hangs.waits.iter().filter(|it| self.places[it.1.wait.point].is_on_full_pipe());
+        let writers = BTreeSet::from_iter(writers.map(|it| *it.0));
         hangs.waits.retain(|thread, it| {
             let point = &self.places[it.wait.point];
-            point.may_be_lock() || point.is_on_full_pipe() || members.contains(thread)
+            let mut children = it.others.iter().flat_map(|it| &it.1.processes);
+            let is_behind_writer =
+                point.cause == Cause::Child && children.any(|it| writers.contains(it));
+            point.may_be_lock()
+                || writers.contains(thread)
+                || is_behind_writer
+                || members.contains(thread)
         });
         hangs
     }

@@ -3,57 +3,71 @@
 use std::rc::Rc;
 
 use holdup_trace::{
-    FileLocking, LockAct, OtherEnds, Place, Tables, TcpDelay, ThreadId, Time, Waker,
+    FileLocking, LockAct, OtherEnds, Place, ResourceId, Tables, TcpDelay, ThreadId, Time, Waker,
 };
 
-use super::state::Analysis;
+use super::state::{Analysis, Refusal};
 use crate::blame::End;
 use crate::timeline::Wake;
-use crate::waits::{Key, ObjectId, SiteId, Slot, WakePoint};
+use crate::waits::{Key, ObjectId, SiteId, Slot, Wait, WakePoint};
 
 impl Analysis {
-    /// A lock that is tried for wakes nobody, so its release is told apart.
     pub(super) fn file_locking(&mut self, locking: &FileLocking, now: Time, tables: &Tables) {
         let Some(slot) = self.living_slot(locking.thread) else { return };
-        let lock = self.places.objects.find(Key::File(locking.lock));
-        let tried =
-            self.lives[slot].wait.filter(|it| it.polls && self.places[it.point].object == lock);
-        match locking.act {
-            LockAct::Freed(place) => {
-                let Some(lock) = lock else { return };
-                self.close(slot);
-                self.chains.ran(slot, now);
-                let from = self.releasing_point(place, tables);
-                let waits =
-                    self.living_slots().filter_map(|it| self.lives[it].wait.map(|wait| (it, wait)));
-                let waiters = Vec::from_iter(
-                    waits.filter(|it| self.places[it.1.point].object == Some(lock)).map(|it| it.0),
-                );
-                waiters.iter().for_each(|&it| self.lives[it].others = None);
-                self.release(lock, Some((slot, from)), waiters.first().copied(), now, tables);
-                return;
-            }
-            LockAct::Refused(holder) => {
-                let ends =
-                    |it| OtherEnds { waiter: locking.thread, processes: vec![it], is_sure: false };
-                self.lives[slot].refused_by = holder.map(|it| Rc::new(ends(it)));
-            }
-            LockAct::Taken => {
-                self.lives[slot].refused_by = None;
-                if let Some(lock) = lock.filter(|_| tried.is_some()) {
-                    self.lives[slot]
-                        .wait
-                        .iter_mut()
-                        .for_each(|it| (it.end, it.ended) = (now, self.clock));
-                    self.chains.taken(lock, now, &self.places);
-                }
-            }
-        }
-        if let Some(wait) = tried {
-            self.places[wait.point].is_retried = true;
-        }
-        if tried.is_none() || locking.act == LockAct::Taken {
+        let holder = match locking.act {
+            LockAct::Freed(place) => return self.free(slot, locking.lock, place, now, tables),
+            LockAct::Refused(holder) => Some(holder),
+            LockAct::Missed => Some(None),
+            LockAct::Taken => None,
+        };
+        self.lives[slot].refusal = holder.map(|holder| Refusal {
+            lock: locking.lock,
+            holder,
+            is_freed: locking.act == LockAct::Missed,
+        });
+        self.refused.entry(locking.lock).or_default().extend(holder.map(|_| slot));
+        let Some((wait, lock)) = self.tries_for(slot, locking.lock) else {
+            return self.close(slot);
+        };
+        self.places[wait.point].is_retried = true;
+        if holder.is_none() {
+            self.lives[slot].wait = Some(Wait { end: now, ended: self.clock, ..wait });
+            self.chains.taken(lock, now, &self.places);
             self.close(slot);
+        }
+    }
+
+    /// The thread's wait, if it has slept between tries for that lock.
+    fn tries_for(&self, slot: Slot, lock: ResourceId) -> Option<(Wait, ObjectId)> {
+        let (wait, lock) = (self.lives[slot].wait?, self.places.objects.find(Key::File(lock))?);
+        (wait.polls && self.places[wait.point].object == Some(lock)).then_some((wait, lock))
+    }
+
+    /// The release of a lock that is tried for wakes nobody.
+    fn free(&mut self, holder: Slot, lock: ResourceId, place: Place, now: Time, tables: &Tables) {
+        let mut sleeper = None;
+        for slot in self.refused.remove(&lock).unwrap_or_default() {
+            let refusal = self.lives[slot].refusal.as_mut().filter(|it| it.lock == lock);
+            refusal.into_iter().for_each(|it| it.is_freed = true);
+            sleeper = self.tries_for(slot, lock).map(|it| (slot, it.1)).or(sleeper);
+        }
+        if let Some((sleeper, lock)) = sleeper {
+            self.close(holder);
+            self.chains.ran(holder, now);
+            let from = self.releasing_point(place, tables);
+            self.release(lock, Some((holder, from)), Some(sleeper), now, tables);
+        }
+    }
+
+    /// The thread has fallen asleep after a refusal. The lock may be free again already.
+    pub(super) fn back_off(&mut self, slot: Slot, refusal: &Refusal, now: Time) {
+        let Some((wait, lock)) = self.tries_for(slot, refusal.lock) else { return };
+        let waiter = self.lives[slot].thread;
+        let ends = |it| OtherEnds { waiter, processes: vec![it], is_sure: false };
+        self.lives[slot].others =
+            refusal.holder.filter(|_| !refusal.is_freed).map(|it| (self.clock, Rc::new(ends(it))));
+        if refusal.is_freed {
+            self.chains.release((lock, Some(wait.step)), None, None, now, &self.places);
         }
     }
 

@@ -39,8 +39,9 @@ impl Analysis {
         let (point, is_sleep) = (&self.places[id], off.state() != TaskState::Runnable);
         let life = &mut self.lives[slot];
         (life.rest, life.ownership) = (End::Unknown, None);
+        let refusal = life.refusal.take_if(|_| is_sleep).filter(|_| point.backs_off());
         if is_sleep {
-            life.others = life.refused_by.take().filter(|_| point.backs_off()).map(|it| (now, it));
+            life.others = None;
         }
         let wait = life.wait.get_or_insert_with(|| {
             let found = off.exit.is_some_and(|it| it.found);
@@ -77,6 +78,7 @@ impl Analysis {
             self.in_scope && off.selected,
         );
         self.lives[slot].is_selected = off.selected;
+        refusal.into_iter().for_each(|it| self.back_off(slot, &it, off.start));
         if !resumed {
             self.begin_wait(slot, tables);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use holdup_trace::{OtherEnds, Ownership, Place, StackId, Tables, ThreadId, Time};
+use holdup_trace::{OtherEnds, Ownership, Place, ResourceId, StackId, Tables, ThreadId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
@@ -61,6 +61,12 @@ pub enum Told {
     Turn(Turn, Kind),
 }
 
+pub struct Refusal {
+    pub lock: ResourceId,
+    pub holder: Option<ThreadId>,
+    pub is_freed: bool,
+}
+
 pub struct Life {
     pub thread: ThreadId,
     pub pid: u32,
@@ -77,8 +83,8 @@ pub struct Life {
     pub ownership: Option<(Time, Ownership)>,
     /// The same for a sleep on another process.
     pub others: Option<(Time, Rc<OtherEnds>)>,
-    /// Who has the file lock that it has been refused last.
-    pub refused_by: Option<Rc<OtherEnds>>,
+    /// The file lock that it has been refused since it last slept.
+    pub refusal: Option<Refusal>,
     /// When it last came back from a sleep, whatever the scope.
     pub awake_since: Time,
     pub died: Option<Time>,
@@ -113,6 +119,8 @@ pub struct Analysis {
     /// By process: what hung as a signal came, when that was, and when the latest came.
     pub(super) signalled: FxHashMap<u32, (Hangs, Time, Time)>,
     pub(crate) hangs: Vec<Hangs>,
+    /// The threads that have been refused each file lock, and may still want it.
+    pub(super) refused: FxHashMap<ResourceId, BTreeSet<Slot>>,
     pub(super) lossy_until: Option<Time>,
     pub(super) first: Option<Time>,
     /// The first thread of the command, if the recording began with one.
@@ -178,21 +186,12 @@ impl Analysis {
             let running = (Place::default(), Manner::Running, 0);
             let step = self.places.step((slot, thread), running, true, tables);
             let pid = tables.thread(thread).map_or(0, |it| it.pid);
-            let (
-                times,
-                wait,
-                handoffs,
-                must_wake,
-                ownership,
-                awake_since,
-                died,
-                others,
-                refused_by,
-            ) = Default::default();
+            let (times, wait, handoffs, must_wake, ownership, awake_since, died, others, refusal) =
+                Default::default();
             #[rustfmt::skip]
             self.lives.push(Life {
                 thread, pid, times, wait, step, rest: End::Unknown, handoffs, must_wake, ownership,
-                awake_since, died, is_selected: !self.picks_threads, is_killed: false, others, refused_by,
+                awake_since, died, is_selected: !self.picks_threads, is_killed: false, others, refusal,
             });
             self.chains.add_thread((step, self.places[step].point), now);
             self.conducts.add_thread();

@@ -133,7 +133,9 @@ impl Point {
             (Resource::Lock(_), _) => self.primitive.kind.is_on_file(),
             (_, Cause::PageFault) => self.place.syscall.is_none(),
             (_, Cause::Lock | Cause::Stopped) => false,
-            (Resource::File(_) | Resource::InFolder(_), _) => true,
+            (Resource::File(_) | Resource::InFolder(_), cause) => {
+                !matches!(cause, Cause::Socket | Cause::Pipe)
+            }
             (_, cause) => cause != Cause::Disk,
         }
     }

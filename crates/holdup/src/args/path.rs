@@ -13,8 +13,8 @@ pub struct PathArgs {
     #[arg(short = 'E', long, value_name = "N")]
     pub entries: Option<usize>,
     /// Show each part's whole stack
-    #[arg(long)]
-    pub stacks: bool,
+    #[arg(long = "stacks")]
+    pub with_stacks: bool,
     /// A command to record first
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

@@ -28,7 +28,8 @@ pub fn build(file: &str, flags: &[&str]) -> String {
     (
         file,
         flags,
-        [file, "truth.h", "crates/contend.rs"].map(|it| std::fs::read(source(it)).unwrap()),
+        [file, "truth.h", "sockets.h", "crates/contend.rs"]
+            .map(|it| std::fs::read(source(it)).unwrap()),
     )
         .hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{:x}", hasher.finish()));

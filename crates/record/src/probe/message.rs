@@ -37,6 +37,7 @@ pub enum Body {
     /// The thread, and how long.
     TcpDelay(u32, TcpReason, u64),
     LockRefused(Sched),
+    LockMissed(Sched),
     LockTaken(Sched),
     LockFreed(Sched),
     /// A process has begun to count its locks for `--hold`.
@@ -251,6 +252,7 @@ impl Assembler {
                 Some(Body::TcpDelay(header.thread, reason, ns))
             }
             kind::MESSAGE_LOCK_REFUSED => self.sched(bytes).map(Body::LockRefused),
+            kind::MESSAGE_LOCK_MISSED => self.sched(bytes).map(Body::LockMissed),
             kind::MESSAGE_LOCK_TAKEN => self.sched(bytes).map(Body::LockTaken),
             kind::MESSAGE_LOCK_FREED => self.sched(bytes).map(Body::LockFreed),
             _ => {
