@@ -4,11 +4,11 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 endif
 
 # Recording needs root. Building does not, and is left to the user.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS,HOLDUP_BEFORE)
 HOLDUP := target/release/holdup
 PAGE := crates/export/page
 BUILT := target/workloads
-PARTS := overhead throughput scaling uncontended bystanders readers why fixes page
+PARTS := overhead descriptors throughput scaling uncontended bystanders readers why fixes page
 BENCH := $(SUDO) target/release/examples/holdup-bench $(HOLDUP) $(BUILT)
 TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 C_SOURCES := $(wildcard workloads/*.c)
@@ -81,10 +81,10 @@ verify: bench-tools
 	HOLDUP_RUNS=50 $(TEST) fuzz::
 	HOLDUP_RUNS=2 $(TEST) guests::
 
-bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong uncontended ledger frames extremes stall dovecot-load.sh crunch.py memcached-client.py)
+bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong relay uncontended ledger frames extremes stall dovecot-load.sh crunch.py memcached-client.py)
 	cargo build --release --locked --workspace --bins --example holdup-bench
 
-$(BUILT)/%: workloads/%.c workloads/truth.h | deps
+$(BUILT)/%: workloads/%.c $(wildcard workloads/*.h) | deps
 	@mkdir -p $(BUILT)
 	gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread $< -o $@
 

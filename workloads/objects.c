@@ -242,8 +242,10 @@ static void *idle(void *unused)
 
 int main(int argc, char **argv)
 {
+    static char home[4096];
+
     folder = argv[2];
-    if (argc < 3 || chdir(folder)) {
+    if (argc < 3 || !getcwd(home, sizeof home) || chdir(folder)) {
         errx(2, "usage: objects each|races|many FOLDER [threads]");
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -261,6 +263,13 @@ int main(int argc, char **argv)
         }
     } else {
         each_file();
+        // Not every file system has sockets and FIFOs.
+        folder = home;
+        if (chdir(folder)) {
+            err(1, "chdir");
+        }
+        unlink("db.sock");
+        unlink("queue");
         each_socket();
         each_pipe();
     }

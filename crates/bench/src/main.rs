@@ -1,6 +1,7 @@
 //! Measures holdup beside perf, in one run on one machine. Run it with `make bench`.
 
 mod bystanders;
+mod descriptors;
 mod fixes;
 mod flight;
 mod ftrace;
@@ -32,6 +33,7 @@ struct Args {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Overhead,
+    Descriptors,
     Uncontended,
     Bystanders,
     Readers,
@@ -81,6 +83,7 @@ fn main() -> Result<()> {
     for part in args.parts {
         match part {
             Part::Overhead => overhead::measure(&mut setup)?,
+            Part::Descriptors => descriptors::measure(&mut setup)?,
             Part::Uncontended => uncontended::measure(&mut setup)?,
             Part::Bystanders => bystanders::measure(&mut setup)?,
             Part::Readers => readers::measure(&mut setup)?,

@@ -85,7 +85,7 @@ pub fn path(out: &mut dyn Write, input: &Input, args: &PathArgs) -> Result<()> {
     let model = input.model(scope.clone(), tables)?;
     let path = input.critical_path(&scope, &model, |_| true)?.with_context(|| {
         format!(
-            "{} has no command from its start, so it has no critical path. Record one, as in `sudo holdup path -- make`",
+            "{} has no critical path: that takes a command that this version of holdup has recorded from its start. Record one, as in `sudo holdup path -- make`",
             input.path.display()
         )
     })?;

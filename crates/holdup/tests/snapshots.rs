@@ -21,6 +21,7 @@ const JSON_ROWS: usize = 2;
 const LIST_ITEMS: usize = 4;
 
 const PERF_DATA: &str = "sched.data";
+const WITH_PATH: &str = "objects.trace";
 
 macro_rules! snapshots {
     ($($name:ident: $file:expr,)*) => {
@@ -39,6 +40,7 @@ snapshots! {
     ledger: "ledger.trace",
     lockdep: "lockdep.trace",
     lossy: "lossy.trace",
+    objects: WITH_PATH,
     perf_data: PERF_DATA,
     runtime: "runtime.trace",
     service: "service.trace",
@@ -52,7 +54,7 @@ fn the_traces_hold_every_kind_of_record() {
     let traces = FILES.iter().filter(|&&it| it != PERF_DATA);
     let found: BTreeSet<_> =
         traces.flat_map(|it| kinds(&fs::read(folder("traces").join(it)).unwrap())).collect();
-    assert_eq!(found, (1..=9).chain(32..=48).collect());
+    assert_eq!(found, (1..=10).chain(32..=51).collect());
 }
 
 /// Reads the bytes as `docs/trace-format.md` describes them.
@@ -103,7 +105,8 @@ fn answers(file: &str) -> String {
     // `diff` takes no --kallsyms.
     let diff = (file != PERF_DATA).then(|| format!("diff ledger.trace {file}"));
     let mut out = String::new();
-    for command in REPORTS.map(on_file).into_iter().chain(diff) {
+    let path = (file == WITH_PATH).then(|| on_file("path"));
+    for command in REPORTS.map(on_file).into_iter().chain(diff).chain(path) {
         run(&mut out, &command, REPORT_LINES);
         run(&mut out, &format!("{command} --json"), JSON_ROWS);
     }

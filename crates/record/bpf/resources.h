@@ -72,12 +72,17 @@ static __always_inline struct resource_message *start_draft(struct draft *draft,
 // Returns the print, or 0 if the ring is full.
 static __always_inline u64 send_draft(struct draft *draft, u64 print)
 {
-    u64 length = draft->length;
+    void *ring = own_ring();
+
+    if (!has_room(ring, 3))
+        return 0;
+
+    // Read last, since Linux 6.1 forgets the bounds of a value that is kept over a call.
+    u64 length = *(volatile u64 *)&draft->length;
 
     draft->message.fields.print = print;
-    barrier_var(length);
-    if (length > sizeof draft->message.text || !has_room(own_ring(), 3) ||
-        !send(own_ring(), &draft->message, sizeof(struct resource_message) + length))
+    if (length > sizeof draft->message.text ||
+        !send(ring, &draft->message, sizeof(struct resource_message) + length))
         return 0;
     described[print % PRINTS] = print;
     return print;

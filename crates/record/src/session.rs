@@ -307,6 +307,7 @@ fn describe(
         whole_machine: options.target == Target::Machine,
         only_cpus: options.cpus.clone(),
         kernel_locks: true,
+        is_command: options.target == Target::Command,
         whole_processes: options.inherit
             && options.cpus.is_empty()
             && !matches!(options.target, Target::Threads(_)),

@@ -83,6 +83,9 @@ pub struct Recording {
     /// Every thread of each recorded process is recorded.
     #[serde(skip)]
     pub whole_processes: bool,
+    /// It is of a command, whose first thread is the first to be born.
+    #[serde(skip)]
+    pub is_command: bool,
 }
 
 impl Recording {

@@ -53,8 +53,9 @@ pub struct Encoder {
 impl Encoder {
     pub fn definition(&mut self, definition: &Definition) -> postcard::Result<()> {
         match definition {
-            Definition::Recording(it) if it.whole_processes => self.put(RECORDING, 0, &(it, true)),
-            Definition::Recording(recording) => self.put(RECORDING, 0, recording),
+            Definition::Recording(it) => {
+                self.put(RECORDING, 0, &(it, it.whole_processes, it.is_command))
+            }
             Definition::Thread(id, thread) => self.put_thread(THREAD, 0, (*id, thread)),
             Definition::Resource(id, resource) => self.put(RESOURCE, 0, &(id, resource)),
             Definition::Module(id, module) => self.put(MODULE, 0, &(id, module, module.go)),
@@ -140,8 +141,8 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
     let define = Record::Definition;
     let record = match kind {
         RECORDING => {
-            let (recording, whole_processes) = parse_extended(body)?;
-            define(Definition::Recording(Recording { whole_processes, ..recording }))
+            let (recording, whole_processes, is_command) = parse_extended_twice(body)?;
+            define(Definition::Recording(Recording { whole_processes, is_command, ..recording }))
         }
         THREAD => parse_thread(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
         RESOURCE => parse(body).map(|(id, it)| define(Definition::Resource(id, it)))?,
@@ -181,9 +182,7 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         LOSS => event(EventKind::Loss(parse(body)?)),
         END => event(EventKind::End(parse(body)?)),
         FOUND => {
-            let (mut found, rest): (Found, _) = postcard::take_from_bytes(body)?;
-            let (endless, rest) = take_added(rest)?;
-            let (resource, _) = take_added(rest)?;
+            let (mut found, endless, resource): (Found, _, _) = parse_extended_twice(body)?;
             found
                 .departure
                 .iter_mut()
@@ -216,6 +215,19 @@ fn parse_extended<T: DeserializeOwned, Added: DeserializeOwned + Default>(
 ) -> postcard::Result<(T, Added)> {
     let (fields, rest) = postcard::take_from_bytes(body)?;
     Ok((fields, take_added(rest)?.0))
+}
+
+/// The same, where a later release has added more.
+fn parse_extended_twice<
+    T: DeserializeOwned,
+    A: DeserializeOwned + Default,
+    B: DeserializeOwned + Default,
+>(
+    body: &[u8],
+) -> postcard::Result<(T, A, B)> {
+    let (fields, rest) = postcard::take_from_bytes(body)?;
+    let (first, rest) = take_added(rest)?;
+    Ok((fields, first, take_added(rest)?.0))
 }
 
 fn take_added<Added: DeserializeOwned + Default>(rest: &[u8]) -> postcard::Result<(Added, &[u8])> {

@@ -176,6 +176,7 @@ impl Window {
             start,
             unix_start_ns: whole.unix_ns(start).unwrap_or(0),
             limits,
+            is_command: whole.is_command && self.start.is_none(),
             ..whole.clone()
         }
     }

@@ -45,11 +45,13 @@ pub(crate) fn find<'a>(facts: &Facts<'_, 'a>) -> (Vec<Finding<'a>>, Vec<Cost>) {
 
 /// What holds a whole command up comes first, unless a lock costs more.
 pub(crate) fn add_path<'a>(findings: &mut Vec<Finding<'a>>, path: Finding<'a>) {
-    let matters_more = |it: &&Finding| {
-        it.kind == FindingKind::Deadlock
-            || it.kind == FindingKind::Lock && it.lost_ns > path.lost_ns
-    };
-    findings.insert(findings.iter().take_while(matters_more).count(), path);
+    findings
+        .insert(findings.iter().take_while(|it| outweighs_path(it, path.lost_ns)).count(), path);
+}
+
+pub(crate) fn outweighs_path(finding: &Finding, path_ns: u64) -> bool {
+    finding.kind == FindingKind::Deadlock
+        || finding.kind == FindingKind::Lock && finding.lost_ns > path_ns
 }
 
 /// By what requests lose, if that is more than a trifle, and then by what threads do. A busy machine

@@ -188,7 +188,7 @@ impl<'a> Model<'a> {
         let mut steps: Vec<_> = links.iter().map(|link| self.step(link)).collect();
         if let Some(last) = steps.last_mut() {
             last.behind = behind(end).map(|thread| Task::of(Some(thread), self.tables));
-            if root == Root::Outside {
+            if root == Root::Outside && last.behind.is_some_and(|it| it.tid != it.pid) {
                 last.behind = last.behind.map(|it| Task { comm: self.program(it), ..it });
             }
             if root == Root::Handover {

@@ -37,7 +37,7 @@ impl Analysis {
             EventKind::TcpDelay(delay) => self.delayed_by_tcp(delay, |it| scope.clamp(it)),
             EventKind::OtherEnds(ends) => self.note_other_ends(ends),
             EventKind::Birth(birth) => {
-                if self.lives.is_empty() && birth.parent.is_none() {
+                if self.lives.is_empty() && tables.recording().is_some_and(|it| it.is_command) {
                     self.command = Some(birth.thread);
                 }
                 let child = self.slot(birth.thread, scope.clamp(event.time), tables);

@@ -30,8 +30,8 @@ impl Analysis {
             return self.close(slot);
         };
         self.places[wait.point].is_retried = true;
+        self.lives[slot].wait = Some(Wait { end: now, ended: self.clock, ..wait });
         if holder.is_none() {
-            self.lives[slot].wait = Some(Wait { end: now, ended: self.clock, ..wait });
             self.chains.taken(lock, now, &self.places);
             self.close(slot);
         }

@@ -3,6 +3,7 @@
 mod conduct;
 mod hangs;
 mod locks;
+mod path;
 mod schedules;
 mod spans;
 pub mod story;

@@ -51,6 +51,12 @@ impl Story {
         self.tell(EventKind::Birth(Birth { thread, parent: None }))
     }
 
+    /// The child is a process of its own, and runs at once.
+    pub fn forks(&mut self, parent: u32, child: u32, program: &str) -> &mut Self {
+        let birth = Birth { thread: ThreadId(child), parent: Some(ThreadId(parent)) };
+        self.executes(child, program).tell(EventKind::Birth(birth)).runs(child)
+    }
+
     pub fn runs(&mut self, thread: u32) -> &mut Self {
         let next = Some(self.thread(thread));
         self.tell(EventKind::Switch(Switch {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::why::Why;
 use crate::figures::sum;
-use crate::findings::{self, Cost, Facts, Finding, FindingKind};
+use crate::findings::{self, Cost, Facts, Finding};
 pub use crate::findings::{Evidence, Line, Origin};
 use crate::model::{Busy, Chain, Idle, Lock, Model, Path, Role, Stuck, ThreadTotals};
 use crate::runtimes::{Spot, Unseen};
@@ -85,7 +85,10 @@ impl<'a> Summary<'a> {
             && !self.model.pass.picks_threads
             && self.threads.iter().any(|it| it.pid != self.threads[0].pid)
             && plan.roles.iter().all(|it| !it.requests || it.is_piped || it.is_handed)
-            && self.findings.iter().all(|it| it.kind != FindingKind::Deadlock)
+            && self
+                .findings
+                .first()
+                .is_none_or(|it| !findings::outweighs_path(it, self.quality.duration_ns))
     }
 
     /// The one process on the path that holds the command up, if there is one.

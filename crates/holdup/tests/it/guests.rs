@@ -20,6 +20,8 @@ const ALWAYS: &[&str] = &[
     "attach::blocked",
     "stacks::hard_frames",
     "causes::each_way",
+    "objects::each_kind",
+    "file_locks::a_holder_that_exits",
 ];
 /// With `HOLDUP_RUNS` above 1. The rest need more speed than an emulator has, or no kernel at all.
 const THOROUGH: &[&str] = &[
@@ -27,6 +29,10 @@ const THOROUGH: &[&str] = &[
     "ftrace::",
     "kernel_locks::",
     "traps::",
+    "objects::",
+    "file_locks::a_holder",
+    "file_locks::two_processes",
+    "stalemates::",
     "deadlocks::a_relock",
     "stacks::a_timer",
     "counts::each_threads",
@@ -34,7 +40,10 @@ const THOROUGH: &[&str] = &[
     "command::stdio",
     "doctor::this_machine",
 ];
-const WORKLOADS: [&str; 12] = [
+const WORKLOADS: [&str; 15] = [
+    "objects.c",
+    "file_locks.c",
+    "stalemates.c",
     "naps.c",
     "crowds.c",
     "hangs.c",

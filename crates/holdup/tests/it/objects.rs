@@ -75,9 +75,9 @@ fn a_descriptor_that_another_thread_replaces_never_names_its_decoy() {
 fn many_files_at_one_site_are_a_group_with_its_worst() {
     let (bench, (_folder, path)) = (Bench::new(), on_disk());
     bench.record(&[&workload("objects.c"), "many", &path]);
-    let why = bench.json(&["why"]);
-    let steps = why.list("chains").iter().map(|it| &it["steps"][0]);
-    let groups = steps.filter(|it| it["stack"].has("crowd")).map(|it| &it["object"]);
+    let report = bench.json(&["path"]);
+    let groups =
+        report.list("parts").iter().filter(|it| it["stack"].has("crowd")).map(|it| &it["object"]);
     let group = groups.max_by_key(|it| it["count"].as_u64()).unwrap();
     assert_eq!(
         (&group["kind"], group.number("count"), group.list("worst").len()),
