@@ -1,6 +1,7 @@
 // file_locks flock|posix|ofd MODE: a child holds a lock on `ledger.lock` that its parent wants.
 //   block   the parent blocks on it, five times
 //   try     it tries, sleeps and tries again
+//   long    it blocks once, for long enough that holdup looks for the holder
 //   exit    the child releases it by exiting
 //   keep    it never does. This prints the child's pid and waits, as does the next.
 //   cross   each has one lock, and wants the other's
@@ -52,7 +53,7 @@ static void meet(const int *to, const int *from)
 
 FRAME void upload(void)
 {
-    usleep(is("keep") ? 600000000 : 200000);
+    usleep(is("keep") ? 600000000 : is("long") ? 900000 : 200000);
     NO_TAIL_CALL();
 }
 
@@ -97,7 +98,7 @@ int main(int argc, char **argv)
     }
     style = argv[1];
     mode = argv[2];
-    for (int round = is("skip") ? 4 : 0; round < 5; round++) {
+    for (int round = is("skip") || is("long") ? 4 : 0; round < 5; round++) {
         pid_t child = fork();
         int file = open_lock("ledger.lock");
 

@@ -3,6 +3,7 @@
 //   threaded   the same, beside a thread that could yet read it
 //   alarm      the same, with a handler for a timeout
 //   unclosed   waits for a child that waits for the end of a pipe from it
+//   ownend     waits for a child that waits for the end of a pipe that only it can write to
 //   unsignal   waits for a condition after its only other thread has ended
 //   fork       a child wants a mutex that another thread had at the fork
 //   idle       is healthy: it waits for a child that reads the standard input
@@ -51,7 +52,7 @@ FRAME void tool(void)
 
     if (is("fork")) {
         pthread_mutex_lock(&log_lock);
-    } else if (is("unclosed") || is("idle") || is("selfpipe")) {
+    } else if (is("unclosed") || is("ownend") || is("idle") || is("selfpipe")) {
         while (read(is("idle") ? 0 : ends[0], page, sizeof page) > 0) {
         }
     } else {
@@ -68,9 +69,15 @@ FRAME void run_tool(void)
     if (!child) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         prctl(PR_SET_NAME, "tool");
-        close(ends[is("unclosed")]);
+        signal(SIGUSR1, SIG_DFL);
+        if (!is("ownend")) {
+            close(ends[is("unclosed")]);
+        }
         tool();
         _exit(0);
+    }
+    if (is("ownend")) {
+        close(ends[1]);
     }
     waitpid(child, NULL, 0);
     NO_TAIL_CALL();

@@ -133,7 +133,7 @@ static __always_inline void note_range(struct resource_message *fields, u64 file
 __noinline u64 describe_open_file(u32 context, u64 task, u64 file, u64 registers, u64 time)
 {
     struct draft *draft = own_draft(context);
-    s32 syscall = kernel_word(registers + __builtin_offsetof(struct pt_regs, orig_ax));
+    s32 syscall = (s32)kernel_word(registers + __builtin_offsetof(struct pt_regs, orig_ax));
     u32 command = kernel_word(registers + __builtin_offsetof(struct pt_regs, si));
     u32 type = type_of(file);
 
@@ -154,6 +154,13 @@ __noinline u64 describe_open_file(u32 context, u64 task, u64 file, u64 registers
         return 0;
     }
     return describe_file(context, file, syscall < 0);
+}
+
+// Nobody else can have changed its descriptors. A thread that has ended leaves its run time behind.
+static __always_inline bool was_always_alone(struct task_struct *task)
+{
+    return task->files->count.counter == 1 && task->signal->nr_threads == 1 &&
+           !task->signal->sum_sched_runtime;
 }
 
 // Adds to a message what its thread sleeps on. The stack ends at `stack_end`, which in a hook is
@@ -180,13 +187,11 @@ static __always_inline void note_resource(u32 context, struct task_struct *task,
     u64 bottom = address_of(scratch, stack_end);
     u64 top = address_of(scratch, regs);
     u64 time = message->header.time;
-    u64 files = WORD(self, task_struct, files);
     u64 file = is_fault  ? faulted_file(self, top)
                : is_poll ? polled_file(self, bottom)
-                         : file_at(files, place->address);
+                         : file_at(WORD(self, task_struct, files), place->address);
 
-    // No other thread can change the descriptors of one that has them to itself.
-    if (file && !is_fault && !is_poll && (u32)WORD(files, files_struct, count) != 1) {
+    if (file && !is_fault && !is_poll && !was_always_alone(task)) {
         u32 proof = sleeps_on(file, bottom, top);
 
         if (proof == PROOF_ON_STACK) {

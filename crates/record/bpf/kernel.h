@@ -262,6 +262,11 @@ struct cred {
     kgid_t fsgid;
 };
 
+struct signal_struct {
+    int nr_threads;
+    unsigned long long sum_sched_runtime;
+};
+
 struct task_struct {
     const struct cred *cred;
     struct thread_info thread_info;
@@ -281,6 +286,7 @@ struct task_struct {
     struct task_struct *group_leader;
     struct task_struct *real_parent;
     struct css_set *cgroups;
+    struct signal_struct *signal;
     struct sighand_struct *sighand;
     struct fs_struct *fs;
     struct files_struct *files;

@@ -35,6 +35,7 @@ struct thread_state {
         u32 jiffies;
         u32 retransmissions;
         u32 ack_due;
+        u32 written;
         enum tcp_delay suspicion;
         bool connects;
     } tcp;

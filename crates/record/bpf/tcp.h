@@ -36,10 +36,11 @@ static __always_inline void watch_tcp(struct thread_state *thread, u64 sock, u64
     thread->tcp.since = time;
     thread->tcp.jiffies = bpf_jiffies64();
     thread->tcp.retransmissions = WORD(sock, tcp_sock, total_retrans);
+    thread->tcp.written = WORD(sock, tcp_sock, write_seq);
     thread->tcp.suspicion = DELAY_NONE;
     if (is_held_by_nagle(sock)) {
         thread->tcp.suspicion = DELAY_OWN_NAGLE;
-    } else if ((u32)WORD(sock, tcp_sock, write_seq) != (u32)WORD(sock, tcp_sock, snd_nxt)) {
+    } else if (thread->tcp.written != (u32)WORD(sock, tcp_sock, snd_nxt)) {
         // With more to send, what is sent later does not show how long a loss has held it up.
         return;
     } else if (WORD(sock, inet_connection_sock, icsk_ack.pending) & ICSK_ACK_TIMER) {
@@ -56,7 +57,8 @@ static __always_inline void report_tcp_delay(struct thread_state *thread, u64 ti
     u64 slept_ns = time - thread->tcp.since;
 
     thread->tcp.sock = 0;
-    if (slept_ns < LEAST_DELAY_NS)
+    // What another thread has written meanwhile is not what this one waits for.
+    if (slept_ns < LEAST_DELAY_NS || thread->tcp.written != (u32)WORD(sock, tcp_sock, write_seq))
         return;
 
     // TCP keeps its times in ticks. These count from the start of the sleep.

@@ -3,6 +3,7 @@
 //! Only a look at every process shows that nobody else has a pipe. That takes long on a large
 //! machine, so it has a time limit, and says when it was cut short.
 
+use std::cell::LazyCell;
 use std::fs;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -13,6 +14,8 @@ use procfs::process::Process;
 use rustc_hash::FxHashMap;
 
 const TIME_LIMIT: Duration = Duration::from_millis(250);
+/// For each answer. Every worker of a pool can have the one pipe that all of them sleep on.
+const MAX_PROCESSES: usize = 64;
 
 #[derive(Clone)]
 pub enum Question {
@@ -60,16 +63,25 @@ pub fn find(asked: &[Asked]) -> Vec<Answer> {
     }
     let answer = |(asked, mut pids): (&Asked, Vec<u32>)| {
         pids.sort_by_key(|&it| (it != asked.pid, it));
-        let is_sure = is_whole && asked.is_endless && !pids.is_empty() && !has_alarm(asked.tid);
-        Answer { pids, is_sure }
+        // Those that have locked other bytes are not in its way.
+        let is_any_byte = |it: &FileLock| it.style != LockStyle::Flock && it.range.is_none();
+        if pids.len() > 1 && matches!(&asked.question, Question::Lock(it) if is_any_byte(it)) {
+            pids.clear();
+        }
+        let is_whole = is_whole && (1..MAX_PROCESSES).contains(&pids.len());
+        Answer { is_sure: is_whole && asked.is_endless && !has_handler(asked, &pids), pids }
     };
     asked.iter().zip(search.found).map(answer).collect()
 }
 
-/// A handler for `SIGALRM` is how programs put a timeout on a call that has none.
-fn has_alarm(tid: u32) -> bool {
-    let caught = || u64::from_str_radix(status_field(&status(tid)?, "SigCgt")?, 16).ok();
-    caught().is_none_or(|signals| signals >> (libc::SIGALRM - 1) & 1 != 0)
+/// A handler for `SIGALRM` is how programs put a timeout on a call that has none, and any handler
+/// can write to a pipe that its own process reads.
+fn has_handler(asked: &Asked, others: &[u32]) -> bool {
+    let caught = || u64::from_str_radix(status_field(&status(asked.tid)?, "SigCgt")?, 16).ok();
+    let reads_own =
+        matches!(asked.question, Question::Pipe(_)) && !asked.writes && others.contains(&asked.pid);
+    let signals = if reads_own { u64::MAX } else { 1 << (libc::SIGALRM - 1) };
+    caught().is_none_or(|it| it & signals != 0)
 }
 
 /// The questions go by their places in `asked`.
@@ -110,16 +122,22 @@ impl<'a> Search<'a> {
 
     /// False if the process could not be seen into.
     fn look_at(&mut self, pid: u32) -> bool {
-        let parent = || status_field(&status(pid)?, "PPid")?.parse().ok();
+        let status = LazyCell::new(|| status(pid).unwrap_or_default());
+        let number = |name| status_field(&status, name)?.parse::<u32>().ok();
         let mut answered = Vec::new();
         if !self.parents.is_empty() {
-            answered.extend(parent().and_then(|it| self.parents.get(&it)).into_iter().flatten());
+            // A debugger waits for what it traces as if that were its child.
+            let parents = ["PPid", "TracerPid"].into_iter().filter_map(number);
+            answered.extend(parents.filter_map(|it| self.parents.get(&it)).flatten());
         }
         let is_denied =
             |error: &std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd"));
         let mut is_seen = !descriptors.as_ref().is_err_and(is_denied);
-        for descriptor in descriptors.into_iter().flatten().flatten() {
+        let mut descriptors = descriptors.into_iter().flatten().flatten().peekable();
+        // They are not listed once its first thread has ended.
+        is_seen &= descriptors.peek().is_some() || number("Threads").is_none_or(|it| it <= 1);
+        for descriptor in descriptors {
             let link = fs::read_link(descriptor.path());
             is_seen &= !link.as_ref().is_err_and(is_denied);
             let Ok(link) = link else { continue };
@@ -142,7 +160,8 @@ impl<'a> Search<'a> {
         }
         for index in answered {
             let found: &mut Vec<_> = &mut self.found[index];
-            found.extend((found.last() != Some(&pid)).then_some(pid));
+            found
+                .extend((found.last() != Some(&pid) && found.len() < MAX_PROCESSES).then_some(pid));
         }
         is_seen
     }

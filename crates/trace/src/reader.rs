@@ -1,11 +1,14 @@
 //! Reads a trace as a stream of events, passing over damage.
 
 use std::io::{self, BufRead, Read};
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+
+use rustc_hash::FxHashSet;
 
 use crate::record::Record;
 use crate::records::{Batch, Batches};
-use crate::{Event, EventKind, FORMAT_VERSION, Loss, MAGIC, Tables, Time};
+use crate::{Definition, Event, EventKind, FORMAT_VERSION, Loss, MAGIC, Tables, Thread, Time};
 
 /// A small file can unpack to definitions without end.
 const MAX_DEFINED_BYTES: usize = 512 << 20;
@@ -58,6 +61,8 @@ pub struct Reader<R> {
     after_hole: Option<Event>,
     ended: bool,
     defined_bytes: usize,
+    /// Each thread's definition repeats its process's.
+    commands: FxHashSet<Arc<str>>,
     room: usize,
 }
 
@@ -86,6 +91,7 @@ impl<R: BufRead> Reader<R> {
             after_hole: None,
             ended: false,
             defined_bytes: 0,
+            commands: FxHashSet::default(),
             room: MAX_DEFINED_BYTES,
         };
         if reader.next_batch()? { Ok(reader) } else { Err(ReadError::NothingWhole) }
@@ -149,6 +155,19 @@ impl<R: BufRead> Reader<R> {
         Damage { ends_early: !self.ended, holes: self.holes }
     }
 
+    /// Returns the bytes saved.
+    fn share_command(&mut self, definition: &mut Definition) -> usize {
+        let Definition::Thread(_, Thread { command: Some(command), .. }) = definition else {
+            return 0;
+        };
+        let Some(known) = self.commands.get(command) else {
+            self.commands.insert(command.clone());
+            return 0;
+        };
+        *command = known.clone();
+        command.len()
+    }
+
     #[inline]
     fn decode_event(&mut self) -> io::Result<Option<Event>> {
         loop {
@@ -160,10 +179,10 @@ impl<R: BufRead> Reader<R> {
             };
             match record {
                 Record::Event(event) => return Ok(Some(event)),
-                Record::Definition(definition) => match definition.weight() {
+                Record::Definition(mut definition) => match definition.weight() {
                     None => self.note_hole(),
                     Some(bytes) => {
-                        self.defined_bytes += bytes;
+                        self.defined_bytes += bytes - self.share_command(&mut definition);
                         if self.defined_bytes > self.room {
                             let limit = self.room >> 20;
                             return Err(io::Error::other(format!(

@@ -41,6 +41,8 @@ pub struct Hang {
     pub ownership: Option<Ownership>,
     /// Who is at its other end, and when that was so.
     pub others: Option<(Time, Rc<OtherEnds>)>,
+    /// The one of those to name.
+    pub other: Option<ThreadId>,
     /// Nobody has released its lock since then.
     pub quiet_since: Time,
 }
@@ -50,10 +52,9 @@ impl Hang {
         self.wait.found || self.wait.ended.since(self.wait.began) >= PATIENCE_NS
     }
 
-    /// Of the processes that share a file lock or a pipe, the latest is the likeliest to use it.
     pub fn owner(&self) -> Option<ThreadId> {
-        if let Some((_, ends)) = &self.others {
-            return ends.processes.last().copied();
+        if self.others.is_some() {
+            return self.other;
         }
         if let Owner::Recorded(owner) = self.ownership?.owner { Some(owner) } else { None }
     }

@@ -9,7 +9,6 @@ use holdup_trace::ThreadId;
 
 use super::hangs::{Hang, Hangs};
 use super::judge::Judge;
-use crate::runtimes::Cause;
 
 /// The threads of each stalemate that wait for a process. `processes` has all threads of each.
 pub(super) fn find(
@@ -25,29 +24,24 @@ pub(super) fn find(
     let began = |home: usize| {
         processes[home].iter().filter_map(|it| hangs.waits.get(it)).map(|it| it.wait.began).max()
     };
-    let needs_of = |home: usize, hang: &Hang| {
+    let needs_of = |hang: &Hang| {
         let Some((read_at, ends)) = &hang.others else {
             return hang.is_ended_from_within(judge).then(Vec::new);
         };
         let needs: Vec<_> =
             ends.processes.iter().map(|it| homes.get(it).copied()).collect::<Option<_>>()?;
-        // A signal handler can write to a pipe that its own process reads.
-        let point = &judge.places[hang.wait.point];
-        let is_to_itself = needs == [home] && point.cause == Cause::Pipe && !point.sends();
         // One that has run since can have handed its end on.
-        (!is_to_itself && needs.iter().all(|&it| began(it) < Some(*read_at))).then_some(needs)
+        needs.iter().all(|&it| began(it) < Some(*read_at)).then_some(needs)
     };
     let mut stuck = BTreeMap::new();
     for (home, threads) in processes.iter().enumerate() {
-        let each = threads.iter().map(|it| {
-            needs_of(home, hangs.waits.get(it).filter(|it| it.wait.endless && it.is_old())?)
-        });
+        let each = threads
+            .iter()
+            .map(|it| needs_of(hangs.waits.get(it).filter(|it| it.wait.endless && it.is_old())?));
         let needs = each.collect::<Option<Vec<_>>>().map(|it| BTreeSet::from_iter(it.concat()));
         stuck.extend(needs.filter(|it| !it.is_empty()).map(|it| (home, it)));
     }
-    strike_out(&mut stuck, |_, needs, stuck, _| needs.iter().any(|it| !stuck.contains_key(it)));
-    // Those that only wait behind the rest are no part of it.
-    strike_out(&mut stuck, |home, _, _, needed| !needed.contains(&home));
+    strike_out(&mut stuck);
 
     let mut found = Vec::new();
     while let Some(first) = stuck.first_key_value().map(|it| *it.0) {
@@ -69,19 +63,26 @@ pub(super) fn find(
 /// Each process with those that it waits for.
 type Needs = BTreeMap<usize, BTreeSet<usize>>;
 
-/// Until none is left for which `goes` holds. That also gets all processes that are waited for.
-fn strike_out(
-    stuck: &mut Needs,
-    goes: impl Fn(usize, &BTreeSet<usize>, &Needs, &BTreeSet<usize>) -> bool,
-) {
-    loop {
-        let needed = stuck.values().flatten().copied().collect();
-        let gone = Vec::from_iter(
-            stuck.iter().filter(|it| goes(*it.0, it.1, stuck, &needed)).map(|it| *it.0),
-        );
-        if gone.is_empty() {
-            return;
+/// Removes all that wait for a process with a way on, and then those that nobody waits for: they
+/// only wait behind the rest.
+fn strike_out(stuck: &mut Needs) {
+    let mut waiters = Needs::new();
+    for (&home, needs) in stuck.iter() {
+        needs.iter().for_each(|&it| _ = waiters.entry(it).or_default().insert(home));
+    }
+    let mut free = Vec::from_iter(waiters.keys().copied().filter(|it| !stuck.contains_key(it)));
+    while let Some(home) = free.pop() {
+        let behind = waiters.remove(&home).unwrap_or_default();
+        free.extend(behind.into_iter().filter(|it| stuck.remove(it).is_some()));
+    }
+    waiters.values_mut().for_each(|all| all.retain(|it| stuck.contains_key(it)));
+    let mut unsure = Vec::from_iter(stuck.keys().copied());
+    while let Some(home) = unsure.pop() {
+        if waiters.get(&home).is_none_or(BTreeSet::is_empty) {
+            for needed in stuck.remove(&home).unwrap_or_default() {
+                waiters.entry(needed).or_default().remove(&home);
+                unsure.push(needed);
+            }
         }
-        gone.iter().for_each(|it| drop(stuck.remove(it)));
     }
 }

@@ -195,9 +195,10 @@ impl<'a> Model<'a> {
                 (last.stack, last.spot, last.woken_from) = Default::default();
             }
         }
-        for (step, next) in steps.iter_mut().zip(links.iter().skip(1)) {
-            let waker = self.tables.thread(self.places()[next.step].thread);
-            step.object = step.object.take().map(|it| it.ended_by(waker.map(|it| &**it)));
+        for (step, pair) in steps.iter_mut().zip(links.windows(2)) {
+            let [sleeper, waker] = [&pair[0], &pair[1]]
+                .map(|it| self.tables.thread(self.places()[it.step].thread).map(|it| &**it));
+            step.object = step.object.take().map(|it| it.ended_by(sleeper, waker));
         }
         finish(&mut steps);
         self.told(steps, root, lost_ns, threads, self.judge().harm(&links, end) != Harm::None)

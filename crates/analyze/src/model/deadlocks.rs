@@ -94,11 +94,11 @@ impl<'a> Model<'a> {
         let (step, owner) =
             (&self.places()[wait.step], hang.owner().map(|it| Task::of(Some(it), self.tables)));
         let object = self.object_at(step.waited());
+        let thread = |id| self.tables.thread(id).map(|it| &**it);
         let is_alone = || self.pass.threads_of(self.pass.lives[step.slot].pid).nth(1).is_none();
         Stuck {
-            object: object.map(|it| {
-                it.ended_by(hang.owner().and_then(|it| self.tables.thread(it)).map(|it| &**it))
-            }),
+            object: object
+                .map(|it| it.ended_by(thread(step.thread), hang.owner().and_then(thread))),
             writes: point.is_on_full_pipe(),
             is_forked: hang.ownership.is_none_or(|it| it.across_fork)
                 && self.tables.thread(step.thread).is_some_and(|it| it.forked && it.pid == it.tid)

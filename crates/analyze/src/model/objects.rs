@@ -106,9 +106,10 @@ impl Object {
         self.name.as_deref().unwrap_or(self.kind.into())
     }
 
-    /// A wait for a child is named by the process that ended it.
-    pub fn ended_by(self, waker: Option<&Thread>) -> Self {
-        let child = waker.filter(|it| self.kind == ObjectKind::Child && it.recorded);
+    /// A wait for a child is named by the process that ended it, unless that only sent a signal.
+    pub fn ended_by(self, sleeper: Option<&Thread>, waker: Option<&Thread>) -> Self {
+        let is_child = |it: &Thread| it.recorded && it.ppid == sleeper.map(|it| it.pid);
+        let child = waker.filter(|it| self.kind == ObjectKind::Child && is_child(it));
         Self { name: child.map(|it| format!("{} ({})", it.comm, it.pid)).or(self.name), ..self }
     }
 }

@@ -42,7 +42,11 @@ impl Analysis {
         {
             return;
         }
-        let hangs = self.look(&self.entangled(pid), now, tables);
+        let slots = self.entangled(pid);
+        let hangs = self.look(&slots, now, tables);
+        for other in slots.iter().map(|&it| self.lives[it].pid) {
+            self.signalled.entry(other).or_insert_with(|| (Hangs::default(), clock, clock));
+        }
         self.signalled.insert(pid, (hangs, clock, clock));
     }
 
@@ -62,14 +66,18 @@ impl Analysis {
 
     pub(super) fn last_look(&mut self, now: Time, tables: &Tables) {
         let signalled = BTreeMap::from_iter(self.signalled.drain());
-        for (mut hangs, ..) in signalled.into_values() {
+        let mut seen = BTreeSet::new();
+        for (mut hangs, when, _) in signalled.into_values() {
             let was_fatal = |hang: &Hang| {
                 let object =
                     self.places[hang.wait.point].object.map(|it| self.places.objects.get(it));
-                self.lives[self.places[hang.wait.step].slot].died.is_some()
-                    && object.is_none_or(|it| it.released.0 == hang.quiet_since)
+                self.lives[self.places[hang.wait.step].slot].died.is_some_and(|died| match object {
+                    Some(it) if hang.others.is_none() => it.released.0 == hang.quiet_since,
+                    // The death of another process frees what that had.
+                    _ => died.since(when) < KILL_NS,
+                })
             };
-            hangs.waits.retain(|_, hang| was_fatal(hang));
+            hangs.waits.retain(|&thread, hang| was_fatal(hang) && seen.insert(thread));
             hangs.deadlocks.retain(|it| it.1.iter().all(|thread| hangs.waits.contains_key(thread)));
             self.hangs.push(hangs);
         }
@@ -94,6 +102,7 @@ impl Analysis {
                 Hang {
                     wait: Wait { end: now, ended: self.clock, ..wait },
                     ownership,
+                    other: others.as_ref().and_then(|_| self.other_end(slot)),
                     others,
                     quiet_since,
                 },

@@ -8,6 +8,7 @@ use holdup_trace::{
 
 use super::state::{Analysis, Refusal};
 use crate::blame::End;
+use crate::runtimes::Cause;
 use crate::timeline::Wake;
 use crate::waits::{Key, ObjectId, SiteId, Slot, Wait, WakePoint};
 
@@ -118,12 +119,19 @@ impl Analysis {
         }
     }
 
-    /// Who is at the other end of a thread's sleep, if none of those is recorded.
+    /// Of the processes that share a file lock or a pipe, the latest is the likeliest to use it.
+    /// Nothing says which of several children is waited for.
+    pub(super) fn other_end(&self, slot: Slot) -> Option<ThreadId> {
+        let life = &self.lives[slot];
+        match &life.others.as_ref()?.1.processes[..] {
+            [_, _, ..] if self.places.at(life.step).cause == Cause::Child => None,
+            all => all.last().copied(),
+        }
+    }
+
+    /// The same, if none of those is recorded.
     pub(super) fn outsider(&self, slot: Slot) -> Option<ThreadId> {
         let processes = &self.lives[slot].others.as_ref()?.1.processes;
-        processes
-            .last()
-            .copied()
-            .filter(|_| processes.iter().all(|it| !self.slots.contains_key(it)))
+        self.other_end(slot).filter(|_| processes.iter().all(|it| !self.slots.contains_key(it)))
     }
 }

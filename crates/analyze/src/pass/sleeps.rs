@@ -96,10 +96,11 @@ impl Analysis {
         let sleeper = sleeper.filter(|(slot, _)| self.lives[*slot].wait.is_some());
         if let Some((slot, _)) = sleeper.filter(|_| call.is_none()) {
             // A thread that ends wakes its joiner without a call, too.
-            let is_joined = self.places.at(self.lives[slot].step).primitive.kind == LockKind::Join
+            let point = self.places.at(self.lives[slot].step);
+            let is_joined = point.primitive.kind == LockKind::Join
                 && waker.is_some_and(|it| self.lives[it].pid == self.lives[slot].pid)
                 && !from.kernel.ends_process;
-            if !is_joined {
+            if from.kernel.sends_signal || point.word().is_some() && !is_joined {
                 self.signalled(slot, wake.time, tables);
             }
         }

@@ -120,6 +120,7 @@ pub struct Reading {
     pub is_timer: bool,
     pub frees_file_lock: bool,
     pub ends_process: bool,
+    pub sends_signal: bool,
 }
 
 pub fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
@@ -145,6 +146,7 @@ pub fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
         is_timer: has(TIMERS),
         frees_file_lock: has(FILE_LOCKS) && !has(FILE_LOCK_QUEUEING),
         ends_process: has(&["zap_other_threads"]),
+        sends_signal: has(&["signal_wake_up", "complete_signal", "__send_signal", "zap_"]),
     }
 }
 

@@ -169,7 +169,7 @@ impl Row {
             cause: waited.map_or(Cause::Other, |it| model.judge().cause(it.point)),
             object: waited
                 .and_then(|it| model.object_at(it))
-                .map(|it| it.ended_by(self.waker.as_deref())),
+                .map(|it| it.ended_by(Some(&self.thread), self.waker.as_deref())),
             already_waiting: found,
             switches: off.departure().filter(|_| !found).map_or(0, Departure::weight),
         }

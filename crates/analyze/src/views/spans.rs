@@ -303,11 +303,12 @@ impl<'a> Catalog<'a> {
 
     /// The very one that a sleep was on.
     pub fn object(&self, sleep: &Sleep) -> Option<Object> {
+        let thread = |id| self.tables.thread(id).map(|it| &**it);
         let waker = match sleep.off.wake.map(|it| it.waker) {
-            Some(Waker::Thread(thread, _)) => self.tables.thread(thread),
+            Some(Waker::Thread(id, _)) => thread(id),
             _ => None,
         };
-        Some(self.summary.model.object_at(sleep.waited)?.ended_by(waker.map(|it| &**it)))
+        Some(self.summary.model.object_at(sleep.waited)?.ended_by(thread(sleep.off.thread), waker))
     }
 
     fn number(&mut self, waited: Waited, is_queued: bool, idle: bool) -> usize {

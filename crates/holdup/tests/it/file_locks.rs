@@ -53,6 +53,15 @@ fn a_holder_that_exits_is_named_and_a_sleep_with_no_second_try_is_no_wait() {
 }
 
 #[test]
+fn a_long_hold_has_its_holder_too() {
+    let bench = Bench::new();
+    bench.record(&[&workload("file_locks.c"), "flock", "long"]);
+    let lock = ledger_lock(&bench, "flock");
+    assert!(lock["holders"][0]["site"].has("compact"), "{lock}");
+    assert_close(lock["holders"][0].number("caused_ns"), lock.number("wait_ns"), 5);
+}
+
+#[test]
 fn a_holder_outside_the_recording_or_from_before_it_is_named() {
     let bench = Bench::new();
     for (style, mode) in [("flock", "block"), ("posix", "try")] {

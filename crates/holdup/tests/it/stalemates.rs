@@ -19,6 +19,7 @@ fn each_is_named_for_what_it_is() {
     for (mode, kind, pattern, places) in [
         ("unread", "stalemate", "unread_pipe", &["run_tool", "tool"][..]),
         ("unclosed", "stalemate", "unclosed_pipe", &["run_tool", "tool"]),
+        ("ownend", "stalemate", "unclosed_pipe", &["tool"]),
         ("unsignal", "unsignalled", "unsignalled", &["await_job"]),
         ("fork", "forked", "held_across_fork", &["tool"]),
     ] {
@@ -47,6 +48,14 @@ fn without_proof_a_full_pipe_is_no_deadlock_and_an_idle_reader_is_nothing() {
     for mode in ["idle", "selfpipe"] {
         assert_eq!(attach(&bench, mode), [] as [Value; 0], "{mode}");
     }
+}
+
+#[test]
+fn a_long_wait_that_ends_by_itself_is_not_stuck() {
+    let bench = Bench::new();
+    bench.record(&["sh", "-c", "head -c 1M /dev/zero | (sleep 1; cat >/dev/null)"]);
+    let why = bench.json(&["why"]);
+    assert!(why.list("deadlocks").is_empty() && why.list("stuck").is_empty(), "{why}");
 }
 
 #[test]
