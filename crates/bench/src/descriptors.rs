@@ -21,7 +21,7 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         let ns = truth["elapsed_ns"].as_f64().zip(truth["switches"].as_f64()).map(|it| it.0 / it.1);
         ns.context("the workload printed no result")
     };
-    for (way, most_ns) in WAYS.into_iter().zip([0.0, 100.0, 100.0]) {
+    for (way, most_ns) in WAYS.into_iter().zip([None, Some(100.0), Some(100.0)]) {
         let (mut added, mut more) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
             let own = per_switch(record(&setup.holdup, way, "100000")?.stdout)?;
@@ -34,9 +34,13 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         println!("{way}: recording adds {ns:.0} ± {error:.0} ns to a switch");
         if before.is_some() {
             let (ns, error) = estimate(more);
+            // Without a descriptor, no difference may stand out from the noise.
+            let most_ns = most_ns.unwrap_or(2.0 * error);
             setup.target(
-                ns - 2.0 * error <= most_ns,
-                format_args!("{ns:.0} ± {error:.0} ns more than without names (at most {most_ns})"),
+                ns <= most_ns,
+                format_args!(
+                    "{ns:.0} ± {error:.0} ns more than without names (at most {most_ns:.0})"
+                ),
             );
         }
     }
