@@ -8,7 +8,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS,HOLD
 HOLDUP := target/release/holdup
 PAGE := crates/export/page
 BUILT := target/workloads
-PARTS := overhead descriptors throughput scaling uncontended bystanders readers why fixes page
+PARTS := overhead descriptors languages throughput scaling uncontended bystanders readers why fixes page
 BENCH := $(SUDO) target/release/examples/holdup-bench $(HOLDUP) $(BUILT)
 TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 C_SOURCES := $(wildcard workloads/*.c)
@@ -54,6 +54,8 @@ lint: test-deps
 	shellcheck .ci/run scripts/* workloads/*.sh
 	flake8 --max-line-length 100 workloads crates/holdup/tests
 	cd $(PAGE) && npm run -s lint
+	cd $(PAGE) && npx eslint --stdin <../../../workloads/nested.js
+	test -z "$$(gofmt -l workloads/*.go)" && go vet workloads/*.go
 	javac -Xlint:all -Werror -d target/java workloads/*.java
 	clang-format --dry-run -Werror crates/record/bpf/* crates/record/preload/* workloads/*.[ch] workloads/*.cpp
 	ln -sfn ../$$(ls -dt target/debug/build/libbpf-sys-*/out/include | head -1) target/libbpf
@@ -65,7 +67,7 @@ lint: test-deps
 check: lint
 	cargo test --workspace --locked --no-fail-fast --lib --bins --test damage --test snapshots
 
-test: lint
+test: lint $(addprefix target/runtimes/,python@3.9 python@3.14 openjdk@25 nodejs@24 go-nocgo@1.26)
 	$(TEST)
 
 bench: bench-tools
@@ -75,13 +77,14 @@ bench: bench-tools
 bench-ftrace: bench-tools
 	for series in 6.1 6.12; do GUEST_TIMEOUT=900 scripts/guest-run $$series target/release/examples/holdup-bench $(HOLDUP) $(BUILT) ftrace || exit; done
 
-verify: bench-tools
+verify: bench-tools $(addprefix target/runtimes/,python@3.10 python@3.12 python@3.13 openjdk@21 nodejs@22)
 	$(BENCH) verify flight
 	HOLDUP_RUNS=10 $(TEST) findings::
+	HOLDUP_RUNS=30 $(TEST) languages::
 	HOLDUP_RUNS=50 $(TEST) fuzz::
 	HOLDUP_RUNS=2 $(TEST) guests::
 
-bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong relay uncontended ledger frames extremes stall dovecot-load.sh crunch.py memcached-client.py)
+bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong relay uncontended ledger frames extremes stall dovecot-load.sh crunch.py memcached-client.py nested.py Nested.java)
 	cargo build --release --locked --workspace --bins --example holdup-bench
 
 $(BUILT)/%: workloads/%.c $(wildcard workloads/*.h) | deps
@@ -93,3 +96,11 @@ $(BUILT)/%.sh: workloads/%.sh
 
 $(BUILT)/%.py: workloads/%.py
 	install -D $< $@
+
+$(BUILT)/%.java: workloads/%.java
+	install -D $< $@
+
+# Other versions than the system's. The tests take whichever are there.
+target/runtimes/%:
+	@if command -v micromamba >/dev/null; then micromamba create -qy -p $(CURDIR)/$@ -c conda-forge $(subst @,=,$*); \
+	else echo "NOT TESTED: $*, which needs micromamba" >&2; fi

@@ -5,6 +5,7 @@ mod descriptors;
 mod fixes;
 mod flight;
 mod ftrace;
+mod languages;
 mod overhead;
 mod page;
 mod process;
@@ -34,6 +35,7 @@ struct Args {
 enum Part {
     Overhead,
     Descriptors,
+    Languages,
     Uncontended,
     Bystanders,
     Readers,
@@ -84,6 +86,7 @@ fn main() -> Result<()> {
         match part {
             Part::Overhead => overhead::measure(&mut setup)?,
             Part::Descriptors => descriptors::measure(&mut setup)?,
+            Part::Languages => languages::measure(&mut setup)?,
             Part::Uncontended => uncontended::measure(&mut setup)?,
             Part::Bystanders => bystanders::measure(&mut setup)?,
             Part::Readers => readers::measure(&mut setup)?,

@@ -68,7 +68,7 @@ fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
         Action::Ftrace { action, args } => {
             return ftrace::run(out, action.map_or(FtraceAction::Trace(*args), |it| *it));
         }
-        Action::Doctor { json } => return doctor(out, json),
+        Action::Doctor { pid, json } => return doctor(out, pid, json),
         Action::Top(args) => return top::run(&args),
         Action::Export(args) => export::run(&args)?,
         Action::Completions { shell } => help::completions(out, shell)?,
@@ -135,12 +135,13 @@ fn path(out: &mut dyn Write, args: &PathArgs, manner: Manner) -> Result<u8> {
     record::run((out, manner), (&args.record, &args.read.idle), &args.command, Some(&report))
 }
 
-fn doctor(out: &mut dyn Write, json: bool) -> Result<u8> {
+fn doctor(out: &mut dyn Write, pid: Option<u32>, json: bool) -> Result<u8> {
     let mut checks = holdup_record::doctor::examine();
     let ready = checks.iter().all(|check| check.ok == Some(true));
     // Recording needs none of these.
     checks.extend(holdup_record::doctor::missing_extras());
     checks.push(holdup_ftrace::examine());
+    checks.extend(pid.map(holdup_record::doctor::examine_process).transpose()?);
     if json {
         read::json(out, &serde_json::json!({ "ready": ready, "checks": checks }))?;
     } else {

@@ -20,7 +20,7 @@ def svg(path):
 def perfetto(path):
     with open(path, "rb") as file:
         packets = Trace.FromString(file.read()).packet
-    names, threads, events, turns = {}, {}, [], set()
+    names, threads, events, turns, critical = {}, {}, [], set(), None
     for packet in packets:
         parts = (packet, packet.track_event, packet.track_descriptor, packet.interned_data)
         assert not any(len(UnknownFieldSet(part)) for part in parts)
@@ -29,7 +29,9 @@ def perfetto(path):
             threads[packet.track_descriptor.uuid] = packet.track_descriptor.thread.thread_name
         if packet.track_descriptor.parent_uuid in threads:
             turns.add(packet.track_descriptor.uuid)
-        if packet.HasField("track_event"):
+        if packet.track_descriptor.name == "critical path":
+            critical = packet.track_descriptor.uuid
+        if packet.HasField("track_event") and packet.track_event.track_uuid != critical:
             track = packet.track_event.track_uuid
             assert track in threads or track in turns
             events.append((packet.timestamp, packet.track_event))

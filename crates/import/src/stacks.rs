@@ -292,7 +292,15 @@ fn user_sample(sample: &Sample) -> Option<UserSample> {
     let mut stack = StackCopy::default();
     stack.add(registers[RSP], sample.user_stack);
     let is_32_bit = sample.register(PERF_CS) == Some(USER32_CS);
-    Some(UserSample { registers, space: 0, is_32_bit, syscall: None, reach: 1 << 20, stack })
+    Some(UserSample {
+        registers,
+        space: 0,
+        heap_print: 0,
+        is_32_bit,
+        syscall: None,
+        reach: 1 << 20,
+        stack,
+    })
 }
 
 pub fn long_lived_registers(sample: &Sample) -> [Option<u64>; 8] {

@@ -144,6 +144,7 @@ static __always_inline void take_snapshot(struct task_struct *task, struct threa
     if (message->state)
         note_resource(CONTEXT_ITERATOR, task, thread, (void *)task->thread.sp, message);
     read_registers(thread, regs, &snapshot.user);
+    note_thread(task, &snapshot.user);
     message->has_user_side = true;
     snapshot.stack_end = end_of_stack(task, thread, regs->sp);
 }

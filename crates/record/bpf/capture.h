@@ -2,6 +2,7 @@
 // Says where the current task is: by a leaf if its stack is recognised, else by a sample.
 #pragma once
 
+#include "heap_frames.h"
 #include "recognize.h"
 #include "tasks.h"
 
@@ -137,7 +138,8 @@ static __always_inline void read_registers(struct thread_state *thread, struct p
     u64 *inputs = sample->inputs;
     u64 sp = regs->sp;
 
-    // In DWARF's order, then what the Rust side calls SPACE_INPUT and PAGE_OFFSET_INPUT.
+    // In DWARF's order, then what the Rust side calls SPACE_INPUT and PAGE_OFFSET_INPUT. Next is
+    // HEAP_INPUT.
     inputs[0] = regs->ax;
     inputs[1] = regs->dx;
     inputs[2] = regs->cx;
@@ -160,6 +162,13 @@ static __always_inline void read_registers(struct thread_state *thread, struct p
     sample->is_32_bit = regs->cs == USER32_CS;
 }
 
+// What user space needs to find a sleeping thread's frames on the heap by itself.
+static __always_inline void note_thread(struct task_struct *task, struct user_sample *sample)
+{
+    sample->thread_pointer = task->thread.fsbase;
+    sample->switches = task->nvcsw + task->nivcsw;
+}
+
 static __always_inline void capture_user(u32 context, struct task_struct *task,
                                          struct thread_state *thread, struct scratch *scratch,
                                          struct pt_regs *regs, struct sched_message *message)
@@ -169,7 +178,8 @@ static __always_inline void capture_user(u32 context, struct task_struct *task,
     u64 sp = regs->sp;
 
     read_registers(thread, regs, sample);
-    sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20);
+    inputs[19] = heap_print(context, thread);
+    sample->bucket = bucket_of(inputs[16] ^ inputs[17] << 32 ^ inputs[18] << 20 ^ inputs[19]);
     message->has_user_side = true;
     message->place.user_leaf = recognize(context, scratch, sample->bucket, sp - RED_ZONE, true);
     if (!wants_sample(message->place.user_leaf, 2))
@@ -177,9 +187,12 @@ static __always_inline void capture_user(u32 context, struct task_struct *task,
 
     sample->header.time = message->header.time;
     sample->header.kind = MESSAGE_USER_SAMPLE;
-    if (send(own_ring(), sample, sizeof *sample))
-        copy_stack(context, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp),
-                   true);
+    note_thread(task, sample);
+    if (!send(own_ring(), sample, sizeof *sample))
+        return;
+    copy_stack(context, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp), true);
+    if (inputs[19])
+        send_heap_frames(context, message->header.time);
 }
 
 // A `sys_enter` hook would tax every system call on the machine. The saved registers are free.

@@ -32,6 +32,8 @@ enum message_kind {
     MESSAGE_KERNEL_PAGE,
     MESSAGE_USER_SAMPLE,
     MESSAGE_USER_PAGE,
+    // Its address is that of the first frame that is missing, or 0.
+    MESSAGE_HEAP_FRAMES,
 };
 
 struct header {
@@ -108,6 +110,9 @@ struct kernel_sample {
 struct user_sample {
     struct header header;
     u64 inputs[INPUTS];
+    u64 thread_pointer;
+    // The thread's so far.
+    u64 switches;
     u32 bucket;
     u32 is_32_bit;
 };
@@ -234,6 +239,42 @@ struct snapshot {
 struct page_header {
     struct header header;
     u64 address;
+};
+
+// Where one version of CPython keeps its frames. An offset that a version lacks is 0.
+struct heap_layout {
+    // The address of the pointer to it; 0 for a process that is no interpreter.
+    u64 main_interpreter;
+    // In an interpreter, the first thread's state.
+    u16 threads;
+    // In a thread's state. Its frame can be a record that has the frame at `inner_frame`.
+    u8 next_thread;
+    u8 thread_pointer;
+    u8 frame;
+    u8 has_inner_frame;
+    u8 inner_frame;
+    // In a frame, of which this much is read.
+    u8 frame_bytes;
+    u8 previous;
+    u8 code;
+    u8 position;
+    u8 is_entry;
+    u8 owner;
+    // In a code object. Its name follows its file.
+    u8 first_line;
+    u8 file;
+    u8 lines;
+    u8 version;
+    u8 unused[7];
+};
+
+#define MAX_HEAP_FRAMES 256
+
+struct heap_frame {
+    u64 code;
+    // The top bit says that it is the outermost of its call of the interpreter.
+    u32 position;
+    u32 print;
 };
 
 struct ring {

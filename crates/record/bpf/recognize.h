@@ -43,6 +43,17 @@ struct walk {
     u64 leaf;
 };
 
+struct heap_walk {
+    struct heap_layout layout;
+    u64 thread_pointer;
+    u64 at;
+    u64 count;
+    u64 hash;
+    u8 window[256 + 8];
+    struct page_header header;
+    struct heap_frame frames[MAX_HEAP_FRAMES];
+};
+
 // Loops keep their state here, where the verifier does not track it. On the stack it multiplies
 // the paths that Linux 6.1 explores past its limit.
 struct scratch {
@@ -56,6 +67,7 @@ struct scratch {
         struct page_header header;
         u8 bytes[PAGE_SIZE + 8];
     } page;
+    struct heap_walk heap;
 };
 
 // The scheduler's hooks and the timer's run with interrupts off, so they share one scratch. The

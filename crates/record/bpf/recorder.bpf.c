@@ -207,6 +207,7 @@ int on_fork(u64 *ctx)
         bool same_stack = sp == ((struct pt_regs *)bpf_task_pt_regs(parent))->sp;
 
         thread->parent = from->id;
+        thread->heap.layout = from->heap.layout;
         thread->shares_memory = thread->mm == from->mm;
         thread->first_sp = same_stack ? from->first_sp : sp;
     }
@@ -249,6 +250,7 @@ int on_exec(u64 *ctx)
         return 0;
     note_address_space(task, thread);
     thread->first_sp = 0;
+    __builtin_memset(&thread->heap, 0, sizeof thread->heap);
     u64 time = bpf_ktime_get_ns();
 
     announced_id(task, thread, time);

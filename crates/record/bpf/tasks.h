@@ -39,6 +39,14 @@ struct thread_state {
         enum tcp_delay suspicion;
         bool connects;
     } tcp;
+    // The interpreter's state for it, and how the search for that has gone.
+    struct {
+        struct heap_layout layout;
+        u64 state;
+        u64 first;
+        u32 misses;
+        u32 changes;
+    } heap;
     s32 last_syscall;
     // How often its cgroups had been throttled when it became runnable.
     u32 throttlings;

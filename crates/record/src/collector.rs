@@ -222,7 +222,8 @@ impl Collector {
     /// What could not be counted or named, a sentence each.
     pub fn limits(&self) -> Vec<String> {
         let unnamed = self.objects.resources.is_full.then(|| resources::LIMIT.into());
-        self.holds.iter().flat_map(TotalsReader::limits).chain(unnamed).collect()
+        let refusals = self.user_stacks.languages.refusals.iter().cloned();
+        self.holds.iter().flat_map(TotalsReader::limits).chain(unnamed).chain(refusals).collect()
     }
 
     fn contention(
@@ -445,7 +446,8 @@ impl Collector {
                 &*capture
             });
         let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
-        place.user_stack = Some(self.user_stacks.resolve(cx, memory, time, raw.user_leaf, capture));
+        place.user_stack =
+            Some(self.user_stacks.resolve(cx, memory, (task.tid, time), raw.user_leaf, capture));
         let user =
             &mut User { task, memory, stacks: &mut self.user_stacks, orders: &mut self.orders };
         place.futex = self.futexes.call(&raw, probe.own_time(time), user);

@@ -5,8 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use holdup_linux::{Check, Target, online_cpus};
+use holdup_stacks::{AddressSpace, Host, Languages, Mapping, Orders};
+use holdup_trace::Time;
 use procfs::KernelVersion;
 
+use crate::files::{self, Files};
 use crate::probe::{Probe, Settings};
 use crate::sideband::Sideband;
 
@@ -31,6 +34,36 @@ pub fn examine() -> Vec<Check> {
     let quick = QUICK.map(run);
     let trials = TRIALS.map(if quick.iter().all(|it| it.ok == Some(true)) { run } else { skip });
     quick.into_iter().chain(trials).collect()
+}
+
+/// Which frames of a process would have names.
+pub fn examine_process(pid: u32) -> Result<Check> {
+    let account =
+        files::present_account(pid).with_context(|| format!("there is no process {pid}"))?;
+    let (mut files, mut orders, mut space) =
+        (Files::default(), Orders::default(), AddressSpace::default());
+    for region in files::current_regions(pid) {
+        let module = files.module((pid, account), &region, &mut orders);
+        space.map(Mapping::new(region.range, region.file_offset, module), Time(0));
+    }
+    let (mut languages, mut host, modules) =
+        (Languages::default(), Host::default(), space.modules());
+    languages.find(&mut host, &space, pid);
+    let (ok, detail) = match (host.name(), languages.refusals.pop_first()) {
+        _ if modules.is_empty() => {
+            (false, "its code cannot be seen: it is the kernel's, or run holdup with sudo".into())
+        }
+        (_, Some(refusal)) => (false, refusal),
+        (Some(runtime), _) => {
+            (true, format!("{runtime}: stacks will have the program's own functions"))
+        }
+        _ if modules.iter().any(|it| it.has_go_names()) => (
+            true,
+            "Go: stacks will have names and lines, but goroutines' waits are not seen".into(),
+        ),
+        _ => (true, "native code: stacks will have the names that its files have".into()),
+    };
+    Ok(Check { name: "process", ok: Some(ok), detail })
 }
 
 /// What each further capability is for. Recording works without them.

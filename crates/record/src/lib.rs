@@ -30,6 +30,7 @@ mod sleepers;
 mod stacks;
 mod tasks;
 mod ticker;
+mod witnesses;
 mod writer;
 
 pub use caller::give_to_caller;

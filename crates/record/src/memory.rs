@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use holdup_stacks::{AddressSpace, Module};
+use holdup_stacks::{AddressSpace, Host, Module};
 use holdup_trace::FutexId;
 use rustc_hash::FxHashMap;
 
@@ -13,6 +13,7 @@ use crate::files;
 use crate::hold_table::HoldTable;
 use crate::recognizer::LeafRef;
 use crate::sideband::{FileKey, Region};
+use crate::witnesses::Witnesses;
 
 /// Every `pthread_join` asks for a shared futex, and a process with many threads has long maps.
 /// So they are read again only after this many times as long as the last reading took.
@@ -31,6 +32,8 @@ pub struct Memory {
     pub holds: Option<HoldTable>,
     /// The stacks learned here, to be withdrawn if their code is replaced.
     pub leaves: Vec<LeafRef>,
+    pub host: Host,
+    pub witnesses: Witnesses,
 }
 
 pub type SharedMemory = Rc<RefCell<Memory>>;

@@ -16,6 +16,13 @@ pub struct LeafRef {
     node: u32,
 }
 
+impl LeafRef {
+    /// What events name it by, without the interrupt bit.
+    pub fn value(self) -> u32 {
+        (self.generation & GENERATION_MASK) << INDEX_BITS | (self.index as u32 + 1)
+    }
+}
+
 pub struct Recognizer {
     constants: Constants,
     tree: Tree,
@@ -49,14 +56,13 @@ impl Recognizer {
         evidence: &impl Evidence,
         (stack, interrupt): (StackId, bool),
     ) -> Option<LeafRef> {
-        let index = self.leaves.len();
+        let leaf = LeafRef { generation: self.generation, index: self.leaves.len(), node: 0 };
         let flag = if interrupt { self.constants.interrupt_bit } else { 0 };
-        let value = flag | (self.generation & GENERATION_MASK) << INDEX_BITS | (index as u32 + 1);
-        match self.tree.learn(bucket, recipe, evidence, value) {
+        match self.tree.learn(bucket, recipe, evidence, flag | leaf.value()) {
             Learned::New(edit) => {
                 self.leaves.push(stack);
                 probe.shared().grow_tree(&edit);
-                Some(LeafRef { generation: self.generation, index, node: edit.leaf_node() })
+                Some(LeafRef { node: edit.leaf_node(), ..leaf })
             }
             Learned::Known(_) | Learned::TooCostly => None,
             // Most of a full tree is of processes that are gone. The rest is soon learned again.

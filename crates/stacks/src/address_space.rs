@@ -25,6 +25,11 @@ impl Mapping {
         Self { range, module, bias, replaced_at: None }
     }
 
+    /// No file has its code.
+    pub(crate) fn is_generated(&self) -> bool {
+        self.module.as_ref().is_none_or(|it| it.jit_map().is_some())
+    }
+
     pub fn module_id(&self) -> Option<ModuleId> {
         self.module.as_ref().map(|module| module.id)
     }
@@ -77,6 +82,10 @@ impl AddressSpace {
         let (_, mapping) = self.by_start.range(..=address).next_back()?;
         let (module, offset) = (mapping.module.as_ref()?, address.wrapping_sub(mapping.bias));
         module.holds_data_at(offset).then(|| (module.clone(), offset))
+    }
+
+    pub(crate) fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.by_start.values()
     }
 
     pub fn modules(&self) -> Vec<Arc<Module>> {

@@ -1,4 +1,7 @@
-use holdup_trace::ModuleId;
+use holdup_trace::{Language, ModuleId};
+
+/// Between the ids of files and those of the kernel's modules.
+const LANGUAGES: std::ops::Range<u32> = 1 << 31..(1 << 31) + 8;
 
 /// A frame before it has a name. It does not depend on where its module was loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -9,6 +12,18 @@ pub struct RawFrame {
     pub offset: u64,
     pub kind: FrameKind,
     pub guessed: bool,
+}
+
+impl RawFrame {
+    /// One that a runtime has named. `number` stands for that name.
+    pub(crate) fn named(language: Language, number: u64) -> Self {
+        let module = Some(ModuleId(LANGUAGES.start + language as u32));
+        Self { module, offset: number, kind: FrameKind::Call, guessed: false }
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.module.is_some_and(|it| LANGUAGES.contains(&it.0))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -51,6 +51,15 @@ impl Image {
         object::File::parse(self.bytes()).ok()
     }
 
+    /// The section that has an address.
+    pub fn section_at(&self, address: u64) -> Option<(u64, Section)> {
+        let elf = self.elf()?;
+        let section = elf
+            .sections()
+            .find(|it| address.checked_sub(it.address()).is_some_and(|at| at < it.size()))?;
+        Some((section.address(), self.bytes.section(section.file_range()?)?))
+    }
+
     /// A section's address and contents, unpacked if need be.
     pub fn section(&self, name: &str) -> Option<(u64, Section)> {
         let elf = self.elf()?;

@@ -2,14 +2,16 @@
 //!
 //! [`Unwinder`] walks a stack and notes every input that decided the result. [`Tree`] turns
 //! those notes into a decision tree that the kernel side can walk in place of unwinding.
-//! [`Namer`] names the frames.
+//! [`Namer`] names the frames. [`Languages`] adds those of Python, Java and JavaScript.
 
 mod address_space;
 mod bytes;
 mod frame;
+mod go_tables;
 mod image;
 mod jit;
 mod kernel;
+mod languages;
 mod module;
 mod naming;
 mod open;
@@ -23,6 +25,7 @@ pub use address_space::{AddressSpace, Mapping};
 pub use frame::{FrameKind, RawFrame};
 pub use jit::JitMap;
 pub use kernel::{KernelFrame, interrupt_handler, reaches_thread_entry, tracepoint_plumbing};
+pub use languages::{HeapEvidence, HeapFrame, HeapLayout, HeapStack, Host, Languages, Witness};
 pub use module::Module;
 pub use naming::{Namer, Order, Orders};
 pub use open::{Account, map, open_regular_file};

@@ -5,11 +5,15 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use holdup_trace::ModuleId;
-use object::{Object, ObjectSegment};
+use object::{Object, ObjectSegment, ObjectSymbol};
+use rustc_hash::FxHashMap;
 
+use crate::go_tables::GoTables;
 use crate::image::Image;
 use crate::unwind_tables::UnwindTables;
 use crate::{Account, JitMap};
+
+const GO_MARK: &str = ".go.buildinfo";
 
 pub struct Module {
     pub id: ModuleId,
@@ -22,6 +26,7 @@ pub struct Module {
     segments: Vec<Segment>,
     entry: Option<u64>,
     tables: Option<UnwindTables>,
+    go_tables: Option<GoTables>,
     is_32_bit: bool,
     jit_map: Option<JitMap>,
 }
@@ -63,6 +68,7 @@ impl Module {
             segments,
             entry: None,
             tables: None,
+            go_tables: None,
             is_32_bit: false,
             jit_map: None,
         };
@@ -79,6 +85,7 @@ impl Module {
             }
         }));
         module.tables = UnwindTables::new(&image, if elf.is_64() { 8 } else { 4 });
+        module.go_tables = elf.section_by_name(GO_MARK).and_then(|_| GoTables::new(&image));
         module.is_32_bit = !elf.is_64();
         module.image = Some(image);
         module
@@ -103,7 +110,7 @@ impl Module {
 
     pub(crate) fn is_go(&self) -> bool {
         let elf = self.image.as_ref().filter(|it| it.is_intact()).and_then(Image::elf);
-        elf.is_some_and(|elf| elf.section_by_name(".go.buildinfo").is_some())
+        elf.is_some_and(|elf| elf.section_by_name(GO_MARK).is_some())
     }
 
     pub(crate) fn image(&self) -> Option<&Image> {
@@ -112,6 +119,41 @@ impl Module {
 
     pub(crate) fn tables(&self) -> Option<&UnwindTables> {
         self.tables.as_ref()
+    }
+
+    pub fn has_go_names(&self) -> bool {
+        self.go_tables.is_some()
+    }
+
+    pub(crate) fn go_tables(&self) -> Option<&GoTables> {
+        self.go_tables.as_ref()
+    }
+
+    /// The symbols that a 64-bit file exports, of those whose names start so.
+    pub(crate) fn exports(&self, starts: &[&str]) -> FxHashMap<String, Range<u64>> {
+        let elf =
+            self.image.as_ref().filter(|it| it.is_intact() && !self.is_32_bit).and_then(Image::elf);
+        let symbols =
+            elf.iter().flat_map(|it| it.dynamic_symbols()).filter(|it| !it.is_undefined());
+        let entry = |symbol: object::Symbol| {
+            let name = symbol
+                .name_bytes()
+                .ok()
+                .filter(|name| starts.iter().any(|it| name.starts_with(it.as_bytes())))?;
+            Some((
+                String::from_utf8_lossy(name).into(),
+                symbol.address()..symbol.address().checked_add(symbol.size())?,
+            ))
+        };
+        symbols.filter_map(entry).collect()
+    }
+
+    /// What the file has in a variable before the program runs.
+    pub(crate) fn initial_value(&self, address: u64) -> Option<u32> {
+        let segment = self.segments.iter().find(|it| it.memory.contains(&address))?;
+        let start = segment.file.start.checked_add(address - segment.memory.start)?;
+        let bytes = self.image.as_ref()?.bytes().get(start as usize..segment.file.end as usize);
+        Some(bytes.and_then(|it| it.first_chunk()).map_or(0, |it| u32::from_le_bytes(*it)))
     }
 
     pub(crate) fn entry(&self) -> Option<u64> {

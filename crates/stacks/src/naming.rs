@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use holdup_trace::{
-    self as trace, Definition, Futex, FutexId, Location, LocationId, ModuleId, SIGNAL_RETURN,
-    Stack, StackId, Symbol,
+    self as trace, Definition, Futex, FutexId, Language, Location, LocationId, ModuleId,
+    SIGNAL_RETURN, Stack, StackId, Symbol,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{FrameKind, KernelFrame, Module, RawFrame, Symbolizer};
 
@@ -23,6 +23,11 @@ pub enum Order {
         frames: Vec<RawFrame>,
         whole: bool,
         modules: Vec<Arc<Module>>,
+    },
+    Named {
+        frame: RawFrame,
+        language: Language,
+        symbol: Symbol,
     },
     KernelStack {
         id: StackId,
@@ -81,6 +86,7 @@ pub struct Namer {
     user_locations: FxHashMap<RawFrame, LocationId>,
     kernel_locations: FxHashMap<Arc<KernelFrame>, LocationId>,
     jit_locations: Vec<(LocationId, RawFrame, Vec<Symbol>)>,
+    languages: FxHashSet<Language>,
     locations: u32,
     done: Vec<Definition>,
 }
@@ -110,6 +116,24 @@ impl Namer {
                     id,
                     Stack { locations: frames.map(|it| self.user_location(it)).collect(), whole },
                 )
+            }
+            Order::Named { frame, language, symbol } => {
+                if let Some((id, path)) = frame
+                    .module
+                    .zip(language.module_path())
+                    .filter(|_| self.languages.insert(language))
+                {
+                    let module = trace::Module {
+                        path: path.into(),
+                        build_id: Vec::new(),
+                        kernel: false,
+                        go: false,
+                    };
+                    self.done.push(Definition::Module(id, module));
+                }
+                let id = LocationId(next(&mut self.locations));
+                self.user_locations.insert(frame, id);
+                Definition::Location(id, location(RawFrame { offset: 0, ..frame }, vec![symbol]))
             }
             Order::KernelStack { id, frames, whole } => {
                 let locations = frames.into_iter().map(|it| self.kernel_location(it)).collect();

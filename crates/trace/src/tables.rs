@@ -6,8 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use crate::{
-    Definition, Field, Futex, FutexId, KernelLock, KernelLockId, Location, LocationId, Module,
-    ModuleId, Origin, Recording, Resource, ResourceId, Stack, StackId, Symbol, Thread, ThreadId,
+    Definition, Field, Futex, FutexId, KernelLock, KernelLockId, Language, Location, LocationId,
+    Module, ModuleId, Origin, Recording, Resource, ResourceId, Stack, StackId, Symbol, Thread,
+    ThreadId,
 };
 
 /// Inlined ones included. Analyses recurse over a stack's frames.
@@ -28,6 +29,8 @@ pub struct Tables {
     origins: FxHashMap<FutexId, Origin>,
     resources: FxHashMap<ResourceId, Resource>,
     futexes_kept: usize,
+    /// Some module stands for a hosted language.
+    has_hosted: bool,
 }
 
 /// One line of a stack as users see it. An inlined function is a frame of its own.
@@ -41,6 +44,10 @@ pub struct Frame<'a> {
     pub kernel: bool,
     pub inlined: bool,
     pub guessed: bool,
+    pub language: Language,
+    /// It is native, in a stack that has frames of Python, Java or JavaScript.
+    #[serde(skip)]
+    pub is_host: bool,
 }
 
 impl Frame<'_> {
@@ -64,7 +71,10 @@ impl Tables {
         match definition {
             Definition::Recording(recording) => self.recording = Some(recording),
             Definition::Thread(id, thread) => drop(self.threads.insert(id, thread.into())),
-            Definition::Module(id, module) => drop(self.modules.insert(id, module)),
+            Definition::Module(id, module) => {
+                self.has_hosted |= Language::of_module(&module).is_hosted();
+                self.modules.insert(id, module);
+            }
             Definition::Location(id, location) => drop(self.locations.insert(id, location)),
             Definition::Stack(id, stack) => drop(self.stacks.insert(id, stack)),
             Definition::Futex(id, futex) => drop(self.futexes.insert(id, futex)),
@@ -170,13 +180,17 @@ impl Tables {
     pub fn frames(&self, id: Option<StackId>) -> impl Iterator<Item = Frame<'_>> {
         let stack = id.and_then(|id| self.stack(id));
         let locations = stack.into_iter().flat_map(|stack| &stack.locations);
-        locations
-            .map_while(|id| self.locations.get(id))
-            .flat_map(|location| self.expand(location))
-            .take(MAX_FRAMES)
+        let locations = locations.map_while(|id| self.locations.get(id));
+        let mut modules = locations.clone().filter_map(|it| self.module(it.module?));
+        let is_hosting = self.has_hosted && modules.any(|it| Language::of_module(it).is_hosted());
+        locations.flat_map(move |location| self.expand(location, is_hosting)).take(MAX_FRAMES)
     }
 
-    fn expand<'a>(&'a self, location: &'a Location) -> impl Iterator<Item = Frame<'a>> {
+    fn expand<'a>(
+        &'a self,
+        location: &'a Location,
+        is_hosting: bool,
+    ) -> impl Iterator<Item = Frame<'a>> {
         static NAMELESS: [Symbol; 1] = [Symbol { function: None, file: None, line: None }];
         let symbols = if location.symbols.is_empty() { &NAMELESS[..] } else { &location.symbols };
         let module = location.module.and_then(|id| self.module(id));
@@ -189,6 +203,8 @@ impl Tables {
             kernel: module.is_some_and(|module| module.kernel),
             inlined: depth + 1 < symbols.len(),
             guessed: location.guessed,
+            language: module.map_or(Language::Native, |it| Language::of(it, symbol)),
+            is_host: is_hosting && module.is_none_or(|it| !Language::of_module(it).is_hosted()),
         })
     }
 }

@@ -11,7 +11,7 @@ use holdup_trace::{Frame, ModuleId, StackId, Tables};
 use super::identity::Identity;
 use super::member::Member;
 use super::spots::Spots;
-use crate::runtimes::{self, LockKind, Spot};
+use crate::runtimes::{self, LockKind, Primitive, Spot};
 use crate::thresholds::{MAX_WRAPPERS, WAITS_TO_SETTLE};
 use crate::waits::ObjectId;
 
@@ -45,8 +45,10 @@ fn sure_bonds<'a>(member: &Member, tables: &'a Tables) -> Vec<Bond<'a>> {
             callers.filter_map(|it| Some(Bond::KernelCaller(it.frame.function?, it.frame.offset))),
         );
     } else if member.is_by_site {
-        let program =
-            |stack| Vec::from_iter(tables.frames(Some(stack)).skip_while(runtimes::is_runtime));
+        let program = |stack| {
+            let frames = tables.frames(Some(stack)).skip_while(runtimes::is_runtime);
+            Vec::from_iter(frames.filter(|it| !it.is_host))
+        };
         bonds.extend(member.takers().map(program).filter(|it| !it.is_empty()).map(Bond::Program));
         bonds.extend(member.forerunners.iter().copied().map(Bond::Lock));
         bonds.extend(
@@ -160,7 +162,8 @@ fn is_settled(group: &[&Member]) -> bool {
 fn find_wrappers(groups: &[&[&Member]], spots: &mut Spots) -> bool {
     let mut served: BTreeMap<_, Vec<(ObjectId, BTreeSet<StackId>)>> = BTreeMap::new();
     let (mut taking, mut releasing) = (BTreeSet::new(), BTreeSet::new());
-    for group in groups.iter().filter(|group| !group[0].primitive.kind.is_event()) {
+    let is_telling = |it: &Primitive| !it.kind.is_event() && it.is_programs_own();
+    for group in groups.iter().filter(|group| is_telling(&group[0].primitive)) {
         let takers: BTreeSet<_> = group.iter().flat_map(|it| it.takers()).collect();
         let releasers: BTreeSet<_> = group.iter().flat_map(|it| it.releasers.clone()).collect();
         let mut own: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();

@@ -22,7 +22,7 @@ impl<'a> Wrappers<'a> {
             let frames = own_frames(pass.places[site.point].place.user_stack, tables);
             for pair in frames.windows(2).take(MAX_WRAPPERS).filter(|_| site.is_exact) {
                 let (callers, verdicts) =
-                    uses.entry((pair[0].function, pair[0].offset)).or_default();
+                    uses.entry((pair[0].function, pair[0].offset, pair[0].line)).or_default();
                 callers.insert(pair[1].function.ok_or(pair[1].offset));
                 verdicts.insert(*verdict == Some(Verdict::Idle));
             }

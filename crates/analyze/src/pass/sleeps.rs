@@ -191,6 +191,7 @@ impl Analysis {
             let is_one_hold =
                 |it: &Handoff| it.must_wake && (relayed.is_some() || before.0 <= it.wait.ended);
             let taken = own.filter(|it| is_one_hold(it) && self.is_lock(it.wait.point));
+            let taken = taken.filter(|it| self.places[it.wait.point].primitive.is_programs_own());
             if let Some(section) =
                 taken.and_then(|it| self.places[it.wait.point].place.user_stack).zip(stack)
             {

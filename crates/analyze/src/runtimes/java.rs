@@ -1,8 +1,10 @@
 //! HotSpot and `java.util.concurrent`.
 
+use holdup_trace::Frame;
+
 use super::kind::LockKind::{self, *};
 use super::primitive::{Primitive, parked};
-use super::table::{NOTHING, Runtime, Sign, Sleep, unseen};
+use super::table::{NOTHING, Runtime, Sign, Sleep, starts, unseen};
 
 const MONITOR: Primitive = Primitive { polls: true, ..parked(Mutex) };
 pub const INTERPRETER: &str = "Interpreter";
@@ -72,6 +74,12 @@ fn refine(sleep: &Sleep, primitive: Primitive) -> Primitive {
     let own = functions.skip_while(|it| !it.contains("Unsafe_Park")).skip(1).take_while(is_library);
     let row = PARKS.iter().find(|(part, _)| own.clone().any(|it| it.contains(part)));
     row.filter(|_| primitive == parked(Futex)).map_or(primitive, |it| parked(it.1))
+}
+
+/// It is the JDK's, or the class that the JDK makes for a lambda.
+pub fn is_standard(frame: &Frame) -> bool {
+    starts(frame.function, &["java.", "javax.", "jdk.", "sun.", "com.sun."])
+        || frame.function.is_some_and(|it| it.contains("$$Lambda"))
 }
 
 /// Java writes a method as `void java.lang.Thread.run()`.

@@ -1,6 +1,6 @@
 //! The list of runtimes, and the questions that all of them are asked.
 
-use holdup_trace::{Frame, FutexCall, SIGNAL_RETURN, StackId, Tables};
+use holdup_trace::{Frame, FutexCall, Language, SIGNAL_RETURN, StackId, Tables};
 
 use super::kind::LockKind::*;
 use super::primitive::{Primitive, plain};
@@ -43,6 +43,13 @@ const ERLANG: Runtime = Runtime {
 pub fn is_runtime(frame: &Frame) -> bool {
     if frame.kernel {
         return starts(frame.function, kernel::PLUMBING);
+    }
+    match frame.language {
+        Language::Python => return python::is_standard(frame),
+        Language::Java => return java::is_standard(frame),
+        Language::Javascript => return frame.file.is_some_and(|it| it.starts_with("node:")),
+        _ if frame.is_host => return true,
+        _ => {}
     }
     let (module, function) = (frame.module_name(), frame.function.map(java::without_return_type));
     RUNTIMES.iter().any(|it| {

@@ -33,6 +33,13 @@ pub enum Word {
     Parked,
 }
 
+impl Primitive {
+    /// The program takes and releases it, and not its runtime wherever that happens to be.
+    pub fn is_programs_own(&self) -> bool {
+        self.advice.is_none()
+    }
+}
+
 pub const fn plain(kind: LockKind) -> Primitive {
     Primitive { kind, word: Word::After(0), polls: false, name: None, advice: None, owners: &[] }
 }

@@ -1,6 +1,6 @@
 //! CPython.
 
-use holdup_trace::Frame;
+use holdup_trace::{Frame, Language};
 
 use super::kind::LockKind::*;
 use super::primitive::{Primitive, Word, named, parked, plain};
@@ -14,6 +14,11 @@ const GIL: Primitive = Primitive {
         "GIL",
         "run the computing in several processes, or in native code that releases the GIL",
     )
+};
+
+const IMPORT_LOCK: Primitive = Primitive {
+    word: Word::Parked,
+    ..named(Mutex, "import lock", "import that module before the threads start")
 };
 
 pub const PYTHON: Runtime = Runtime {
@@ -40,8 +45,39 @@ fn refine(sleep: &Sleep, primitive: Primitive) -> Primitive {
         true if sleep.is_near("pthread_cond_timedwait") => GIL,
         true => Primitive { word: Word::Handover, ..GIL },
         false if is_in_queue(sleep.frames) && primitive.kind == Semaphore => plain(Condvar),
+        false if primitive.kind == Semaphore => built_on_lock(sleep.library).unwrap_or(primitive),
         false => primitive,
     }
+}
+
+/// What the standard library's Python code makes of a lock.
+fn built_on_lock(library: &[Frame]) -> Option<Primitive> {
+    let mut calls = library.iter().filter(|it| it.language == Language::Python).map(|it| {
+        let last = |text: Option<&'_ str>, mark| {
+            text.and_then(|it| it.rsplit(mark).next()).unwrap_or_default().to_owned()
+        };
+        format!("{} {}", last(it.file, '/'), last(it.function, '.'))
+    });
+    Some(match (&*calls.next()?, calls.next().as_deref()) {
+        // Each waiter on a `Condition` has a lock of its own.
+        ("threading.py wait", Some("threading.py acquire")) => parked(Semaphore),
+        ("threading.py wait", _) => parked(Condvar),
+        (
+            "threading.py _wait_for_tstate_lock" | "threading.py join" | "threading.py _shutdown",
+            _,
+        ) => parked(Join),
+        ("<frozen importlib._bootstrap> acquire", _) => IMPORT_LOCK,
+        _ => return None,
+    })
+}
+
+/// It is in the standard library.
+pub fn is_standard(frame: &Frame) -> bool {
+    let is_in_library =
+        |file: &str| file.contains("/lib/python3.") || file.contains("/lib64/python3.");
+    frame.file.is_some_and(|it| {
+        it.starts_with("<frozen ") || is_in_library(it) && !it.contains("-packages/")
+    })
 }
 
 /// The interpreter's nameless inner functions tell a user nothing.

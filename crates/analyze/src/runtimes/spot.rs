@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::java::{INTERPRETER, without_return_type};
 use super::known::{is_runtime, is_signal_return, library_depth};
 use super::python::is_interpreter;
+use super::table::starts;
 
 /// A kernel stack and a user stack.
 pub type Site = (Option<StackId>, Option<StackId>);
@@ -66,9 +67,10 @@ impl Spot<'_> {
 
 /// It is Java's interpreter, or a JIT's code without a name, which can be any of the program.
 pub fn is_anonymous_code(frame: &Frame) -> bool {
-    frame
-        .function
-        .map_or(frame.module.is_none_or(|it| it.ends_with(".map")), |it| it == INTERPRETER)
+    !frame.is_host
+        && frame
+            .function
+            .map_or(frame.module.is_none_or(|it| it.ends_with(".map")), |it| it == INTERPRETER)
 }
 
 pub fn is_in_handler(frames: &[Frame]) -> bool {
@@ -78,10 +80,16 @@ pub fn is_in_handler(frames: &[Frame]) -> bool {
 /// The innermost frame outside the runtimes for which `is_own` holds. `None` for an empty stack.
 pub fn spot_among<'a>(frames: &[Frame<'a>], is_own: impl Fn(&Frame) -> bool) -> Option<Spot<'a>> {
     let (library, program) = frames.split_at(library_depth(frames));
-    let call = library.iter().rev().find_map(|frame| frame.function);
+    let is_between = |it: &Frame| {
+        it.is_host
+            && (is_interpreter(it.module_name())
+                || starts(it.function, &["_Py", "Py", "Builtins_"]))
+    };
+    let call = library.iter().rev().filter(|it| !is_between(it)).find_map(|frame| frame.function);
     let tells = |frame: &Frame| frame.function.is_some() || !is_interpreter(frame.module_name());
     let own = program.iter().find(|frame| !is_runtime(frame) && tells(frame) && is_own(frame));
-    let named = || frames.iter().find(|frame| frame.function.is_some());
+    let hosted = || frames.iter().find(|frame| frame.language.is_hosted());
+    let named = || hosted().or(frames.iter().find(|frame| frame.function.is_some()));
     match own.or(program.first()) {
         Some(&frame) => Some(Spot { frame, call }),
         None => named().or(frames.first()).map(|&frame| Spot { frame, call: None }),

@@ -179,7 +179,9 @@ impl Entry<'_> {
                 .skip_while(|frame| runtimes::is_runtime(frame))
                 .take(if user.is_empty() { MAX_DEPTH } else { 1 });
             let user = user.iter().filter(|frame| {
-                frame.function.is_some() || !runtimes::is_runtime(frame) || user.len() == 1
+                frame.function.is_some() && !frame.is_host
+                    || !runtimes::is_runtime(frame)
+                    || user.len() == 1
             });
             let labels =
                 kernel.map(|frame| format!("{} [k]", frame.label())).chain(user.map(Frame::label));

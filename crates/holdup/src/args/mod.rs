@@ -106,6 +106,9 @@ pub enum Action {
     },
     /// What works on this machine, and the fix for what does not
     Doctor {
+        /// Also say whose frames holdup can name in this process
+        #[arg(short, long, value_name = "PID")]
+        pid: Option<u32>,
         /// Print JSON
         #[arg(long)]
         json: bool,

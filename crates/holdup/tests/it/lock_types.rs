@@ -155,9 +155,6 @@ fn python() {
 fn java() {
     let bench = Bench::new();
     bench.run("javac", &["-d", ".", source("Monitors.java").to_str().unwrap()]).ok();
-    let named = "java -Xcomp -XX:TieredStopAtLevel=1 -XX:-Inline -XX:+PreserveFramePointer \
-                 -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Monitors";
-    // A method that is compiled midway is two sites.
     let check = |command: &[&str]| {
         let truth = bench.record(command).lines()[0].number("wait_ns");
         let mut sites = bench.user_locks(&["--type", "mutex"]);
@@ -166,15 +163,13 @@ fn java() {
         sites.remove(0)
     };
     for argument in ["monitor", "lock"] {
-        let lock = check(&[&words(named)[..], &[argument]].concat());
-        std::fs::remove_file(format!("/tmp/perf-{}.map", lock["threads"][0]["pid"])).unwrap();
-        assert_eq!(lock["name"], "lock@void Monitors.quick()");
+        let lock = check(&["java", "Monitors", argument]);
+        assert_eq!(lock["name"], "lock@Monitors.quick");
         check_blame(&lock);
         let summary = bench.json(&["summary"]);
         let first = summary.list("findings").iter().find(|it| it["kind"] != "cpu").unwrap();
         assert_eq!(first["lock"], lock["name"]);
     }
-    check(&["java", "Monitors", "monitor"]);
 }
 
 #[test]

@@ -99,6 +99,7 @@ fn waiting_for_a_file_lock_is_not_idleness() {
     Bench::new()
         .holdup(&["--", &workload("shared.c"), "flock"])
         .ok()
-        .says("1. Waiting for file locks")
+        .says("1. File lock /")
+        .says("sleep under a lock")
         .says("(in flock)");
 }

@@ -26,6 +26,7 @@ mod fuzz;
 mod guests;
 mod hold;
 mod kernel_locks;
+mod languages;
 mod lock_classes;
 mod lock_types;
 mod locks;

@@ -1,13 +1,14 @@
 //! Turns one ring's bytes into messages, joining each stack sample to its event.
 
 use holdup_stacks::x86::REGISTERS;
-use holdup_stacks::{Account, Evidence, Source, StackCopy, UserSample};
+use holdup_stacks::{Account, Evidence, HeapFrame, HeapStack, Source, StackCopy, UserSample};
 use holdup_trace::{TaskState, TcpReason, Time};
 
 use super::skeleton::types::{
-    contention_end_message, contention_message, header, identity, kernel_lock, kernel_sample,
-    message_kind as kind, migration_message, page_header, resource_message, sched_message,
-    snapshot, tcp_delay, tcp_delay_message, thread_message, tick_message, user_sample,
+    contention_end_message, contention_message, header, heap_frame, identity, kernel_lock,
+    kernel_sample, message_kind as kind, migration_message, page_header, resource_message,
+    sched_message, snapshot, tcp_delay, tcp_delay_message, thread_message, tick_message,
+    user_sample,
 };
 use crate::hold_table::HoldTable;
 use crate::sideband::Note;
@@ -88,6 +89,10 @@ pub struct KernelSample {
 pub struct UserCapture {
     pub bucket: u32,
     pub sample: UserSample,
+    pub heap: Option<HeapStack>,
+    pub thread_pointer: u64,
+    /// The thread's so far.
+    pub switches: u64,
 }
 
 impl KernelSample {
@@ -160,6 +165,7 @@ impl Plain for thread_message {}
 impl Plain for kernel_sample {}
 impl Plain for user_sample {}
 impl Plain for page_header {}
+impl Plain for heap_frame {}
 impl Plain for migration_message {}
 impl Plain for snapshot {}
 impl Plain for contention_message {}
@@ -181,12 +187,32 @@ pub fn user_capture(raw: &user_sample, reach: u64) -> Option<UserCapture> {
     let sample = UserSample {
         registers: *raw.inputs.first_chunk()?,
         space: raw.inputs[UserSample::SPACE_INPUT as usize],
+        heap_print: raw.inputs[UserSample::HEAP_INPUT as usize],
         is_32_bit: raw.is_32_bit != 0,
         syscall: None,
         reach,
         stack: StackCopy::default(),
     };
-    Some(UserCapture { bucket: raw.bucket, sample })
+    Some(UserCapture {
+        bucket: raw.bucket,
+        sample,
+        heap: None,
+        thread_pointer: raw.thread_pointer,
+        switches: raw.switches,
+    })
+}
+
+fn heap_stack(bytes: &[u8]) -> Option<HeapStack> {
+    let (header, frames) = parse::<page_header>(bytes)?;
+    let frames = frames.chunks(size_of::<heap_frame>()).filter_map(parse).map(
+        |(heap_frame { code, position, print }, _)| HeapFrame {
+            code,
+            position: position & u32::MAX >> 1,
+            is_entry: position >> 31 == 1,
+            print,
+        },
+    );
+    Some(HeapStack { frames: frames.collect(), is_whole: header.address == 0 })
 }
 
 pub struct Assembler {
@@ -279,6 +305,7 @@ impl Assembler {
             kind::MESSAGE_USER_SAMPLE => {
                 samples.user = user_capture(&parse(bytes)?.0, self.user_reach)
             }
+            kind::MESSAGE_HEAP_FRAMES => samples.user.as_mut()?.heap = heap_stack(bytes),
             page_kind => {
                 let (page, contents) = parse::<page_header>(bytes)?;
                 let stack = match page_kind {

@@ -14,7 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use holdup_linux::Target;
-use holdup_stacks::Limits;
+use holdup_stacks::{HeapLayout, Limits};
 use holdup_trace::Time;
 use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
@@ -171,6 +171,24 @@ impl<'obj> Probe<'obj> {
 
     pub fn kernel_holds(&self) -> Vec<(RawLock, hold_totals)> {
         holds::totals(&self.skeleton)
+    }
+
+    /// Has the programs walk an interpreter's frames in an address space from now on.
+    pub fn walk_heap(&self, space: u64, it: HeapLayout) {
+        // In the order of `struct heap_layout`.
+        #[rustfmt::skip]
+        let offsets = [
+            it.next_thread, it.thread_pointer, it.frame, it.inner_frame.is_some().into(),
+            it.inner_frame.unwrap_or(0), it.frame_bytes, it.previous, it.code, it.position,
+            it.is_entry, it.owner, it.first_line, it.file, it.lines, it.version,
+        ];
+        let mut value =
+            [&it.main_interpreter.to_ne_bytes()[..], &it.threads.to_ne_bytes(), &offsets].concat();
+        let layouts = &self.skeleton.maps.heap_layouts;
+        value.resize(layouts.value_size() as usize, 0);
+        if layouts.update(&space.to_ne_bytes(), &value, MapFlags::ANY).is_ok() {
+            self.shared.announce_heap_layout();
+        }
     }
 
     pub fn constants(&self) -> Constants {

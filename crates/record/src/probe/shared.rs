@@ -61,6 +61,10 @@ impl<'obj> Shared<'obj> {
         store!(self, adopting.into() => adopting);
     }
 
+    pub(super) fn announce_heap_layout(&self) {
+        store!(self, load!(self, heap_layout_changes).wrapping_add(1) => heap_layout_changes);
+    }
+
     pub(super) fn losses(&self) -> Losses {
         let others = load!(self, lost_others) + load!(self, lost_threads);
         Losses { switches: load!(self, lost_switches), others }

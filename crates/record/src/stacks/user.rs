@@ -2,13 +2,15 @@
 
 use std::rc::Rc;
 
-use holdup_stacks::{FrameKind, Order, Orders, RawFrame, Unwinder};
+use holdup_linux::{status, status_field};
+use holdup_stacks::{FrameKind, HeapEvidence, Languages, Order, Orders, RawFrame, Unwinder};
 use holdup_trace::{ModuleId, StackId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Context, StackCounts};
 use crate::memory::Memory;
 use crate::probe::UserCapture;
+use crate::recognizer::LeafRef;
 
 /// A stack outside a system call is learned only once it has been seen this often. Preemption
 /// strikes at any instruction, so most never repeat.
@@ -23,6 +25,7 @@ type Key = (Rc<[RawFrame]>, bool);
 #[derive(Default)]
 pub struct UserStacks {
     unwinder: Unwinder,
+    pub languages: Languages,
     ids: FxHashMap<Key, StackId>,
     known: FxHashMap<StackId, Known>,
     /// The stacks that stand in for those of withdrawn leaves.
@@ -40,14 +43,19 @@ impl UserStacks {
         &mut self,
         cx: &mut Context,
         memory: &mut Memory,
-        time: Time,
+        (tid, time): (u32, Time),
         leaf: u32,
         capture: Option<&UserCapture>,
     ) -> StackId {
+        if let Some(stale) =
+            memory.witnesses.take_stale((leaf, time), &memory.host, || cx.probe.now())
+        {
+            self.withdraw(cx, memory, stale, RawFrame::is_named);
+        }
         let mut recognised = cx.recognizer.stack(leaf);
         let unwound = capture.and_then(|capture| {
             recognised.take_if(|id| self.stubs.contains(id));
-            self.unwind(cx, memory, time, capture, recognised)
+            self.unwind(cx, memory, (tid, time), capture, recognised)
         });
         let id = self.counts.settle(recognised, unwound);
         id.unwrap_or_else(|| self.intern(cx.orders, memory, &[], false))
@@ -57,15 +65,33 @@ impl UserStacks {
         &mut self,
         cx: &mut Context,
         memory: &mut Memory,
-        time: Time,
+        (tid, time): (u32, Time),
         capture: &UserCapture,
         recognised: Option<StackId>,
     ) -> Option<StackId> {
-        let unwound = self.unwinder.unwind(&capture.sample, &memory.code);
-        // A copy that was cut short cannot dispute the part that it lacks.
+        if self.languages.find(&mut memory.host, &memory.code, tid) {
+            memory
+                .host
+                .heap_layout()
+                .into_iter()
+                .for_each(|it| cx.probe.walk_heap(capture.sample.space, it));
+        }
+        let heap = HeapEvidence {
+            copy: capture.heap.as_ref(),
+            thread_pointer: capture.thread_pointer,
+            is_unmoved: &|| switches_if_asleep(tid) == Some(capture.switches),
+        };
+        let (unwound, witnesses) = self.languages.unwind(
+            (&mut self.unwinder, cx.orders),
+            (&mut memory.host, &memory.code),
+            (&capture.sample, heap),
+        );
+        // A copy that was cut short cannot dispute the part that it lacks. Nor can one whose
+        // runtime has freed or moved its code since.
         if unwound.recipe.is_none()
             && let Some(known) = recognised.and_then(|id| self.known.get(&id))
-            && known.frames.starts_with(&unwound.frames)
+            && (known.frames.starts_with(&unwound.frames)
+                || known.frames.iter().any(RawFrame::is_named))
         {
             return None;
         }
@@ -87,6 +113,9 @@ impl UserStacks {
                 memory.leaves.retain(|&leaf| cx.recognizer.is_live(leaf));
             }
             memory.leaves.extend(leaf);
+            if let Some(leaf) = leaf {
+                memory.witnesses.add(leaf, witnesses, |it| cx.recognizer.is_live(it));
+            }
         }
         Some(id)
     }
@@ -95,16 +124,25 @@ impl UserStacks {
     /// recognised in the meantime keeps only the frames that are still sure.
     pub fn forget(&mut self, cx: &mut Context, memory: &mut Memory, replaced: &[Option<ModuleId>]) {
         let mut leaves = std::mem::take(&mut memory.leaves);
-        leaves.retain(|&leaf| {
-            cx.recognizer.revise(cx.probe, leaf, |id| {
-                let frames = self.known.get(&id)?.frames.clone();
-                let sure = frames.iter().position(|frame| replaced.contains(&frame.module))?;
-                let stub = self.intern(cx.orders, memory, &frames[..sure], false);
-                self.stubs.insert(stub);
-                Some(stub)
-            })
-        });
+        leaves.retain(|&leaf| self.withdraw(cx, memory, leaf, |it| replaced.contains(&it.module)));
         memory.leaves = leaves;
+    }
+
+    /// True if the leaf still stands.
+    fn withdraw(
+        &mut self,
+        cx: &mut Context,
+        memory: &Memory,
+        leaf: LeafRef,
+        is_unsure: impl Fn(&RawFrame) -> bool,
+    ) -> bool {
+        cx.recognizer.revise(cx.probe, leaf, |id| {
+            let frames = self.known.get(&id)?.frames.clone();
+            let sure = frames.iter().position(is_unsure)?;
+            let stub = self.intern(cx.orders, memory, &frames[..sure], false);
+            self.stubs.insert(stub);
+            Some(stub)
+        })
     }
 
     /// A stack that the process walked itself. Its frames are return addresses.
@@ -138,4 +176,13 @@ impl UserStacks {
             id
         })
     }
+}
+
+fn switches_if_asleep(tid: u32) -> Option<u64> {
+    let status = status(tid)
+        .filter(|it| status_field(it, "State").is_some_and(|it| !it.starts_with('R')))?;
+    ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"]
+        .into_iter()
+        .map(|it| status_field(&status, it)?.parse::<u64>().ok())
+        .sum()
 }

@@ -63,6 +63,10 @@ impl Symbolizer {
                 function.is_some().then(|| Symbol { function, ..Symbol::default() }),
             );
         }
+        let go = module.go_tables().filter(|_| module.is_readable());
+        if let Some(symbols) = go.and_then(|it| it.symbols(frame.offset)) {
+            return symbols;
+        }
         let Some(names) = self.names(module) else { return Vec::new() };
         let mut symbols =
             names.dwarf.as_ref().map(|it| it.symbols(frame.offset)).unwrap_or_default();

@@ -115,7 +115,16 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn register(&mut self, number: usize) -> Result<u64, Stop> {
+    pub fn word(&mut self, address: u64) -> Option<u64> {
+        self.read(self.slot(address)).ok()
+    }
+
+    /// The same without a note, for a word that others determine as far as it matters.
+    pub fn peek(&self, address: u64) -> Option<u64> {
+        self.sample.stack.word(address)
+    }
+
+    pub fn register(&mut self, number: usize) -> Result<u64, Stop> {
         let value = self.read(self.registers.get(number).copied().unwrap_or(Value::Lost))?;
         self.registers[number] = Value::Known(value);
         Ok(value)

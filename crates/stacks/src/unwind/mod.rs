@@ -9,11 +9,13 @@ use holdup_trace::x86_64::THREAD_STARTING_CALLS;
 use holdup_trace::{ModuleId, Time};
 use rustc_hash::FxHashMap;
 
-use self::machine::{Machine, Stop};
+pub(crate) use self::machine::Machine;
+use self::machine::Stop;
 pub use self::sample::{StackCopy, UserSample};
+use crate::go_tables::GoFrame;
 use crate::recognize::Check;
 use crate::unwind_tables::{Recovery, Rule};
-use crate::x86::{RAX, RIP, guess};
+use crate::x86::{RAX, RIP, WORD, generated, guess};
 use crate::{AddressSpace, FrameKind, Mapping, Module, RawFrame};
 
 /// A deeper stack keeps its innermost frames and counts as truncated.
@@ -43,7 +45,30 @@ enum Step {
     Rule(Rc<Rule>),
     /// Start-up code without a table, which has no caller.
     Entry,
+    /// Its caller is on another stack.
+    Cut,
 }
+
+/// Where a frame's code is.
+#[derive(Clone, Copy)]
+pub(crate) struct Position<'a> {
+    pub pc: u64,
+    /// The thread was stopped there, and not in a call.
+    pub is_top: bool,
+    pub mapping: &'a Mapping,
+}
+
+/// A frame that a runtime has made and explained.
+#[derive(Default)]
+pub(crate) struct Generated {
+    pub frames: Vec<RawFrame>,
+    /// Its native frame comes before those.
+    pub is_native_too: bool,
+    /// `None` if its caller cannot be found.
+    pub rule: Option<Rule>,
+}
+
+type Explain<'a> = &'a mut dyn FnMut(Position, &mut Machine) -> Option<Generated>;
 
 pub struct Unwinder {
     steps: FxHashMap<(ModuleId, u64), Step>,
@@ -58,11 +83,21 @@ impl Default for Unwinder {
 
 impl Unwinder {
     pub fn unwind(&mut self, sample: &UserSample, space: &AddressSpace) -> Unwound {
+        self.unwind_with(sample, space, &mut |_, _| None)
+    }
+
+    pub(crate) fn unwind_with(
+        &mut self,
+        sample: &UserSample,
+        space: &AddressSpace,
+        explain: Explain,
+    ) -> Unwound {
         let mut machine = Machine::new(sample);
         let mut unwound =
             Unwound { frames: Vec::new(), whole: false, recipe: None, replaced_at: None };
         let mut guess_from = None;
-        let mut stop = self.walk(sample, space, &mut machine, &mut unwound, &mut guess_from);
+        let mut stop =
+            self.walk((sample, space, explain), &mut machine, &mut unwound, &mut guess_from);
         // A thread's first function never returns, so without a table its frame has no known size.
         if let (Stop::DeadEnd, Some(sp)) = (&stop, guess_from)
             && let Some(frame) = machine.search(sp, FIRST_FRAME_WORDS, |pc| thread_start(pc, space))
@@ -92,6 +127,7 @@ impl Unwinder {
             match self.step(mapping, offset, pc.wrapping_sub(mapping.bias)) {
                 Step::Rule(rule)
                     if !rule.registers.iter().any(|it| matches!(it, (RIP, Recovery::Lost))) => {}
+                Step::Cut => {}
                 _ => return (frames, true),
             }
         }
@@ -101,15 +137,14 @@ impl Unwinder {
     /// `guess_from` is left as the last frame's stack pointer, if that frame has no table.
     fn walk(
         &mut self,
-        sample: &UserSample,
-        space: &AddressSpace,
+        (sample, space, explain): (&UserSample, &AddressSpace, Explain),
         machine: &mut Machine,
         out: &mut Unwound,
         guess_from: &mut Option<u64>,
     ) -> Stop {
         let (mut pc, mut kind, mut guessed) =
             (sample.registers[RIP], FrameKind::Instruction, false);
-        while out.frames.len() < MAX_FRAMES {
+        for _ in 0..MAX_FRAMES {
             let address = if kind == FrameKind::Call { pc.wrapping_sub(1) } else { pc };
             let Some(mapping) = space.code_at(address) else {
                 // A guess led to something that is no code. Otherwise a mapping was missed.
@@ -117,11 +152,25 @@ impl Unwinder {
             };
             let offset = address.wrapping_sub(mapping.bias);
             let mut frame = RawFrame { module: mapping.module_id(), offset, kind, guessed };
-            let step = self.step(mapping, offset, pc.wrapping_sub(mapping.bias));
             out.replaced_at = out.replaced_at.max(mapping.replaced_at);
+            let is_top = kind == FrameKind::Instruction;
+            if let Some(found) = explain(Position { pc, is_top, mapping }, machine) {
+                *guess_from = None;
+                out.frames
+                    .extend(found.is_native_too.then_some(frame).into_iter().chain(found.frames));
+                pc = match found.rule.ok_or(Stop::DeadEnd).and_then(|it| machine.step(&it)) {
+                    Ok(pc) => pc,
+                    // A thread never starts in generated code.
+                    Err(Stop::Entry) => return Stop::DeadEnd,
+                    Err(stop) => return stop,
+                };
+                (kind, guessed) = (FrameKind::Call, is_top);
+                continue;
+            }
+            let step = self.step(mapping, offset, pc.wrapping_sub(mapping.bias));
             let Step::Rule(rule) = step else {
                 out.frames.push(frame);
-                return Stop::Entry;
+                return if matches!(step, Step::Cut) { Stop::DeadEnd } else { Stop::Entry };
             };
             if rule.signal_return {
                 (frame.offset, frame.kind) =
@@ -166,6 +215,15 @@ impl Unwinder {
 }
 
 fn find_step(module: &Module, offset: u64, resume: u64) -> Option<Step> {
+    match module.go_tables().and_then(|it| it.frame(offset)) {
+        Some(GoFrame::Bytes(bytes)) if bytes > WORD as u32 => {
+            return Some(Step::Rule(generated::of_size(bytes).into()));
+        }
+        Some(GoFrame::Bytes(_)) => return Some(Step::Rule(generated::frameless().into())),
+        Some(GoFrame::Outermost) => return Some(Step::Entry),
+        Some(GoFrame::Cut) => return Some(Step::Cut),
+        None => {}
+    }
     let rule = match module.tables().and_then(|tables| tables.rule(offset)) {
         Some(rule) => rule,
         None if guess::is_thread_start(module, resume) => return Some(Step::Entry),

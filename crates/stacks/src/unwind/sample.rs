@@ -32,6 +32,8 @@ pub struct UserSample {
     pub registers: [u64; REGISTERS],
     /// A number that no other address space has had.
     pub space: u64,
+    /// A hash of the frames that an interpreter has on its heap; 0 for none.
+    pub heap_print: u64,
     pub is_32_bit: bool,
     pub syscall: Option<u32>,
     /// The most that is ever copied, counted from the red zone.
@@ -43,6 +45,7 @@ impl UserSample {
     /// The recognizer's inputs after the registers.
     pub const SPACE_INPUT: u32 = REGISTERS as u32;
     pub const PAGE_OFFSET_INPUT: u32 = REGISTERS as u32 + 1;
+    pub const HEAP_INPUT: u32 = REGISTERS as u32 + 2;
 }
 
 impl Evidence for UserSample {
@@ -54,6 +57,7 @@ impl Evidence for UserSample {
         match source {
             Source::Input(Self::SPACE_INPUT) => Some(self.space),
             Source::Input(Self::PAGE_OFFSET_INPUT) => Some(self.registers[RSP] & 0xfff),
+            Source::Input(Self::HEAP_INPUT) => Some(self.heap_print),
             Source::Input(register) => self.registers.get(register as usize).copied(),
             Source::Slot(offset) => self.stack.word(self.base().wrapping_add(offset.into())),
         }

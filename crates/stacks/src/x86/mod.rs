@@ -1,6 +1,7 @@
 //! What is particular to x86-64: register numbers, and reading its instructions.
 
 pub(crate) mod calls;
+pub(crate) mod generated;
 pub(crate) mod guess;
 pub(crate) mod registers;
 pub mod spin;

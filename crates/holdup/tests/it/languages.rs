@@ -1,0 +1,210 @@
+//! Frames of Python, Java, JavaScript and Go, against each runtime's own account.
+
+use serde_json::{Value, json};
+
+use crate::support::{Bench, Json, project, runs, wait_until};
+use crate::workloads::source;
+
+/// The system's, and each that `make` has put in `target/runtimes`.
+fn every(program: &str) -> Vec<String> {
+    let folders = std::fs::read_dir(project("target/runtimes")).into_iter().flatten().flatten();
+    let others = folders.map(|it| it.path().join("bin").join(program)).filter(|it| it.exists());
+    let all = others.map(|it| it.to_str().unwrap().to_owned());
+    [format!("/usr/bin/{program}")].into_iter().chain(all).collect()
+}
+
+fn path(file: &str) -> String {
+    source(file).canonicalize().unwrap().to_str().unwrap().into()
+}
+
+fn compile_java(bench: &Bench) {
+    bench.run("javac", &["--release", "17", "-d", ".", &path("Nested.java")]).ok();
+}
+
+/// Attaches to a program that has printed its stack. `shown` says what that has of a frame.
+#[track_caller]
+fn check_account(
+    bench: &Bench,
+    command: &[&str],
+    language: &str,
+    shown: impl Fn(&Value) -> Option<Value>,
+) {
+    let mut program = bench.start(command[0], &command[1..]);
+    let truth: Vec<Value> = serde_json::from_str(&program.stdout_line()).unwrap();
+    wait_until(|| !bench.run("ps", &["-Lo", "s=", "-p", &program.pid()]).stdout.contains('R'));
+    bench.holdup(&["record", "-d", "0.1", "-p", &program.pid()]).ok();
+    let frames = |line: &Value| {
+        Vec::from_iter(
+            line.list("stack").iter().filter(|it| it["language"] == language).filter_map(&shown),
+        )
+    };
+    let deepest = bench.script().iter().map(frames).max_by_key(Vec::len).unwrap();
+    assert!(truth.len() > 20);
+    assert_eq!(deepest, truth, "{command:?}");
+    let doctor = bench.json(&["doctor", "-p", &program.pid()]);
+    let check = doctor.list("checks").last().unwrap();
+    assert!(check["ok"] == true && !check["detail"].to_string().contains("native"), "{check}");
+}
+
+fn with_name(frame: &Value, name: &str) -> Option<Value> {
+    Some(json!([name, frame["file"], frame["line"]]))
+}
+
+#[test]
+fn pythons_stacks_are_its_own() {
+    let bench = Bench::new();
+    for python in every("python3") {
+        check_account(&bench, &[&python, &path("nested.py"), "account"], "python", |it| {
+            with_name(it, it["function"].as_str()?.rsplit('.').next()?)
+        });
+    }
+}
+
+#[test]
+fn javas_stacks_are_its_own_whether_interpreted_or_compiled() {
+    let bench = Bench::new();
+    compile_java(&bench);
+    for java in every("java") {
+        for mode in ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation"] {
+            let command = [
+                &java,
+                mode,
+                "-Xbatch",
+                "-XX:+UnlockDiagnosticVMOptions",
+                "-XX:+ShowHiddenFrames",
+                "Nested",
+                "account",
+            ];
+            check_account(&bench, &command, "java", |it| {
+                // Java writes a hidden class's address after a slash, and its file as a word.
+                let name = it["function"].as_str()?.replace("+0x", "/0x");
+                Some(json!([name, it["file"].as_str().unwrap_or("null"), it["line"]]))
+            });
+        }
+    }
+}
+
+#[test]
+fn javascripts_stacks_are_its_own() {
+    let (bench, script) = (Bench::new(), path("nested.js"));
+    for node in every("node") {
+        for mode in ["--no-sparkplug", "--always-sparkplug"] {
+            check_account(&bench, &[&node, mode, &script, "account"], "javascript", |it| {
+                with_name(it, it["function"].as_str().filter(|_| it["file"] == script)?)
+            });
+        }
+    }
+}
+
+#[test]
+fn a_stripped_go_programs_stacks_are_its_own() {
+    let bench = Bench::new();
+    let cache = format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR"));
+    for go in every("go") {
+        bench
+            .run(
+                "env",
+                &[
+                    &cache,
+                    "CGO_ENABLED=0",
+                    &go,
+                    "build",
+                    "-ldflags=-s -w",
+                    "-o",
+                    "nested",
+                    &path("nested.go"),
+                ],
+            )
+            .ok();
+        check_account(&bench, &["./nested"], "go", |it| {
+            let is_in_call = |name: &&str| name.contains("yscall");
+            with_name(it, it["function"].as_str().filter(|it| !is_in_call(it))?)
+        });
+    }
+}
+
+/// The thread is named after the code that it runs. Returns the percentage of its naps that have
+/// both of that code's frames.
+#[track_caller]
+fn churn(bench: &Bench, command: &[&str], (count, naps): (u64, u64), nap: &[&str]) -> u64 {
+    let sizes = [count * runs(), naps].map(|it| it.to_string());
+    // With `--verify-stacks` the unwinder would put right what recognition has got wrong.
+    bench.holdup(&[&["record", "--"], command, &["churn", &sizes[0], &sizes[1]]].concat()).ok();
+    let (mut all, mut whole) = (0, 0);
+    for line in bench.script().iter().filter(|it| it["state"] == "S") {
+        let Some(digits) = line["comm"].as_str().unwrap().strip_prefix("gen") else { continue };
+        let mut names = line["stack"].functions();
+        if names.iter().any(|name| nap.iter().any(|it| name.contains(it))) {
+            names.retain(|it| {
+                (it.contains("inner") || it.contains("outer"))
+                    && it.contains(char::is_numeric)
+                    && !it.contains("::")
+            });
+            assert!(
+                names.iter().all(|it| it.contains(digits)),
+                "{command:?}: {names:?} in gen{digits}"
+            );
+            (all, whole) = (all + 1, whole + u64::from(names.len() == 2));
+        }
+    }
+    println!("{command:?}: {whole} of {all} stacks are whole");
+    assert!(all > count * runs() * naps / 2, "{command:?}: {all} naps");
+    100 * whole / all
+}
+
+#[test]
+fn no_python_frame_is_wrong_while_code_is_made_and_freed() {
+    let bench = Bench::new();
+    for python in every("python3") {
+        let command = [&*python, &path("nested.py")];
+        assert!(churn(&bench, &command, (5, 2000), &["nanosleep", "select"]) >= 90);
+        churn(&bench, &command, (500, 4), &["nanosleep", "select"]);
+    }
+}
+
+#[test]
+fn no_java_frame_is_wrong_while_classes_are_compiled_and_unloaded() {
+    let bench = Bench::new();
+    compile_java(&bench);
+    for java in every("java") {
+        let command = [&java, "-XX:CompileThresholdScaling=0.05", "Nested"];
+        assert!(churn(&bench, &command, (8, 1500), &["Unsafe_Park"]) >= 99);
+    }
+}
+
+#[test]
+fn no_javascript_frame_is_wrong_while_functions_are_compiled_and_collected() {
+    let bench = Bench::new();
+    for node in every("node") {
+        let command = [&node, "--no-turbo-inlining", "--no-maglev-inlining", &path("nested.js")];
+        assert!(churn(&bench, &command, (6, 2000), &["FutexEmulation"]) >= 90);
+    }
+}
+
+#[test]
+fn a_forked_python_workers_lock_and_its_gil_have_the_function_that_held_them() {
+    let bench = Bench::new();
+    for python in every("python3") {
+        for (mode, holder) in [("lock", "refresh"), ("gil", "crunch")] {
+            bench.record(&[&python, &path("nested.py"), mode]);
+            let lock = bench.user_locks(&[]).remove(0);
+            assert_eq!(lock["name"] == "GIL", mode == "gil", "{python}: {lock}");
+            let known = lock.list("holders").iter().find(|it| !it["site"].functions().is_empty());
+            assert!(known.is_some_and(|it| it["site"].has(holder)), "{python}: {lock}");
+            bench.holdup(&["lock"]).ok().prints(&format!("{holder}  nested.py:"));
+        }
+    }
+}
+
+#[test]
+fn an_unknown_version_has_native_frames_and_one_line_that_says_so() {
+    let bench = Bench::new();
+    std::fs::write(bench.path("future.c"), "#include <unistd.h>\nconst unsigned long Py_Version = 0x036300f0;\nvoid Py_Initialize(void) {}\nint main(void) { usleep(300000); }\n").unwrap();
+    bench.run("gcc", &["-rdynamic", "future.c", "-o", "future"]).ok();
+    bench.record(&["./future"]);
+    bench
+        .holdup(&["summary"])
+        .ok()
+        .prints("Python frames have no names: holdup does not know CPython 3.99");
+    assert!(bench.script().iter().any(|it| it["stack"].has("main")));
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Walks CPython's frames, which are on its heap. Their hash is an input of the recognition tree,
+// so a known stack is never sent. `languages/python/walk.rs` does the same for a sleeping thread.
+#pragma once
+
+#include "recognize.h"
+#include "tasks.h"
+
+#define MAX_THREADS 4096
+// A thread that has been looked for this often is none of the interpreter's.
+#define MAX_MISSES 8
+#define CODE_BYTES 144
+#define STRING_HASH 24
+// A frame with this owner or a later one only marks a call of the interpreter.
+#define FIRST_SHIM_OWNER 3
+#define IS_ENTRY (1U << 31)
+
+// By address space. User space adds them, and then counts up.
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 4096);
+    __type(key, u64);
+    __type(value, struct heap_layout);
+} heap_layouts SEC(".maps");
+
+u32 heap_layout_changes;
+
+static __always_inline u64 user_word(u64 address)
+{
+    u64 word = 0;
+
+    bpf_probe_read_user(&word, sizeof word, (void *)address);
+    return word;
+}
+
+#define FIELD(walk, type, offset) (*(type *)&(walk)->window[(offset)&0xff])
+
+static __always_inline u32 mixed(u32 print, u32 part)
+{
+    return ((print << 13 | print >> 19) ^ part) * 0x9e3779b1U;
+}
+
+// Returns 1 at the end, with `at` left at 0 if that is the outermost frame.
+__noinline int take_heap_frame(u32 context)
+{
+    struct scratch *scratch = own_scratch(context);
+
+    if (!scratch)
+        return 1;
+
+    struct heap_walk *walk = &scratch->heap;
+    struct heap_layout *layout = &walk->layout;
+
+    if (!walk->at || bpf_probe_read_user(walk->window, layout->frame_bytes, (void *)walk->at))
+        return 1;
+
+    u64 previous = FIELD(walk, u64, layout->previous);
+
+    if (layout->owner && FIELD(walk, u8, layout->owner) >= FIRST_SHIM_OWNER) {
+        walk->frames[(walk->count - 1) & (MAX_HEAP_FRAMES - 1)].position |= IS_ENTRY;
+        walk->hash += walk->hash >> 7;
+        walk->at = previous;
+        return 0;
+    }
+
+    struct heap_frame *frame = &walk->frames[walk->count & (MAX_HEAP_FRAMES - 1)];
+    bool is_entry = layout->is_entry ? FIELD(walk, u8, layout->is_entry) : !layout->owner;
+
+    frame->code = FIELD(walk, u64, layout->code) & ~3ULL;
+    frame->position = (FIELD(walk, u32, layout->position) & ~IS_ENTRY) | (is_entry ? IS_ENTRY : 0);
+    if (bpf_probe_read_user(walk->window, CODE_BYTES, (void *)frame->code))
+        return 1;
+
+    u64 name = FIELD(walk, u64, layout->file + 8);
+    u32 print = layout->version ? FIELD(walk, u32, layout->version) : user_word(name + STRING_HASH);
+
+    print = mixed(print, FIELD(walk, u32, layout->first_line));
+    print = mixed(mixed(print, FIELD(walk, u32, layout->file)), name);
+    frame->print = mixed(print, FIELD(walk, u32, layout->lines));
+    walk->hash = (walk->hash ^ frame->code) * 0x9e3779b97f4a7c15ULL;
+    walk->hash ^= walk->hash >> 32;
+    walk->hash = (walk->hash ^ ((u64)frame->print << 32 | frame->position)) * 0x9e3779b97f4a7c15ULL;
+    walk->hash ^= walk->hash >> 32;
+    walk->count++;
+    walk->at = previous;
+    return 0;
+}
+
+// Returns 1 when `at` is the state of the thread, or 0.
+__noinline int try_thread(u32 context)
+{
+    struct scratch *scratch = own_scratch(context);
+
+    if (!scratch)
+        return 1;
+
+    struct heap_walk *walk = &scratch->heap;
+
+    if (!walk->at || user_word(walk->at + walk->layout.thread_pointer) == walk->thread_pointer)
+        return 1;
+    walk->at = user_word(walk->at + walk->layout.next_thread);
+    return 0;
+}
+
+static long go_on_in_frames(u32 round, u32 *context)
+{
+    return take_heap_frame(*context) ? 1 : 0;
+}
+
+static long go_on_in_threads(u32 round, u32 *context)
+{
+    return try_thread(*context) ? 1 : 0;
+}
+
+static __always_inline u64 innermost_frame(struct heap_walk *walk, u64 state)
+{
+    if (!state || user_word(state + walk->layout.thread_pointer) != walk->thread_pointer)
+        return 0;
+
+    u64 frame = user_word(state + walk->layout.frame);
+
+    return walk->layout.has_inner_frame ? user_word(frame + walk->layout.inner_frame) : frame;
+}
+
+// The hash of the current thread's frames, which are left in the scratch. 0 if it has none.
+__noinline u64 walk_heap(u32 context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread_state *thread = recorded(task);
+    struct scratch *scratch = own_scratch(context);
+
+    if (!scratch || !thread)
+        return 0;
+
+    struct heap_walk *walk = &scratch->heap;
+
+    walk->layout = thread->heap.layout;
+    walk->thread_pointer = task->thread.fsbase;
+
+    u64 frame = innermost_frame(walk, thread->heap.state);
+
+    if (!frame) {
+        // A new state is put first in the list.
+        u64 first = user_word(user_word(walk->layout.main_interpreter) + walk->layout.threads);
+
+        thread->heap.misses = first == thread->heap.first ? thread->heap.misses + 1 : 0;
+        thread->heap.first = walk->at = first;
+        bpf_loop(thread->heap.misses < MAX_MISSES ? MAX_THREADS : 1, go_on_in_threads, &context, 0);
+        frame = innermost_frame(walk, walk->at);
+        if (!frame)
+            return 0;
+        thread->heap.state = walk->at;
+    }
+    walk->at = frame;
+    walk->count = walk->hash = 0;
+    bpf_loop(MAX_HEAP_FRAMES, go_on_in_frames, &context, 0);
+    return walk->count ? (walk->hash ^ (walk->at != 0)) ?: 1 : 0;
+}
+
+// A native program pays two comparisons.
+static __always_inline u64 heap_print(u32 context, struct thread_state *thread)
+{
+    if (thread->heap.changes != heap_layout_changes) {
+        thread->heap.changes = heap_layout_changes;
+
+        struct heap_layout *layout = bpf_map_lookup_elem(&heap_layouts, &thread->space);
+
+        if (layout)
+            thread->heap.layout = *layout;
+    }
+    return thread->heap.layout.main_interpreter ? walk_heap(context) : 0;
+}
+
+__noinline int send_heap_frames(u32 context, u64 time)
+{
+    struct scratch *scratch = own_scratch(context);
+
+    if (!scratch)
+        return 0;
+
+    struct heap_walk *walk = &scratch->heap;
+    u64 size = walk->count * sizeof(struct heap_frame);
+
+    walk->header = (struct page_header){{.time = time, .kind = MESSAGE_HEAP_FRAMES}, walk->at};
+    barrier_var(size);
+    if (size <= sizeof walk->frames)
+        send(own_ring(), &walk->header, sizeof walk->header + size);
+    return 0;
+}

@@ -1,0 +1,74 @@
+//! Finds the learned stacks whose generated code has been freed and its room used again.
+//!
+//! The kernel side knows a stack by its return addresses, and would go on giving the old names.
+//! Events are read after they happen, so code that is unchanged now was so for all of them.
+
+use holdup_stacks::{Host, Witness};
+use holdup_trace::Time;
+use rustc_hash::FxHashMap;
+
+use crate::recognizer::LeafRef;
+
+/// Code that has been the same for the first of these is trusted for the second without a look.
+const SETTLED_NS: u64 = 2_000_000_000;
+const TRUST_NS: u64 = 100_000_000;
+
+struct Watched {
+    leaf: LeafRef,
+    witnesses: Vec<Witness>,
+    sure_until: Time,
+}
+
+#[derive(Default)]
+pub struct Witnesses {
+    /// By the leaf's value.
+    leaves: FxHashMap<u32, Watched>,
+    /// Since when each has been watched, and until when it is sure.
+    seen: FxHashMap<Witness, (Time, Time)>,
+    kept: usize,
+}
+
+impl Witnesses {
+    pub fn add(
+        &mut self,
+        leaf: LeafRef,
+        witnesses: Vec<Witness>,
+        is_live: impl Fn(LeafRef) -> bool,
+    ) {
+        if witnesses.is_empty() {
+            return;
+        }
+        self.leaves.insert(leaf.value(), Watched { leaf, witnesses, sure_until: Time(0) });
+        if self.leaves.len() > 2 * self.kept {
+            self.leaves.retain(|_, it| is_live(it.leaf));
+            self.seen.clear();
+            self.kept = self.leaves.len();
+        }
+    }
+
+    /// The leaf of an event at `time`, if its code may have been another by then.
+    #[inline]
+    pub fn take_stale(
+        &mut self,
+        (leaf, time): (u32, Time),
+        host: &Host,
+        now: impl Fn() -> Time,
+    ) -> Option<LeafRef> {
+        let watched = self.leaves.get_mut(&leaf).filter(|it| it.sure_until < time)?;
+        let (now, mut until) = (now(), Time(u64::MAX));
+        for &witness in &watched.witnesses {
+            let (since, sure_until) = self.seen.entry(witness).or_insert((now, Time(0)));
+            if *sure_until < time {
+                if !host.still_has(witness) {
+                    self.seen.remove(&witness);
+                    return self.leaves.remove(&leaf).map(|it| it.leaf);
+                }
+                *sure_until =
+                    Time(now.0 + if now.since(*since) < SETTLED_NS { 0 } else { TRUST_NS });
+            }
+            until = until.min(*sure_until);
+        }
+        watched.sure_until = until;
+        None
+    }
+}

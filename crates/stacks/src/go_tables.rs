@@ -1,0 +1,189 @@
+//! `.gopclntab`, which a stripped Go program keeps: functions, lines and the sizes of frames.
+
+use gimli::Reader;
+use holdup_trace::Symbol;
+
+use crate::bytes::Section;
+use crate::image::Image;
+
+const MAGIC_1_18: u32 = 0xffff_fff0;
+const MAGIC_1_20: u32 = 0xffff_fff1;
+const MAX_INLINED: usize = 64;
+
+/// Offsets in a function's record.
+const NAME: u64 = 4;
+const FRAME_SIZES: u64 = 16;
+const FILES: u64 = 20;
+const LINES: u64 = 24;
+const TABLE_COUNT: u64 = 28;
+const UNIT: u64 = 32;
+/// Among the tables and the data that follow it.
+const INLINED_TABLE: u64 = 2;
+const INLINED_DATA: u64 = 3;
+/// Its flags.
+const IS_OUTERMOST: u8 = 1;
+const SWITCHES_STACKS: u8 = 2;
+
+/// The runtime's own stack starts in these.
+const SCHEDULER_ENTRIES: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.clone"];
+
+pub struct GoTables {
+    table: Section,
+    is_1_20: bool,
+    text: u64,
+    /// From the start of the functions' data on.
+    data: Section,
+}
+
+pub enum GoFrame {
+    /// With the return address.
+    Bytes(u32),
+    Outermost,
+    /// Its caller is on another stack.
+    Cut,
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    record: u64,
+    start: u64,
+}
+
+fn number<const N: usize>(bytes: &[u8], at: u64) -> Option<u64> {
+    let bytes: &[u8; N] = bytes.get(at as usize..)?.first_chunk()?;
+    Some(bytes.iter().rev().fold(0, |all, &it| all << 8 | u64::from(it)))
+}
+
+impl GoTables {
+    pub fn new(image: &Image) -> Option<Self> {
+        let (address, table) = [".gopclntab", ".data.rel.ro.gopclntab"]
+            .into_iter()
+            .find_map(|it| image.section(it))?;
+        let magic = number::<4>(&table, 0)? as u32;
+        if ![MAGIC_1_18, MAGIC_1_20].contains(&magic) || table.get(7) != Some(&8) {
+            return None;
+        }
+        // The runtime's description of the program starts with this table's address and its names'.
+        let start = [address, address.checked_add(number::<8>(&table, 32)?)?]
+            .map(u64::to_le_bytes)
+            .concat();
+        let (_, variables) =
+            [".go.module", ".noptrdata"].into_iter().find_map(|it| image.section(it))?;
+        let module =
+            &variables[8 * variables.windows(16).step_by(8).position(|it| it == start)?..];
+        let data = number::<8>(module, 8 * if magic == MAGIC_1_20 { 40 } else { 38 })?;
+        let (start, mut rest) = image.section_at(data)?;
+        rest.skip((data - start) as usize).ok()?;
+        Some(Self {
+            is_1_20: magic == MAGIC_1_20,
+            text: number::<8>(module, 8 * 22)?,
+            data: rest,
+            table,
+        })
+    }
+
+    pub fn frame(&self, address: u64) -> Option<GoFrame> {
+        let function = self.function(address)?;
+        let flags = number::<1>(&self.table, self.end_of_record(function) - 3)? as u8;
+        let name = self.name(self.field(function, NAME)?)?;
+        Some(if flags & IS_OUTERMOST != 0 || SCHEDULER_ENTRIES.contains(&&*name) {
+            GoFrame::Outermost
+        } else if flags & SWITCHES_STACKS != 0 {
+            GoFrame::Cut
+        } else {
+            GoFrame::Bytes(
+                self.value(function, self.field(function, FRAME_SIZES)?, address)?
+                    .checked_add(8)?,
+            )
+        })
+    }
+
+    /// Inlined functions first.
+    pub fn symbols(&self, mut address: u64) -> Option<Vec<Symbol>> {
+        let (function, mut symbols) = (self.function(address)?, Vec::new());
+        while symbols.len() < MAX_INLINED {
+            let value = |table| self.value(function, self.field(function, table)?, address);
+            let file = || {
+                let index = self.field(function, UNIT)? + u64::from(value(FILES)?);
+                self.text_at(self.part(3)?.checked_add(number::<4>(
+                    &self.table,
+                    self.part(2)?.checked_add(4 * index)?,
+                )?)?)
+            };
+            let inlined = self.inlined(function, address);
+            let name = inlined.map(|it| it.0).or(self.field(function, NAME))?;
+            symbols.push(Symbol { function: self.name(name), file: file(), line: value(LINES) });
+            let Some((_, call)) = inlined else { break };
+            address = function.start.wrapping_add(call);
+        }
+        Some(symbols)
+    }
+
+    /// The name of what is inlined at an address, and the offset of its call.
+    fn inlined(&self, function: Function, address: u64) -> Option<(u64, u64)> {
+        let (end, tables) = (self.end_of_record(function), self.field(function, TABLE_COUNT)?);
+        if tables <= INLINED_TABLE || number::<1>(&self.table, end - 1)? <= INLINED_DATA {
+            return None;
+        }
+        let index =
+            self.value(function, number::<4>(&self.table, end + 4 * INLINED_TABLE)?, address)?;
+        let (size, name) = if self.is_1_20 { (16, 4) } else { (20, 12) };
+        let entry =
+            number::<4>(&self.table, end + 4 * (tables + INLINED_DATA))? + size * u64::from(index);
+        number::<4>(&self.data, entry + name).zip(number::<4>(&self.data, entry + name + 4))
+    }
+
+    /// Where the header says that a part starts: 1 names, 2 units, 3 files, 4 values, 5 functions.
+    fn part(&self, index: u64) -> Option<u64> {
+        number::<8>(&self.table, 24 + 8 * index).filter(|&it| it < self.table.len() as u64)
+    }
+
+    fn function(&self, address: u64) -> Option<Function> {
+        let (list, offset) = (self.part(5)?, address.checked_sub(self.text)?);
+        let pairs = self.table[list as usize..]
+            .as_chunks::<8>()
+            .0
+            .get(..=number::<4>(&self.table, 8)? as usize)?;
+        let after = pairs.partition_point(|it| number::<4>(it, 0) <= Some(offset));
+        let pair = pairs.get(after.checked_sub(1).filter(|_| after < pairs.len())?)?;
+        Some(Function {
+            record: list + number::<4>(pair, 4)?,
+            start: self.text + number::<4>(pair, 0)?,
+        })
+    }
+
+    fn field(&self, function: Function, offset: u64) -> Option<u64> {
+        number::<4>(&self.table, function.record + offset)
+    }
+
+    fn end_of_record(&self, function: Function) -> u64 {
+        function.record + if self.is_1_20 { 44 } else { 40 }
+    }
+
+    fn name(&self, offset: u64) -> Option<String> {
+        self.text_at(self.part(1)? + offset)
+    }
+
+    fn text_at(&self, at: u64) -> Option<String> {
+        Some(
+            std::ffi::CStr::from_bytes_until_nul(self.table.get(at as usize..)?)
+                .ok()?
+                .to_string_lossy()
+                .into(),
+        )
+    }
+
+    /// A table is pairs of numbers: a change of the value, and for how many bytes that holds.
+    fn value(&self, function: Function, table: u64, address: u64) -> Option<u32> {
+        let mut pairs = self.table.clone();
+        pairs.skip((self.part(4)? + Some(table).filter(|&it| it != 0)?) as usize).ok()?;
+        let (mut value, mut end) = (-1i32, function.start);
+        while end <= address {
+            let change =
+                pairs.read_uleb128().ok().filter(|&it| it != 0 || end == function.start)? as u32;
+            value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
+            end = end.checked_add(pairs.read_uleb128().ok()?)?;
+        }
+        value.try_into().ok()
+    }
+}

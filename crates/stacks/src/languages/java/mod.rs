@@ -1,0 +1,185 @@
+//! HotSpot. Its frames are on the thread's stack, and its code cache says how large each is.
+
+mod blob;
+mod layout;
+mod method;
+mod stream;
+
+use std::collections::BTreeMap;
+
+use holdup_trace::Language;
+
+use self::blob::{Blob, Compiled, Heaps, Role};
+use self::layout::Layout;
+use self::method::Methods;
+use super::remote::Remote;
+use super::runtime::{Kind, Library, Notes, Opened, Runtime};
+use crate::RawFrame;
+use crate::unwind::{Generated, Machine, Position};
+use crate::unwind_tables::Recovery;
+use crate::x86::{RBP, RSP, generated, guess};
+
+const VERSIONS: [u32; 3] = [17, 21, 25];
+const MAX_BLOBS: usize = 20_000;
+
+/// An interpreted frame's slots, below its frame pointer.
+const CALLERS_STACK_POINTER: u64 = 8;
+const METHOD: u64 = 24;
+const BYTECODE: u64 = 64;
+
+pub const HOTSPOT: Kind = Kind {
+    language: "Java",
+    mark: "gHotSpotVMStructs",
+    exports: &["gHotSpotVM"],
+    is_ready_with_code: true,
+    open,
+};
+
+struct HotSpot {
+    layout: Layout,
+    heaps: Heaps,
+    /// By where their code starts.
+    blobs: BTreeMap<u64, Blob>,
+    methods: Methods,
+}
+
+fn open(library: Library, remote: &Remote) -> Opened {
+    let table = layout::Table::read(&library, remote)?;
+    let version = table.version(remote)?;
+    let layout = Layout::new(&table, version).filter(|_| VERSIONS.contains(&version));
+    let (heaps, blobs, methods) = Default::default();
+    Some(match layout {
+        Some(layout) => Ok(Box::new(HotSpot { layout, heaps, blobs, methods })),
+        None => Err(format!("HotSpot {version}")),
+    })
+}
+
+impl Runtime for HotSpot {
+    fn name(&self) -> String {
+        format!("HotSpot {}", self.layout.version)
+    }
+
+    fn step(
+        &mut self,
+        at: Position,
+        machine: &mut Machine,
+        notes: &mut Notes,
+    ) -> Option<Generated> {
+        if !at.mapping.is_generated() || !self.heaps.contain(at.pc, &self.layout, notes.remote) {
+            return None;
+        }
+        let found = self.frame(at, machine, notes);
+        notes.may_learn &= found.is_some();
+        Some(found.unwrap_or_default())
+    }
+}
+
+impl HotSpot {
+    /// `None` if the frame is not what its code says.
+    fn frame(
+        &mut self,
+        at: Position,
+        machine: &mut Machine,
+        notes: &mut Notes,
+    ) -> Option<Generated> {
+        let (layout, remote) = (&self.layout, notes.remote);
+        let known = self.blobs.range(..=at.pc).next_back().map(|it| it.1);
+        let start =
+            match known.filter(|it| it.code.contains(&at.pc) && it.is_current(layout, remote)) {
+                Some(blob) => blob.code.start,
+                None => {
+                    let blob = self.heaps.blob(at.pc, layout, remote)?;
+                    let code = blob.code.clone();
+                    let is_full = self.blobs.len() > MAX_BLOBS;
+                    self.blobs.retain(|start, _| !is_full && !code.contains(start));
+                    self.blobs.insert(code.start, blob);
+                    code.start
+                }
+            };
+        let blob = self.blobs.get_mut(&start)?;
+        let is_built = !at.is_top || blob.built_at.is_some_and(|it| at.pc >= it);
+        let whole_frame = generated::of_size(blob.frame_bytes);
+        let (frames, rule) = match &mut blob.role {
+            Role::Interpreter => return self.interpreted(at, machine, notes),
+            Role::Routines => (Vec::new(), Some(guess::frame_pointer())),
+            Role::Jump => (Vec::new(), at.is_top.then(generated::frameless)),
+            Role::Stub => (Vec::new(), (is_built && blob.frame_bytes > 0).then_some(whole_frame)),
+            Role::Compiled(compiled) => {
+                notes.witnesses.push(compiled.witness);
+                let frames = compiled_frames(
+                    compiled,
+                    (start, at),
+                    machine,
+                    (&mut self.methods, layout),
+                    notes,
+                )?;
+                let rule = match at.is_top {
+                    false => Some(whole_frame),
+                    true if is_built => {
+                        generated::in_epilogue(remote.array(at.pc, 0)?).or(Some(whole_frame))
+                    }
+                    true => remote
+                        .bytes(start, 0, at.pc - start)
+                        .and_then(|it| generated::after_prologue(&it)),
+                };
+                (frames, rule)
+            }
+        };
+        Some(Generated { frames, rule, is_native_too: false })
+    }
+
+    fn interpreted(
+        &mut self,
+        at: Position,
+        machine: &mut Machine,
+        notes: &mut Notes,
+    ) -> Option<Generated> {
+        let (base, top) = (machine.register(RBP).ok()?, machine.register(RSP).ok()?);
+        base.checked_sub(top).filter(|&it| it > BYTECODE)?;
+        let (method, bytecode) = (machine.word(base - METHOD)?, machine.word(base - BYTECODE)?);
+        let method = self.methods.get(method, &self.layout, notes.remote)?;
+        // While it runs, the true position is in a register.
+        let index = method.index_of(bytecode)?.filter(|_| !at.is_top);
+        notes.witnesses.extend(method.witnesses);
+        let mut rule = guess::frame_pointer();
+        rule.registers.push((RSP, Recovery::At(-16 - CALLERS_STACK_POINTER as i64)));
+        let frames = vec![notes.frame(Language::Java, method.symbol(index))];
+        Some(Generated { frames, rule: Some(rule), is_native_too: false })
+    }
+}
+
+/// Only calls that can stop for a collection have a record of what is inlined there. Elsewhere all
+/// that is sure is the method that was compiled.
+fn compiled_frames(
+    compiled: &mut Compiled,
+    (start, at): (u64, Position),
+    machine: &mut Machine,
+    (methods, layout): (&mut Methods, &Layout),
+    notes: &mut Notes,
+) -> Option<Vec<RawFrame>> {
+    let mut pc = at.pc;
+    if compiled.deoptimizers.contains(&pc) && !at.is_top {
+        let top = machine.register(RSP).ok()?;
+        pc = machine.word(top.wrapping_add(compiled.original_pc))?;
+    }
+    let offset = Some(pc.wrapping_sub(start)).filter(|_| !at.is_top);
+    if let Some(frames) = compiled.named.get(&offset) {
+        return Some(frames.clone());
+    }
+    let scopes = match offset.and_then(|it| compiled.scopes(it, layout, notes.remote)) {
+        Some(scopes) => scopes,
+        None if at.is_top
+            || generated::ends_in_call(notes.remote.array(pc.wrapping_sub(5), 0)?) =>
+        {
+            vec![(compiled.method, None)]
+        }
+        None => return None,
+    };
+    let name = |(method, index)| {
+        let symbol = methods.get(method, layout, notes.remote)?.symbol(index);
+        Some(notes.frame(Language::Java, symbol))
+    };
+    let frames: Vec<_> = scopes.into_iter().map(name).collect::<Option<_>>()?;
+    compiled.named.insert(offset, frames.clone());
+    Some(frames)
+}

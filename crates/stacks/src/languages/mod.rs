@@ -1,0 +1,129 @@
+//! Frames in a program's own language, read from the memory of its runtime.
+//!
+//! Each runtime is a module with a [`Kind`] and a [`Runtime`].
+
+mod java;
+mod python;
+mod remote;
+mod runtime;
+mod v8;
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::rc::Rc;
+
+use holdup_trace::ModuleId;
+use rustc_hash::FxHashMap;
+
+use self::remote::Remote;
+pub use self::remote::Witness;
+use self::runtime::{Exports, Kind, Library, Names, Notes, Runtime};
+pub use self::runtime::{HeapEvidence, HeapFrame, HeapLayout, HeapStack};
+use crate::{AddressSpace, Mapping, Orders, Unwinder, Unwound, UserSample};
+
+const KINDS: [&Kind; 3] = [&python::PYTHON, &java::HOTSPOT, &v8::V8];
+
+/// The runtime of one address space. Of several, the first that is found counts.
+#[derive(Default)]
+pub struct Host {
+    is_settled: bool,
+    runtime: Option<(Box<dyn Runtime>, Remote)>,
+}
+
+impl Host {
+    /// Such as `CPython 3.12`.
+    pub fn name(&self) -> Option<String> {
+        self.runtime.as_ref().map(|it| it.0.name())
+    }
+
+    /// What the kernel side needs to walk frames that are not on the stack.
+    pub fn heap_layout(&self) -> Option<HeapLayout> {
+        self.runtime.as_ref()?.0.heap_layout()
+    }
+
+    pub fn still_has(&self, witness: Witness) -> bool {
+        // Nothing can take the place of the code of a process that is gone.
+        self.runtime
+            .as_ref()
+            .and_then(|it| it.1.witness(witness.address, 0))
+            .is_none_or(|it| it == witness)
+    }
+}
+
+/// What all processes share.
+#[derive(Default)]
+pub struct Languages {
+    exports: FxHashMap<ModuleId, Option<(&'static Kind, Rc<Exports>)>>,
+    names: Names,
+    /// A sentence for each runtime that could not be read.
+    pub refusals: BTreeSet<String>,
+}
+
+impl Languages {
+    /// Looks for a runtime in a thread's process. True when one is found.
+    pub fn find(&mut self, host: &mut Host, space: &AddressSpace, tid: u32) -> bool {
+        if host.is_settled {
+            return false;
+        }
+        let Some((kind, library)) = space.mappings().find_map(|it| self.library(it)) else {
+            return false;
+        };
+        if kind.is_ready_with_code && !space.mappings().any(Mapping::is_generated) {
+            return false;
+        }
+        host.is_settled = true;
+        let refusal = match Remote::open(tid).map(|it| ((kind.open)(library, &it), it)) {
+            Ok((Some(Ok(runtime)), remote)) => {
+                host.runtime = Some((runtime, remote));
+                return true;
+            }
+            Ok((Some(Err(version)), _)) => format!("holdup does not know {version}"),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                "holdup needs CAP_SYS_PTRACE to read another user's process".into()
+            }
+            // The process is gone.
+            Ok((None, _)) | Err(_) => return false,
+        };
+        self.refusals.insert(format!("{} frames have no names: {refusal}.", kind.language));
+        false
+    }
+
+    fn library(&mut self, mapping: &Mapping) -> Option<(&'static Kind, Library)> {
+        let module = mapping.module.as_ref()?;
+        let (kind, exports) = self
+            .exports
+            .entry(module.id)
+            .or_insert_with(|| {
+                let exports = module.exports(&KINDS.map(|it| it.exports).concat());
+                let kind = KINDS.into_iter().find(|it| exports.contains_key(it.mark))?;
+                Some((kind, exports.into()))
+            })
+            .clone()?;
+        Some((kind, Library { module: module.clone(), bias: mapping.bias, exports }))
+    }
+
+    /// A stack with its language's frames, and the words in the runtime that its recipe relies on.
+    pub fn unwind(
+        &mut self,
+        (unwinder, orders): (&mut Unwinder, &mut Orders),
+        (host, space): (&mut Host, &AddressSpace),
+        (sample, heap): (&UserSample, HeapEvidence),
+    ) -> (Unwound, Vec<Witness>) {
+        let Some((runtime, remote)) = &mut host.runtime else {
+            return (unwinder.unwind(sample, space), Vec::new());
+        };
+        let mut notes = Notes {
+            remote,
+            names: &mut self.names,
+            orders,
+            witnesses: Vec::new(),
+            may_learn: true,
+        };
+        let mut unwound = unwinder.unwind_with(sample, space, &mut |position, machine| {
+            runtime.step(position, machine, &mut notes)
+        });
+        runtime.splice(&mut unwound, (sample, heap), &mut notes);
+        unwound.recipe = unwound.recipe.filter(|_| notes.may_learn);
+        (unwound, notes.witnesses)
+    }
+}

@@ -1,0 +1,182 @@
+//! CPython. Its frames are on the heap, and go between the native ones at each call of the
+//! interpreter.
+
+mod code;
+mod layout;
+mod lines;
+mod walk;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use holdup_trace::{Language, ModuleId};
+use rustc_hash::FxHashMap;
+
+use self::code::Code;
+use self::layout::Layout;
+use super::remote::Remote;
+use super::runtime::{HeapEvidence, HeapLayout, HeapStack, Kind, Library, Notes, Opened, Runtime};
+use crate::{Check, Module, RawFrame, Source, Unwound, UserSample, x86};
+
+const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
+/// A program can make code without end.
+const MAX_CODES: usize = 20_000;
+
+pub const PYTHON: Kind = Kind {
+    language: "Python",
+    mark: "Py_Initialize",
+    exports: &[
+        INTERPRETER,
+        "_PyRuntime",
+        "Py_Initialize",
+        "Py_Version",
+        "Py_NewRef",
+        "PyFrame_GetBack",
+        "PyModule_Create2TraceRefs",
+    ],
+    is_ready_with_code: false,
+    open,
+};
+
+struct Python {
+    layout: Layout,
+    module: ModuleId,
+    interpreter: Vec<Range<u64>>,
+    /// By address and print.
+    codes: FxHashMap<(u64, u32), Rc<Code>>,
+}
+
+fn open(library: Library, _: &Remote) -> Opened {
+    let layout = match layout::of(&library) {
+        Ok(layout) => layout,
+        Err(version) => return Some(Err(version)),
+    };
+    let interpreter = with_cold_parts(&library.module, library.exports.get(INTERPRETER)?.clone());
+    Some(Ok(Box::new(Python {
+        layout,
+        module: library.module.id,
+        interpreter,
+        codes: FxHashMap::default(),
+    })))
+}
+
+/// Compilers move a function's rare paths away, where a stripped file has no name for them.
+fn with_cold_parts(module: &Module, function: Range<u64>) -> Vec<Range<u64>> {
+    let mut parts = vec![function.clone()];
+    let body =
+        x86::instructions(module, function.start).take_while(|it| function.contains(&it.ip()));
+    for target in
+        body.filter(|it| it.is_jcc_near() || it.is_jmp_near()).map(|it| it.near_branch_target())
+    {
+        if !parts.iter().any(|it| it.contains(&target)) {
+            let part = module.tables().and_then(|it| it.function(target));
+            parts.extend(part.filter(|it| it.is_fragment).map(|it| it.range));
+        }
+    }
+    parts
+}
+
+impl Runtime for Python {
+    fn name(&self) -> String {
+        format!("CPython 3.{}", self.layout.minor)
+    }
+
+    fn heap_layout(&self) -> Option<HeapLayout> {
+        Some(self.layout.heap)
+    }
+
+    fn splice(
+        &mut self,
+        unwound: &mut Unwound,
+        (sample, evidence): (&UserSample, HeapEvidence),
+        notes: &mut Notes,
+    ) {
+        let print = Check {
+            source: Source::Input(UserSample::HEAP_INPUT),
+            relative: false,
+            value: sample.heap_print,
+        };
+        unwound.recipe.iter_mut().for_each(|it| it.push(print));
+        let is_call = |it: &RawFrame| {
+            it.module == Some(self.module)
+                && self.interpreter.iter().any(|part| part.contains(&it.offset))
+        };
+        let calls =
+            Vec::from_iter((0..unwound.frames.len()).filter(|&at| is_call(&unwound.frames[at])));
+        let late = (evidence.copy.is_none() && !calls.is_empty() && (evidence.is_unmoved)())
+            .then(|| walk::frames(&self.layout.heap, evidence.thread_pointer, notes.remote))
+            .flatten()
+            .filter(|_| (evidence.is_unmoved)());
+        let named = evidence
+            .copy
+            .or(late.as_ref())
+            .and_then(|it| Some((self.groups(it, notes)?, it.is_whole)));
+        notes.may_learn &= late.is_none() && named.is_some() == (sample.heap_print != 0);
+        if let Some((groups, is_whole)) = named {
+            unwound.whole &= is_whole;
+            weave(&mut unwound.frames, &calls, groups, unwound.whole);
+        }
+    }
+}
+
+impl Python {
+    /// The frames of each call of the interpreter. `None` if any code has been freed since.
+    fn groups(&mut self, stack: &HeapStack, notes: &mut Notes) -> Option<Vec<Vec<RawFrame>>> {
+        if self.codes.len() > MAX_CODES {
+            self.codes.clear();
+        }
+        let mut groups = Vec::new();
+        for frames in stack.frames.split_inclusive(|it| it.is_entry) {
+            let mut group = Vec::new();
+            for frame in frames {
+                let key = (frame.code, frame.print);
+                let known = self.codes.get(&key).cloned();
+                let code =
+                    known.or_else(|| Code::read(frame, &self.layout, notes.remote).map(Rc::new))?;
+                group.extend(
+                    code.symbol(frame, &self.layout).map(|it| notes.frame(Language::Python, it)),
+                );
+                self.codes.insert(key, code);
+            }
+            groups.push(group);
+        }
+        Some(groups)
+    }
+}
+
+/// Puts each group after its call. The innermost call may have no frame yet, so whole stacks are
+/// matched from the outside.
+fn weave<T>(frames: &mut Vec<T>, calls: &[usize], groups: Vec<Vec<T>>, is_whole: bool) {
+    let (count, end) = (groups.len(), frames.len());
+    for (depth, group) in groups.into_iter().enumerate().rev() {
+        let call = if is_whole { (calls.len() + depth).saturating_sub(count) } else { depth };
+        let at = calls.get(call).map_or(end, |it| it + 1);
+        frames.splice(at..at, group);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn woven(native: &str, groups: &[&str], is_whole: bool) -> String {
+        let calls = Vec::from_iter(native.match_indices('E').map(|it| it.0));
+        let mut frames = native.chars().collect();
+        weave(
+            &mut frames,
+            &calls,
+            groups.iter().map(|it| it.chars().collect()).collect(),
+            is_whole,
+        );
+        frames.into_iter().collect()
+    }
+
+    #[test]
+    fn frames_keep_their_order_however_many_calls_the_stack_has() {
+        assert_eq!(woven("-E-E-", &["ab", "c"], true), "-Eab-Ec-");
+        assert_eq!(woven("-E-E-", &["c"], true), "-E-Ec-");
+        assert_eq!(woven("-E-", &["ab", "c"], true), "-Eabc-");
+        assert_eq!(woven("-E-", &["ab", "c", "d"], false), "-Eab-cd");
+        assert_eq!(woven("--", &["a", "b"], true), "--ab");
+    }
+}

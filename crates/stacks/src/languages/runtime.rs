@@ -1,0 +1,135 @@
+//! What every runtime's reader is given, and gives.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use holdup_trace::{Language, Symbol};
+use rustc_hash::FxHashMap;
+
+use super::remote::{Remote, Witness};
+use crate::unwind::{Generated, Machine, Position};
+use crate::{Module, Order, Orders, RawFrame, Unwound, UserSample};
+
+/// `None` if the process cannot be read, and the version if that is not known.
+pub type Opened = Option<Result<Box<dyn Runtime>, String>>;
+
+pub struct Kind {
+    pub language: &'static str,
+    /// The symbol that only its library exports.
+    pub mark: &'static str,
+    /// How the names of all symbols that it needs start.
+    pub exports: &'static [&'static str],
+    /// It cannot be read before it has made room for generated code.
+    pub is_ready_with_code: bool,
+    pub open: fn(Library, &Remote) -> Opened,
+}
+
+pub trait Runtime {
+    fn name(&self) -> String;
+
+    /// Reads a frame on the thread's stack, if it is one of the runtime's own making.
+    fn step(&mut self, _: Position, _: &mut Machine, _: &mut Notes) -> Option<Generated> {
+        None
+    }
+
+    fn heap_layout(&self) -> Option<HeapLayout> {
+        None
+    }
+
+    /// Adds the frames that are on the heap.
+    fn splice(&mut self, _: &mut Unwound, _: (&UserSample, HeapEvidence), _: &mut Notes) {}
+}
+
+pub type Exports = FxHashMap<String, Range<u64>>;
+
+/// The file that a runtime is in, as one process has it.
+pub struct Library {
+    pub module: Arc<Module>,
+    pub bias: u64,
+    pub exports: Rc<Exports>,
+}
+
+impl Library {
+    pub fn address(&self, symbol: &str) -> Option<u64> {
+        Some(self.exports.get(symbol)?.start.wrapping_add(self.bias))
+    }
+
+    /// From the file, since the process may not have mapped its data yet.
+    pub fn constant(&self, symbol: &str, offset: u64) -> Option<u32> {
+        self.module.initial_value(self.exports.get(symbol)?.start.checked_add(offset)?)
+    }
+}
+
+#[derive(Default)]
+pub struct Names(FxHashMap<(Language, Symbol), RawFrame>);
+
+/// Of one unwinding.
+pub struct Notes<'a> {
+    pub remote: &'a Remote,
+    pub names: &'a mut Names,
+    pub orders: &'a mut Orders,
+    pub witnesses: Vec<Witness>,
+    /// The same inputs would give the same frames again.
+    pub may_learn: bool,
+}
+
+impl Notes<'_> {
+    /// One line of one function is one frame, in whatever form and process it runs.
+    pub fn frame(&mut self, language: Language, symbol: Symbol) -> RawFrame {
+        let next = RawFrame::named(language, self.names.0.len() as u64);
+        *self.names.0.entry((language, symbol)).or_insert_with_key(|(_, symbol)| {
+            self.orders.push(Order::Named { frame: next, language, symbol: symbol.clone() });
+            next
+        })
+    }
+}
+
+/// Where CPython keeps its frames. `heap_frames.h` says what each field is.
+#[derive(Clone, Copy, Default)]
+pub struct HeapLayout {
+    pub main_interpreter: u64,
+    pub threads: u16,
+    pub next_thread: u8,
+    pub thread_pointer: u8,
+    pub frame: u8,
+    pub inner_frame: Option<u8>,
+    pub frame_bytes: u8,
+    pub previous: u8,
+    pub code: u8,
+    pub position: u8,
+    pub is_entry: u8,
+    pub owner: u8,
+    pub first_line: u8,
+    pub file: u8,
+    pub lines: u8,
+    pub version: u8,
+}
+
+#[derive(Clone, Copy)]
+pub struct HeapFrame {
+    pub code: u64,
+    /// Its low 31 bits.
+    pub position: u32,
+    /// The outermost that its call of the interpreter runs.
+    pub is_entry: bool,
+    /// Tells the code from another that has had its address.
+    pub print: u32,
+}
+
+/// Innermost first.
+#[derive(Clone, Default)]
+pub struct HeapStack {
+    pub frames: Vec<HeapFrame>,
+    pub is_whole: bool,
+}
+
+/// The ways to a sample's frames on the heap.
+#[derive(Clone, Copy)]
+pub struct HeapEvidence<'a> {
+    /// As the kernel side walked them.
+    pub copy: Option<&'a HeapStack>,
+    pub thread_pointer: u64,
+    /// The thread has slept ever since, so they are still there.
+    pub is_unmoved: &'a dyn Fn() -> bool,
+}

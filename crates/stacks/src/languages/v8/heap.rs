@@ -1,0 +1,187 @@
+//! V8's objects: from a function to its name, its script and its first line.
+//!
+//! An object's address has its lowest bit set, and a small integer is in a word's upper half.
+
+use std::iter::successors;
+use std::rc::Rc;
+
+use holdup_trace::Symbol;
+use rustc_hash::FxHashMap;
+
+use super::super::remote::{Remote, Witness};
+use super::super::runtime::Library;
+
+const MAX_NAME: usize = 1024;
+const MAX_SOURCE: usize = 16 << 20;
+const MAX_PIECES: usize = 1024;
+const MAX_SCRIPTS: usize = 2048;
+const MAX_CONTEXTS: usize = 16;
+/// From this many on, a scope keeps its variables' names in a table of its own.
+const MAX_INLINE_NAMES: u64 = 75;
+/// The types of functions and of classes' constructors follow each other.
+const FUNCTION_TYPES: u16 = 17;
+
+/// The offsets that have been the same in every version.
+const MAP_TYPE: u64 = 12;
+const BYTECODE: u64 = 8;
+const OUTER_CONTEXT: u64 = 24;
+const SOURCE: u64 = 8;
+const SCRIPT_NAME: u64 = 16;
+const VARIABLE_COUNT: u64 = 24;
+const LENGTH: u64 = 12;
+const FIRST_PART: u64 = 16;
+const SECOND_PART: u64 = 24;
+
+pub struct Heap {
+    function_type: u16,
+    shared_type: u16,
+    scope_type: u16,
+    script_type: u16,
+    shared: u64,
+    context: u64,
+    scope: u64,
+    script: u64,
+    variables: u64,
+    /// Where each line ends, by a source's address and its hash and length.
+    lines: FxHashMap<(u64, u64), Rc<[usize]>>,
+}
+
+pub fn is_object(word: u64) -> bool {
+    word & 1 == 1
+}
+
+fn field(object: u64, offset: u64, remote: &Remote) -> Option<u64> {
+    remote.u64(is_object(object).then(|| object - 1)?, offset)
+}
+
+fn type_of(object: u64, remote: &Remote) -> Option<u16> {
+    remote.u16(field(object, 0, remote).filter(|&it| is_object(it))? - 1, MAP_TYPE)
+}
+
+impl Heap {
+    pub fn new(library: &Library) -> Option<Self> {
+        // A constant's name ends in its C++ type, which changes.
+        let constant = |start: &str| {
+            let name = library
+                .exports
+                .keys()
+                .find(|it| it.strip_prefix("v8dbg_").is_some_and(|it| it.starts_with(start)))?;
+            library.constant(name, 0).map(u64::from)
+        };
+        let type_of = |name: &str| constant(&format!("type_{name}__"))?.try_into().ok();
+        // With compressed pointers it is 4.
+        library.constant("v8dbg_TaggedSize", 0).filter(|&it| it == 8)?;
+        Some(Self {
+            function_type: type_of("JSFunction")?,
+            shared_type: type_of("SharedFunctionInfo")?,
+            scope_type: type_of("ScopeInfo")?,
+            script_type: type_of("Script")?,
+            shared: constant("class_JSFunction__shared__")?,
+            context: constant("class_JSFunction__context__")?,
+            scope: constant("class_SharedFunctionInfo__name_or_scope_info__")?,
+            script: constant("class_SharedFunctionInfo__script")?,
+            variables: 8 * (constant("scopeinfo_idx_first_vars")? + 1),
+            lines: FxHashMap::default(),
+        })
+    }
+
+    /// What a function shares with its other closures. Another object can have its address by now,
+    /// so it must have the frame's bytecode or context.
+    pub fn shared(
+        &self,
+        function: u64,
+        (context, bytecode): (u64, Option<u64>),
+        remote: &Remote,
+    ) -> Option<u64> {
+        type_of(function, remote)?
+            .checked_sub(self.function_type)
+            .filter(|&it| it < FUNCTION_TYPES)?;
+        let (shared, own) =
+            (field(function, self.shared, remote)?, field(function, self.context, remote)?);
+        let mut contexts =
+            successors(Some(context), |&it| field(it, OUTER_CONTEXT, remote)).take(MAX_CONTEXTS);
+        let is_frames =
+            Some(field(shared, BYTECODE, remote)?) == bytecode || contexts.any(|it| it == own);
+        (is_frames && type_of(shared, remote)? == self.shared_type).then_some(shared)
+    }
+
+    pub fn witnesses(&self, shared: u64, remote: &Remote) -> Option<[Witness; 3]> {
+        let witness = |offset| remote.witness(shared - 1, offset);
+        Some([witness(self.scope)?, witness(self.script)?, witness(0)?])
+    }
+
+    /// `Some(None)` for a built-in function.
+    pub fn symbol(&mut self, shared: u64, remote: &Remote) -> Option<Option<Symbol>> {
+        let script = field(shared, self.script, remote)?;
+        if type_of(script, remote)? != self.script_type {
+            return Some(None);
+        }
+        let scope = field(shared, self.scope, remote)
+            .filter(|&it| type_of(it, remote) == Some(self.scope_type))?;
+        // After its variables come its name, a slot, the name that V8 has inferred, and its start.
+        let count = field(scope, VARIABLE_COUNT, remote)? >> 32;
+        let rest = self.variables + 8 * (count + if count < MAX_INLINE_NAMES { count } else { 1 });
+        let [name, inferred] = [rest, rest + 16].map(|it| field(scope, it, remote));
+        let start = match self.variables > VARIABLE_COUNT + 8 {
+            true => VARIABLE_COUNT + 8,
+            false => rest + if is_object(inferred?) { 24 } else { 16 },
+        };
+        let text = |string| {
+            Some(String::from_utf16_lossy(&characters(string?, MAX_NAME, remote)?))
+                .filter(|it| !it.is_empty())
+        };
+        Some(Some(Symbol {
+            function: text(name).or_else(|| text(inferred)).or(Some("<anonymous>".into())),
+            file: text(field(script, SCRIPT_NAME, remote)),
+            line: self.line(script, field(scope, start, remote)? >> 32, remote),
+        }))
+    }
+
+    fn line(&mut self, script: u64, position: u64, remote: &Remote) -> Option<u32> {
+        let source = field(script, SOURCE, remote)?;
+        let key = (source, field(source, 8, remote)?);
+        if !self.lines.contains_key(&key) {
+            if self.lines.len() > MAX_SCRIPTS {
+                self.lines.clear();
+            }
+            let text = characters(source, MAX_SOURCE, remote).filter(|it| it.len() < MAX_SOURCE)?;
+            self.lines
+                .insert(key, (0..text.len()).filter(|&at| text[at] == u16::from(b'\n')).collect());
+        }
+        Some(self.lines.get(&key)?.partition_point(|&end| (end as u64) < position) as u32 + 1)
+    }
+}
+
+/// The start of a string, which can be made of others.
+fn characters(string: u64, most: usize, remote: &Remote) -> Option<Vec<u16>> {
+    let (mut text, mut pieces) = (Vec::new(), vec![string]);
+    for _ in 0..MAX_PIECES {
+        let Some(mut piece) = pieces.pop().filter(|_| text.len() < most) else { return Some(text) };
+        let mut kind = type_of(piece, remote).filter(|&it| it < 0x80)?;
+        let (length, mut skipped) = (remote.u32(piece - 1, LENGTH)? as usize, 0);
+        if kind & 7 == 3 {
+            (skipped, piece) =
+                (field(piece, SECOND_PART, remote)? >> 32, field(piece, FIRST_PART, remote)?);
+            kind = type_of(piece, remote)?;
+        }
+        let start = match kind & 0x17 {
+            0 => piece.wrapping_add(FIRST_PART - 1),
+            2 => field(piece, SECOND_PART, remote)?,
+            1 | 5 if skipped == 0 => {
+                pieces.extend((kind & 7 == 1).then(|| field(piece, SECOND_PART, remote)).flatten());
+                pieces.push(field(piece, FIRST_PART, remote)?);
+                continue;
+            }
+            _ => return None,
+        };
+        let width = if kind & 8 == 0 { 2 } else { 1 };
+        let bytes =
+            remote.bytes(start, skipped * width, length.min(most - text.len()) as u64 * width)?;
+        text.extend(
+            bytes
+                .chunks(width as usize)
+                .map(|it| u16::from_le_bytes([it[0], *it.get(1).unwrap_or(&0)])),
+        );
+    }
+    None
+}
