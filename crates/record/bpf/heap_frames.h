@@ -112,11 +112,13 @@ static long go_on_in_threads(u32 round, u32 *context)
     return try_thread(*context) ? 1 : 0;
 }
 
+static __always_inline bool is_own_state(struct heap_walk *walk, u64 state)
+{
+    return state && user_word(state + walk->layout.thread_pointer) == walk->thread_pointer;
+}
+
 static __always_inline u64 innermost_frame(struct heap_walk *walk, u64 state)
 {
-    if (!state || user_word(state + walk->layout.thread_pointer) != walk->thread_pointer)
-        return 0;
-
     u64 frame = user_word(state + walk->layout.frame);
 
     return walk->layout.has_inner_frame ? user_word(frame + walk->layout.inner_frame) : frame;
@@ -137,7 +139,8 @@ __noinline u64 walk_heap(u32 context)
     walk->layout = thread->heap.layout;
     walk->thread_pointer = task->thread.fsbase;
 
-    u64 frame = innermost_frame(walk, thread->heap.state);
+    u64 state = thread->heap.state;
+    u64 frame = is_own_state(walk, state) ? innermost_frame(walk, state) : 0;
 
     if (!frame) {
         // A new state is put first in the list.
@@ -146,10 +149,10 @@ __noinline u64 walk_heap(u32 context)
         thread->heap.misses = first == thread->heap.first ? thread->heap.misses + 1 : 0;
         thread->heap.first = walk->at = first;
         bpf_loop(thread->heap.misses < MAX_MISSES ? MAX_THREADS : 1, go_on_in_threads, &context, 0);
-        frame = innermost_frame(walk, walk->at);
-        if (!frame)
+        if (!is_own_state(walk, walk->at))
             return 0;
         thread->heap.state = walk->at;
+        frame = innermost_frame(walk, walk->at);
     }
     walk->at = frame;
     walk->count = walk->hash = 0;

@@ -9,6 +9,7 @@ use crate::image::Image;
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 const MAX_INLINED: usize = 64;
+const MAX_NAME_BYTES: usize = 1024;
 
 /// Offsets in a function's record.
 const NAME: u64 = 4;
@@ -25,7 +26,9 @@ const IS_OUTERMOST: u8 = 1;
 const SWITCHES_STACKS: u8 = 2;
 
 /// The runtime's own stack starts in these.
-const SCHEDULER_ENTRIES: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.clone"];
+const SCHEDULER_ENTRIES: [&str; 2] = ["runtime.mcall", "runtime.clone"];
+/// It is marked as outermost, though it has interrupted other code.
+const SIGNAL_ENTRY: &str = "runtime.sigtramp";
 
 pub struct GoTables {
     table: Section,
@@ -86,7 +89,9 @@ impl GoTables {
         let function = self.function(address)?;
         let flags = number::<1>(&self.table, self.end_of_record(function) - 3)? as u8;
         let name = self.name(self.field(function, NAME)?)?;
-        Some(if flags & IS_OUTERMOST != 0 || SCHEDULER_ENTRIES.contains(&&*name) {
+        Some(if name == SIGNAL_ENTRY {
+            GoFrame::Cut
+        } else if flags & IS_OUTERMOST != 0 || SCHEDULER_ENTRIES.contains(&&*name) {
             GoFrame::Outermost
         } else if flags & SWITCHES_STACKS != 0 {
             GoFrame::Cut
@@ -165,10 +170,9 @@ impl GoTables {
     }
 
     fn text_at(&self, at: u64) -> Option<String> {
+        let bytes = self.table.get(at as usize..)?.iter().take(MAX_NAME_BYTES);
         Some(
-            std::ffi::CStr::from_bytes_until_nul(self.table.get(at as usize..)?)
-                .ok()?
-                .to_string_lossy()
+            String::from_utf8_lossy(&Vec::from_iter(bytes.copied().take_while(|&it| it != 0)))
                 .into(),
         )
     }

@@ -47,7 +47,7 @@ pub struct Frame<'a> {
     pub language: Language,
     /// It is native, in a stack that has frames of Python, Java or JavaScript.
     #[serde(skip)]
-    pub is_host: bool,
+    pub is_beside_hosted: bool,
 }
 
 impl Frame<'_> {
@@ -204,7 +204,8 @@ impl Tables {
             inlined: depth + 1 < symbols.len(),
             guessed: location.guessed,
             language: module.map_or(Language::Native, |it| Language::of(it, symbol)),
-            is_host: is_hosting && module.is_none_or(|it| !Language::of_module(it).is_hosted()),
+            is_beside_hosted: is_hosting
+                && module.is_none_or(|it| !Language::of_module(it).is_hosted()),
         })
     }
 }

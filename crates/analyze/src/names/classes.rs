@@ -47,7 +47,7 @@ fn sure_bonds<'a>(member: &Member, tables: &'a Tables) -> Vec<Bond<'a>> {
     } else if member.is_by_site {
         let program = |stack| {
             let frames = tables.frames(Some(stack)).skip_while(runtimes::is_runtime);
-            Vec::from_iter(frames.filter(|it| !it.is_host))
+            Vec::from_iter(frames.filter(|it| !runtimes::is_host(it)))
         };
         bonds.extend(member.takers().map(program).filter(|it| !it.is_empty()).map(Bond::Program));
         bonds.extend(member.forerunners.iter().copied().map(Bond::Lock));

@@ -22,7 +22,8 @@ impl<'a> Spots<'a> {
     /// Learns from a thread that took a lock at one stack and released it at another. The
     /// function in which the two part has the critical section, and what it calls are wrappers.
     pub fn learn(&mut self, taken: StackId, released: StackId, times: u64) {
-        let own = |id| Vec::from_iter(self.tables.frames(Some(id)).filter(|it| !it.is_host));
+        let own =
+            |id| Vec::from_iter(self.tables.frames(Some(id)).filter(|it| !runtimes::is_host(it)));
         let [taken, released] = [taken, released].map(own);
         let same_place = |a: &Frame, b: &Frame| match a.line {
             Some(_) => (a.function, a.line) == (b.function, b.line),

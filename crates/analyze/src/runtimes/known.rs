@@ -2,6 +2,7 @@
 
 use holdup_trace::{Frame, FutexCall, Language, SIGNAL_RETURN, StackId, Tables};
 
+use super::hosts::is_host;
 use super::kind::LockKind::*;
 use super::primitive::{Primitive, plain};
 use super::table::{Runtime, Sign, Sleep, Unseen, starts};
@@ -48,7 +49,7 @@ pub fn is_runtime(frame: &Frame) -> bool {
         Language::Python => return python::is_standard(frame),
         Language::Java => return java::is_standard(frame),
         Language::Javascript => return frame.file.is_some_and(|it| it.starts_with("node:")),
-        _ if frame.is_host => return true,
+        _ if is_host(frame) => return true,
         _ => {}
     }
     let (module, function) = (frame.module_name(), frame.function.map(java::without_return_type));

@@ -4,6 +4,7 @@ use holdup_trace::{Frame, Tables};
 
 use super::cause::Cause;
 use super::go::is_go;
+use super::hosts::is_host;
 use super::known::RUNTIMES;
 use super::python;
 use super::spot::is_anonymous_code;
@@ -49,11 +50,11 @@ pub fn is_helper(frames: &[Frame]) -> bool {
 
 /// The frame does not tell which part of the program it runs.
 pub fn is_opaque(frame: &Frame) -> bool {
-    is_anonymous_code(frame) || !frame.is_host && starts(frame.module_name(), INTERPRETERS)
+    is_anonymous_code(frame) || !is_host(frame) && starts(frame.module_name(), INTERPRETERS)
 }
 
 /// An interpreter calls one function in several ways as it warms up. Only its own depth is steady.
 pub fn is_unsteady(frame: &Frame) -> bool {
     let runs_code = |name: &str| ["Eval", "exec", "runops"].iter().any(|it| name.contains(it));
-    frame.is_host || is_opaque(frame) && !frame.function.is_some_and(runs_code)
+    is_host(frame) || is_opaque(frame) && !frame.function.is_some_and(runs_code)
 }

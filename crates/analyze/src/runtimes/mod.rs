@@ -4,6 +4,7 @@ mod allocators;
 mod cause;
 mod cpp;
 mod go;
+mod hosts;
 mod java;
 pub mod kernel;
 mod kind;
@@ -19,6 +20,7 @@ mod table;
 pub mod vocabulary;
 
 pub use cause::Cause;
+pub use hosts::is_host;
 pub use kind::LockKind;
 pub use known::{
     classify, is_interrupted_call, is_runtime, is_same_call, is_same_way, unseen, wakes_one,

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use holdup_trace::{Frame, StackId, Tables};
 use serde::Serialize;
 
+use super::hosts::is_host;
 use super::java::{INTERPRETER, without_return_type};
 use super::known::{is_runtime, is_signal_return, library_depth};
 use super::python::is_interpreter;
@@ -67,7 +68,7 @@ impl Spot<'_> {
 
 /// It is Java's interpreter, or a JIT's code without a name, which can be any of the program.
 pub fn is_anonymous_code(frame: &Frame) -> bool {
-    !frame.is_host
+    !is_host(frame)
         && frame
             .function
             .map_or(frame.module.is_none_or(|it| it.ends_with(".map")), |it| it == INTERPRETER)
@@ -81,7 +82,7 @@ pub fn is_in_handler(frames: &[Frame]) -> bool {
 pub fn spot_among<'a>(frames: &[Frame<'a>], is_own: impl Fn(&Frame) -> bool) -> Option<Spot<'a>> {
     let (library, program) = frames.split_at(library_depth(frames));
     let is_between = |it: &Frame| {
-        it.is_host
+        is_host(it)
             && (is_interpreter(it.module_name())
                 || starts(it.function, &["_Py", "Py", "Builtins_"]))
     };

@@ -179,7 +179,7 @@ impl Entry<'_> {
                 .skip_while(|frame| runtimes::is_runtime(frame))
                 .take(if user.is_empty() { MAX_DEPTH } else { 1 });
             let user = user.iter().filter(|frame| {
-                frame.function.is_some() && !frame.is_host
+                frame.function.is_some() && !runtimes::is_host(frame)
                     || !runtimes::is_runtime(frame)
                     || user.len() == 1
             });

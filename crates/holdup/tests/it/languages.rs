@@ -197,6 +197,18 @@ fn a_forked_python_workers_lock_and_its_gil_have_the_function_that_held_them() {
 }
 
 #[test]
+fn an_extension_with_source_lines_is_the_programs_own() {
+    let bench = Bench::new();
+    let code = "#include <pthread.h>\n#include <unistd.h>\npthread_mutex_t cache;\nint insert(void) {\npthread_mutex_lock(&cache); usleep(200000);\npthread_mutex_unlock(&cache); return 0; }\n";
+    std::fs::write(bench.path("cache.c"), code).unwrap();
+    bench.run("gcc", &["-g", "-shared", "-fPIC", "cache.c", "-o", "cache.so"]).ok();
+    let script = "import ctypes, threading, time\ntime.sleep(0.2)\ninsert = ctypes.CDLL('./cache.so').insert\nthreading.Thread(target=insert).start()\ninsert()";
+    bench.record(&["/usr/bin/python3", "-c", script]);
+    assert!(bench.user_locks(&[])[0]["waiters"][0]["site"].to_string().contains("[python]"));
+    bench.holdup(&["lock"]).ok().prints("cache.c:5");
+}
+
+#[test]
 fn an_unknown_version_has_native_frames_and_one_line_that_says_so() {
     let bench = Bench::new();
     std::fs::write(bench.path("future.c"), "#include <unistd.h>\nconst unsigned long Py_Version = 0x036300f0;\nvoid Py_Initialize(void) {}\nint main(void) { usleep(300000); }\n").unwrap();

@@ -2,6 +2,7 @@
 //!
 //! Each runtime is a module with a [`Kind`] and a [`Runtime`].
 
+mod cache;
 mod java;
 mod python;
 mod remote;
@@ -71,8 +72,11 @@ impl Languages {
         if kind.is_ready_with_code && !space.mappings().any(Mapping::is_generated) {
             return false;
         }
-        host.is_settled = true;
-        let refusal = match Remote::open(tid).map(|it| ((kind.open)(library, &it), it)) {
+        let remote = Remote::open(tid);
+        // Another thread may be left of the process.
+        host.is_settled =
+            remote.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::PermissionDenied);
+        let refusal = match remote.map(|it| ((kind.open)(library, &it), it)) {
             Ok((Some(Ok(runtime)), remote)) => {
                 host.runtime = Some((runtime, remote));
                 return true;
@@ -81,7 +85,6 @@ impl Languages {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 "holdup needs CAP_SYS_PTRACE to read another user's process".into()
             }
-            // The process is gone.
             Ok((None, _)) | Err(_) => return false,
         };
         self.refusals.insert(format!("{} frames have no names: {refusal}.", kind.language));

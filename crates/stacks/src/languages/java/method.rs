@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use holdup_trace::Symbol;
-use rustc_hash::FxHashMap;
 
+use super::super::cache::Cache;
 use super::super::remote::{Remote, Witness};
 use super::layout::Layout;
 use super::stream::Stream;
 
-const MAX_METHODS: usize = 50_000;
 const MAX_NAME_BYTES: u16 = 1024;
 const HAS_LINES: u8 = 1;
 
@@ -25,19 +24,16 @@ pub struct Method {
 }
 
 #[derive(Default)]
-pub struct Methods(FxHashMap<u64, Rc<Method>>);
+pub struct Methods(Cache<u64, Rc<Method>>);
 
 impl Methods {
     pub fn get(&mut self, address: u64, layout: &Layout, remote: &Remote) -> Option<Rc<Method>> {
         if let Some(known) = self.0.get(&address).filter(|it| remote.has(&it.witnesses)) {
-            return Some(known.clone());
-        }
-        if self.0.len() > MAX_METHODS {
-            self.0.clear();
+            return Some(known);
         }
         let method = Rc::new(Method::read(address, layout, remote)?);
-        self.0.insert(address, method.clone());
-        Some(method)
+        let bytes = 2 * method.function.len() + size_of_val(&method.lines[..]);
+        Some(self.0.keep(address, method, bytes))
     }
 }
 

@@ -50,6 +50,8 @@ fn open(library: Library, remote: &Remote) -> Opened {
     let (heaps, blobs, methods) = Default::default();
     Some(match layout {
         Some(layout) => Ok(Box::new(HotSpot { layout, heaps, blobs, methods })),
+        // Java 8 has that number too.
+        None if VERSIONS.contains(&version) => Err("this HotSpot, which may be Java 8's".into()),
         None => Err(format!("HotSpot {version}")),
     })
 }

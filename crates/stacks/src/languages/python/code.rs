@@ -41,6 +41,10 @@ impl Code {
         is_same.then_some(code)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.function.len() + self.file.len() + self.lines.len()
+    }
+
     /// `None` for the frame that the interpreter itself puts under an `__init__`.
     pub fn symbol(&self, frame: &HeapFrame, layout: &Layout) -> Option<Symbol> {
         let start = if layout.instructions == 0 {

@@ -10,17 +10,15 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use holdup_trace::{Language, ModuleId};
-use rustc_hash::FxHashMap;
 
 use self::code::Code;
 use self::layout::Layout;
+use super::cache::Cache;
 use super::remote::Remote;
 use super::runtime::{HeapEvidence, HeapLayout, HeapStack, Kind, Library, Notes, Opened, Runtime};
 use crate::{Check, Module, RawFrame, Source, Unwound, UserSample, x86};
 
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
-/// A program can make code without end.
-const MAX_CODES: usize = 20_000;
 
 pub const PYTHON: Kind = Kind {
     language: "Python",
@@ -43,7 +41,7 @@ struct Python {
     module: ModuleId,
     interpreter: Vec<Range<u64>>,
     /// By address and print.
-    codes: FxHashMap<(u64, u32), Rc<Code>>,
+    codes: Cache<(u64, u32), Rc<Code>>,
 }
 
 fn open(library: Library, _: &Remote) -> Opened {
@@ -56,7 +54,7 @@ fn open(library: Library, _: &Remote) -> Opened {
         layout,
         module: library.module.id,
         interpreter,
-        codes: FxHashMap::default(),
+        codes: Cache::default(),
     })))
 }
 
@@ -122,21 +120,18 @@ impl Runtime for Python {
 impl Python {
     /// The frames of each call of the interpreter. `None` if any code has been freed since.
     fn groups(&mut self, stack: &HeapStack, notes: &mut Notes) -> Option<Vec<Vec<RawFrame>>> {
-        if self.codes.len() > MAX_CODES {
-            self.codes.clear();
-        }
         let mut groups = Vec::new();
         for frames in stack.frames.split_inclusive(|it| it.is_entry) {
             let mut group = Vec::new();
             for frame in frames {
                 let key = (frame.code, frame.print);
-                let known = self.codes.get(&key).cloned();
-                let code =
-                    known.or_else(|| Code::read(frame, &self.layout, notes.remote).map(Rc::new))?;
+                let code = self.codes.get(&key).or_else(|| {
+                    let code = Rc::new(Code::read(frame, &self.layout, notes.remote)?);
+                    Some(self.codes.keep(key, code.clone(), code.bytes()))
+                })?;
                 group.extend(
                     code.symbol(frame, &self.layout).map(|it| notes.frame(Language::Python, it)),
                 );
-                self.codes.insert(key, code);
             }
             groups.push(group);
         }

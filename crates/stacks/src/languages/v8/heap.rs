@@ -6,15 +6,14 @@ use std::iter::successors;
 use std::rc::Rc;
 
 use holdup_trace::Symbol;
-use rustc_hash::FxHashMap;
 
+use super::super::cache::Cache;
 use super::super::remote::{Remote, Witness};
 use super::super::runtime::Library;
 
 const MAX_NAME: usize = 1024;
 const MAX_SOURCE: usize = 16 << 20;
 const MAX_PIECES: usize = 1024;
-const MAX_SCRIPTS: usize = 2048;
 const MAX_CONTEXTS: usize = 16;
 /// From this many on, a scope keeps its variables' names in a table of its own.
 const MAX_INLINE_NAMES: u64 = 75;
@@ -36,6 +35,7 @@ pub struct Heap {
     function_type: u16,
     shared_type: u16,
     scope_type: u16,
+    bytecode_type: u16,
     script_type: u16,
     shared: u64,
     context: u64,
@@ -43,7 +43,7 @@ pub struct Heap {
     script: u64,
     variables: u64,
     /// Where each line ends, by a source's address and its hash and length.
-    lines: FxHashMap<(u64, u64), Rc<[usize]>>,
+    lines: Cache<(u64, u64), Option<Rc<[u32]>>>,
 }
 
 pub fn is_object(word: u64) -> bool {
@@ -75,18 +75,19 @@ impl Heap {
             function_type: type_of("JSFunction")?,
             shared_type: type_of("SharedFunctionInfo")?,
             scope_type: type_of("ScopeInfo")?,
+            bytecode_type: type_of("BytecodeArray")?,
             script_type: type_of("Script")?,
             shared: constant("class_JSFunction__shared__")?,
             context: constant("class_JSFunction__context__")?,
             scope: constant("class_SharedFunctionInfo__name_or_scope_info__")?,
             script: constant("class_SharedFunctionInfo__script")?,
             variables: 8 * (constant("scopeinfo_idx_first_vars")? + 1),
-            lines: FxHashMap::default(),
+            lines: Cache::default(),
         })
     }
 
     /// What a function shares with its other closures. Another object can have its address by now,
-    /// so it must have the frame's bytecode or context.
+    /// so it must have the frame's bytecode, or without that its context.
     pub fn shared(
         &self,
         function: u64,
@@ -100,14 +101,18 @@ impl Heap {
             (field(function, self.shared, remote)?, field(function, self.context, remote)?);
         let mut contexts =
             successors(Some(context), |&it| field(it, OUTER_CONTEXT, remote)).take(MAX_CONTEXTS);
-        let is_frames =
-            Some(field(shared, BYTECODE, remote)?) == bytecode || contexts.any(|it| it == own);
+        let both = bytecode.zip(field(shared, BYTECODE, remote));
+        let is_bytecode = |it| type_of(it, remote) == Some(self.bytecode_type);
+        let is_frames = match both.filter(|it| is_bytecode(it.0) && is_bytecode(it.1)) {
+            Some((in_frame, in_function)) => in_frame == in_function,
+            None => contexts.any(|it| it == own),
+        };
         (is_frames && type_of(shared, remote)? == self.shared_type).then_some(shared)
     }
 
-    pub fn witnesses(&self, shared: u64, remote: &Remote) -> Option<[Witness; 3]> {
+    pub fn witnesses(&self, shared: u64, remote: &Remote) -> Option<[Witness; 4]> {
         let witness = |offset| remote.witness(shared - 1, offset);
-        Some([witness(self.scope)?, witness(self.script)?, witness(0)?])
+        Some([witness(self.scope)?, witness(self.script)?, witness(0)?, witness(BYTECODE)?])
     }
 
     /// `Some(None)` for a built-in function.
@@ -140,15 +145,15 @@ impl Heap {
     fn line(&mut self, script: u64, position: u64, remote: &Remote) -> Option<u32> {
         let source = field(script, SOURCE, remote)?;
         let key = (source, field(source, 8, remote)?);
-        if !self.lines.contains_key(&key) {
-            if self.lines.len() > MAX_SCRIPTS {
-                self.lines.clear();
-            }
-            let text = characters(source, MAX_SOURCE, remote).filter(|it| it.len() < MAX_SOURCE)?;
-            self.lines
-                .insert(key, (0..text.len()).filter(|&at| text[at] == u16::from(b'\n')).collect());
-        }
-        Some(self.lines.get(&key)?.partition_point(|&end| (end as u64) < position) as u32 + 1)
+        let ends = self.lines.get(&key).unwrap_or_else(|| {
+            let text = characters(source, MAX_SOURCE, remote).filter(|it| it.len() < MAX_SOURCE);
+            let ends: Option<Rc<[u32]>> = text.map(|text| {
+                (0..).zip(text).filter(|it| it.1 == u16::from(b'\n')).map(|it| it.0).collect()
+            });
+            let bytes = ends.as_deref().map_or(0, size_of_val);
+            self.lines.keep(key, ends, bytes)
+        });
+        Some(ends?.partition_point(|&end| u64::from(end) < position) as u32 + 1)
     }
 }
 

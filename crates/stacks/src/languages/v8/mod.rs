@@ -3,9 +3,9 @@
 mod heap;
 
 use holdup_trace::Language;
-use rustc_hash::FxHashMap;
 
 use self::heap::Heap;
+use super::cache::Cache;
 use super::remote::{Remote, Witness};
 use super::runtime::{Kind, Library, Notes, Opened, Runtime};
 use crate::RawFrame;
@@ -15,7 +15,6 @@ use crate::x86::{RBP, RSP, guess};
 const VERSION: &str = "_ZN2v88internal7Version6major_E";
 /// Those of Node 20 to 24.
 const VERSIONS: std::ops::RangeInclusive<u32> = 11..=13;
-const MAX_FUNCTIONS: usize = 50_000;
 
 /// A frame's slots, below its frame pointer. The first is a small integer if it has no function.
 const CONTEXT: u64 = 8;
@@ -35,15 +34,13 @@ struct Engine {
     version: u32,
     heap: Heap,
     /// By the address of what a function's closures share. `None` for a built-in one.
-    functions: FxHashMap<u64, ([Witness; 3], Option<RawFrame>)>,
+    functions: Cache<u64, ([Witness; 4], Option<RawFrame>)>,
 }
 
 fn open(library: Library, _: &Remote) -> Opened {
     let version = library.constant(VERSION, 0).unwrap_or(0);
     Some(match Heap::new(&library).filter(|_| VERSIONS.contains(&version)) {
-        Some(heap) => {
-            Ok(Box::new(Engine { library, version, heap, functions: FxHashMap::default() }))
-        }
+        Some(heap) => Ok(Box::new(Engine { library, version, heap, functions: Cache::default() })),
         None => Err(format!("this build of V8 {version}")),
     })
 }
@@ -102,16 +99,13 @@ impl Engine {
             (context, machine.peek(slot)),
             remote,
         )?;
-        if self.functions.get(&shared).is_none_or(|it| !remote.has(&it.0)) {
-            if self.functions.len() > MAX_FUNCTIONS {
-                self.functions.clear();
-            }
+        let known = self.functions.get(&shared).filter(|it| remote.has(&it.0));
+        let (witnesses, frame) = known.or_else(|| {
             let witnesses = self.heap.witnesses(shared, remote)?;
             let frame =
                 self.heap.symbol(shared, remote)?.map(|it| notes.frame(Language::Javascript, it));
-            self.functions.insert(shared, (witnesses, frame));
-        }
-        let (witnesses, frame) = *self.functions.get(&shared)?;
+            Some(self.functions.keep(shared, (witnesses, frame), 0))
+        })?;
         // A closure's address changes from call to call. Its code's does not.
         if frame.is_some() {
             notes.witnesses.extend(witnesses);
