@@ -15,7 +15,7 @@ use crate::runtimes::{Cause, LockKind, kernel};
 use crate::thresholds::*;
 
 /// One for each deadlock, one for each process's other stuck threads, and one for each other class.
-/// Those in `stalling` matter in any case.
+/// Those in `stalling` matter however little they cost.
 pub(super) fn find<'a>(facts: &Facts<'_, 'a>, stalling: &[&str]) -> Vec<Finding<'a>> {
     let mut sides = FxHashMap::<_, Vec<_>>::default();
     for lock in facts.locks.iter().filter(|it| it.contention) {
@@ -41,7 +41,7 @@ pub(super) fn find<'a>(facts: &Facts<'_, 'a>, stalling: &[&str]) -> Vec<Finding<
         else {
             continue;
         };
-        if !matters(&sides, facts) && !stalling.contains(&&*class.name) {
+        if !matters(&sides, stalling.contains(&&*class.name), facts) {
             continue;
         }
         let is_starved = is_starved(&sides, facts);
@@ -73,7 +73,7 @@ pub(super) fn find<'a>(facts: &Facts<'_, 'a>, stalling: &[&str]) -> Vec<Finding<
 }
 
 /// On a busy machine, any lock is now and then held by, or handed to, a thread without a CPU.
-fn matters(sides: &[&Lock], facts: &Facts) -> bool {
+fn matters(sides: &[&Lock], is_stalling: bool, facts: &Facts) -> bool {
     let ns = sum(sides.iter().map(|it| it.wait_ns));
     let is_for_cpu = |chain: &&Chain| {
         matches!(chain.root, Root::RunQueue | Root::Handover)
@@ -89,7 +89,10 @@ fn matters(sides: &[&Lock], facts: &Facts) -> bool {
     // Each brief collision on a lock that is tried for costs a whole sleep.
     let is_trifle =
         sides[0].backs_off && sides[0].max_wait_ns < Some(LONG_SLEEP_NS) && ns < floor_ns;
-    facts.passes(&LOCK, ns) && !is_trifle && (ns >= floor_ns || facts.passes(&LOCK, own_ns()))
+    is_stalling && (ns >= floor_ns || own_ns() >= ns / 2)
+        || facts.passes(&LOCK, ns)
+            && !is_trifle
+            && (ns >= floor_ns || facts.passes(&LOCK, own_ns()))
 }
 
 /// The chain begins with a wait for either side of the lock.
