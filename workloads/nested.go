@@ -1,4 +1,5 @@
 // Prints a goroutine's stack as Go sees it, and leaves it asleep there in a system call.
+// With any argument it works now and then, which keeps the runtime's monitor polling.
 package main
 
 import (
@@ -6,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+	"time"
 )
 
 //go:noinline
@@ -40,7 +42,20 @@ func descend(depth int) error {
 	return step(descend, depth)
 }
 
+func work() {
+	for round := 0; round < 150; round++ {
+		for end := time.Now().Add(300 * time.Microsecond); time.Now().Before(end); {
+			_, _ = os.Stat(".")
+		}
+		time.Sleep(8 * time.Millisecond)
+	}
+}
+
 func main() {
+	if len(os.Args) > 1 {
+		work()
+		return
+	}
 	for descend(20) != nil {
 	}
 }

@@ -7,14 +7,17 @@ use super::pattern::Pattern;
 use crate::figures::units::{count, counted, duration};
 use crate::figures::{ranked, sum};
 use crate::model::Model;
-use crate::runtimes::{Cause, Spot};
+use crate::runtimes::{Cause, Spot, loops};
 use crate::thresholds::*;
 use crate::waits::{Habit, Waste};
 
 /// Each with the switches and the waiting for a CPU that it accounts for.
 pub(super) fn find<'a>(model: &Model<'a>) -> Vec<(Finding<'a>, Waste)> {
     let mut by_spot: BTreeMap<_, Waste> = BTreeMap::new();
-    for (&(habit, stack), waste) in &model.pass.futile.waste {
+    // Nobody can change what a runtime's own threads do.
+    let is_programs = |stack| !loops::is_helper(&model.tables.site(None, stack));
+    for (&(habit, stack), waste) in model.pass.futile.waste.iter().filter(|it| is_programs(it.0.1))
+    {
         by_spot.entry((habit, model.spot((None, stack)))).or_default().merge(waste);
     }
     let judge = |((habit, spot), waste)| Some((judge(habit, spot?, &waste, model)?, waste));

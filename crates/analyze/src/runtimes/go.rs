@@ -9,6 +9,7 @@ use super::table::{NOTHING, Runtime, Sign, Sleep, unseen};
 pub const GO: Runtime = Runtime {
     primitives: &[("runtime.futex", plain(Condvar))],
     refine,
+    helpers: &["runtime.sysmon", "runtime.runqgrab", "runtime.osyield"],
     unseen: &[(
         unseen("Go", "goroutines", "`go tool pprof` on its mutex and block profiles"),
         &[Sign::Go, Sign::Function("runtime.futex")],

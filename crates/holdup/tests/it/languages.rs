@@ -97,7 +97,7 @@ fn javascripts_stacks_are_its_own() {
 }
 
 #[test]
-fn a_stripped_go_programs_stacks_are_its_own() {
+fn a_stripped_go_programs_stacks_are_its_own_and_its_runtime_is_no_finding() {
     let bench = Bench::new();
     let cache = format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR"));
     for go in every("go") {
@@ -120,6 +120,9 @@ fn a_stripped_go_programs_stacks_are_its_own() {
             let is_in_call = |name: &&str| name.contains("yscall");
             with_name(it, it["function"].as_str().filter(|it| !is_in_call(it))?)
         });
+        bench.record(&["./nested", "work"]);
+        let summary = bench.json(&["summary"]);
+        assert!(summary.list("findings").iter().all(|it| it["kind"] == "cpu"), "{summary}");
     }
 }
 
