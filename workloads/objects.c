@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -17,10 +18,23 @@
 
 static const char *folder;
 
+static long sleeps(void)
+{
+    struct rusage usage;
+
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+// A virtual disk can answer before the thread has fallen asleep.
 static inline __attribute__((always_inline)) void write_out(int file)
 {
-    if (write(file, "data", 4) < 0 || fsync(file)) {
-        err(1, "write");
+    long enough = sleeps() + 3;
+
+    for (int round = 0; round < 100 && sleeps() < enough; round++) {
+        if (write(file, "data", 4) < 0 || fsync(file)) {
+            err(1, "write");
+        }
     }
 }
 
