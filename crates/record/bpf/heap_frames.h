@@ -10,6 +10,7 @@
 // A thread that has been looked for this often is none of the interpreter's.
 #define MAX_MISSES 8
 #define CODE_BYTES 144
+#define CALLERS_BYTES 2048
 #define STRING_HASH 24
 // A frame with this owner or a later one only marks a call of the interpreter.
 #define FIRST_SHIM_OWNER 3
@@ -40,6 +41,22 @@ static __always_inline u32 mixed(u32 print, u32 part)
     return ((print << 13 | print >> 19) ^ part) * 0x9e3779b1U;
 }
 
+#define FRAME(scratch, type, offset)                                                               \
+    (*(type *)&(scratch)                                                                           \
+          ->page.bytes[((scratch)->heap.at - (scratch)->heap.start + (offset)) & (PAGE_SIZE - 1)])
+
+// Each read is costly. From 3.11 on a frame's callers lie just below it, so one serves many.
+static __always_inline bool read_frame(struct scratch *scratch, struct heap_walk *walk)
+{
+    u64 below = walk->layout.is_entry || walk->layout.owner ? walk->at & (PAGE_SIZE - 1) : 0;
+
+    if (walk->at >= walk->start && walk->at <= walk->last)
+        return true;
+    walk->start = walk->at - (below < CALLERS_BYTES ? below : CALLERS_BYTES);
+    walk->last = walk->at;
+    return read_page(scratch, walk->start, walk->at - walk->start + walk->layout.frame_bytes, true);
+}
+
 // Returns 1 at the end, with `at` left at 0 if that is the outermost frame.
 __noinline int take_heap_frame(u32 context)
 {
@@ -51,12 +68,12 @@ __noinline int take_heap_frame(u32 context)
     struct heap_walk *walk = &scratch->heap;
     struct heap_layout *layout = &walk->layout;
 
-    if (!walk->at || bpf_probe_read_user(walk->window, layout->frame_bytes, (void *)walk->at))
+    if (!walk->at || !read_frame(scratch, walk))
         return 1;
 
-    u64 previous = FIELD(walk, u64, layout->previous);
+    u64 previous = FRAME(scratch, u64, layout->previous);
 
-    if (layout->owner && FIELD(walk, u8, layout->owner) >= FIRST_SHIM_OWNER) {
+    if (layout->owner && FRAME(scratch, u8, layout->owner) >= FIRST_SHIM_OWNER) {
         walk->frames[(walk->count - 1) & (MAX_HEAP_FRAMES - 1)].position |= IS_ENTRY;
         walk->hash += walk->hash >> 7;
         walk->at = previous;
@@ -64,10 +81,11 @@ __noinline int take_heap_frame(u32 context)
     }
 
     struct heap_frame *frame = &walk->frames[walk->count & (MAX_HEAP_FRAMES - 1)];
-    bool is_entry = layout->is_entry ? FIELD(walk, u8, layout->is_entry) : !layout->owner;
+    bool is_entry = layout->is_entry ? FRAME(scratch, u8, layout->is_entry) : !layout->owner;
 
-    frame->code = FIELD(walk, u64, layout->code) & ~3ULL;
-    frame->position = (FIELD(walk, u32, layout->position) & ~IS_ENTRY) | (is_entry ? IS_ENTRY : 0);
+    frame->code = FRAME(scratch, u64, layout->code) & ~3ULL;
+    frame->position =
+        (FRAME(scratch, u32, layout->position) & ~IS_ENTRY) | (is_entry ? IS_ENTRY : 0);
     if (bpf_probe_read_user(walk->window, CODE_BYTES, (void *)frame->code))
         return 1;
 
@@ -155,7 +173,7 @@ __noinline u64 walk_heap(u32 context)
         frame = innermost_frame(walk, walk->at);
     }
     walk->at = frame;
-    walk->count = walk->hash = 0;
+    walk->count = walk->hash = walk->last = 0;
     bpf_loop(MAX_HEAP_FRAMES, go_on_in_frames, &context, 0);
     return walk->count ? (walk->hash ^ (walk->at != 0)) ?: 1 : 0;
 }

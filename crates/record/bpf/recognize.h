@@ -47,6 +47,9 @@ struct heap_walk {
     struct heap_layout layout;
     u64 thread_pointer;
     u64 at;
+    // The frames from one to the other are in the scratch page.
+    u64 start;
+    u64 last;
     u64 count;
     u64 hash;
     u8 window[256 + 8];
