@@ -319,6 +319,11 @@ impl ChainBuilder {
         self.parts.drain(..).for_each(|part| track.push(part, &self.nodes));
     }
 
+    /// `None` during a handover.
+    pub fn held_since(&mut self, lock: ObjectId) -> Option<Time> {
+        self.holding(lock).held_since
+    }
+
     /// A thread that is not recorded has had the lock until now.
     pub fn held_outside(&mut self, lock: ObjectId, holder: ThreadId, now: Time) {
         let (node, holding) = (self.nodes.end(End::Outsider(holder)), self.holding(lock));

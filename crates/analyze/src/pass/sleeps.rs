@@ -36,7 +36,11 @@ impl Analysis {
             return;
         }
 
-        let (point, is_sleep) = (&self.places[id], off.state() != TaskState::Runnable);
+        let is_sleep = off.state() != TaskState::Runnable;
+        if is_sleep && !resumed {
+            self.note_silent_release(slot, off.start, tables);
+        }
+        let point = &self.places[id];
         let life = &mut self.lives[slot];
         (life.rest, life.ownership) = (End::Unknown, None);
         let refusal = life.refusal.take_if(|_| is_sleep).filter(|_| point.backs_off());
@@ -113,6 +117,9 @@ impl Analysis {
             None => objects.of_word(call.futex).filter(|&it| !objects.get(it).polls),
         });
         let lock = lock.or(file_lock);
+        if let Some(((slot, _), point)) = sleeper.zip(point).filter(|it| it.1.is_asked_for()) {
+            self.timed_out.extend(point.object.map(|it| (it, lock.is_none().then_some(slot))));
+        }
         // A word that was not known to be shared has had releases that its sleepers never saw.
         let is_own_word = call.zip(point).is_none_or(|(call, point)| {
             call.op == FutexOp::WakeTwo || point.word() == Some(call.futex)
@@ -156,6 +163,25 @@ impl Analysis {
             self.explain(slot, (wake, waker, from), lock.is_some(), tables);
             self.prompted(slot, waker, from, tables);
         }
+    }
+
+    /// A waiter for the GIL wakes itself to ask for it, and can get it before it sleeps again. That
+    /// release wakes nobody. It shows when the thread that has run all along comes to wait itself.
+    fn note_silent_release(&mut self, slot: Slot, now: Time, tables: &Tables) -> Option<()> {
+        let point = self.places.at(self.lives[slot].step);
+        let lock = point.object.filter(|_| point.is_asked_for() || point.is_passive())?;
+        let taker = (*self.timed_out.get(&lock)?)
+            .filter(|&it| it != slot && self.chains.is_in_queue(it))?;
+        self.lives[taker]
+            .wait
+            .filter(|it| !it.is_asleep && self.places[it.point].object == Some(lock))?;
+        if self.lives[slot].awake_since.since(self.chains.held_since(lock)?) <= RETRY_NS {
+            let from = self.places.wake_point((None, point.place.user_stack), tables);
+            self.timed_out.remove(&lock);
+            self.chains.ran(slot, now);
+            self.release(lock, Some((slot, from)), None, now, tables);
+        }
+        Some(())
     }
 
     pub(super) fn release(

@@ -121,6 +121,8 @@ pub struct Analysis {
     pub(crate) hangs: Vec<Hangs>,
     /// The threads that have been refused each file lock, and may still want it.
     pub(super) refused: FxHashMap<ResourceId, BTreeSet<Slot>>,
+    /// The waiter that woke itself last, unless a release has woken one since.
+    pub(super) timed_out: FxHashMap<ObjectId, Option<Slot>>,
     pub(super) lossy_until: Option<Time>,
     pub(super) first: Option<Time>,
     /// The first thread of the command, if the recording began with one.

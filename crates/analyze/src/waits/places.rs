@@ -140,6 +140,11 @@ impl Point {
         }
     }
 
+    /// Its holder gives it up when a waiter's timeout asks for that.
+    pub fn is_asked_for(&self) -> bool {
+        self.primitive.polls && self.primitive.word == Word::InVariable
+    }
+
     /// It only sees a handover through, so no hold causes it.
     pub fn is_passive(&self) -> bool {
         self.primitive.word == Word::Handover

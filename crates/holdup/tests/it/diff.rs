@@ -94,6 +94,9 @@ fn python_threads_and_processes() {
     let chain = why.list("chains").iter().find(|it| !is_for_cpu(it)).unwrap();
     assert_eq!(first["lock"], "GIL");
     assert!(chain["root"] == "cpu" && chain["steps"][0]["lock"] == "GIL", "{chain}");
+    let gil = bench.user_locks(&["-L", "GIL"]).remove(0);
+    let held_ns: u64 = gil.list("holders").iter().map(|it| it.number("caused_ns")).sum();
+    assert!(held_ns + gil.number("handover_ns") > gil.number("wait_ns") * 8 / 10, "{gil}");
     run("processes");
     fixed(&bench, "GIL");
 }
