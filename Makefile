@@ -55,7 +55,7 @@ lint: test-deps
 	flake8 --max-line-length 100 workloads crates/holdup/tests
 	cd $(PAGE) && npm run -s lint
 	cd $(PAGE) && npx eslint --stdin <../../../workloads/nested.js
-	test -z "$$(gofmt -l workloads/*.go)" && go vet workloads/*.go
+	test -z "$$(gofmt -l workloads/*.go)" && for file in workloads/*.go; do go vet $$file || exit; done
 	javac -Xlint:all -Werror -d target/java workloads/*.java
 	clang-format --dry-run -Werror crates/record/bpf/* crates/record/preload/* workloads/*.[ch] workloads/*.cpp
 	ln -sfn ../$$(ls -dt target/debug/build/libbpf-sys-*/out/include | head -1) target/libbpf

@@ -131,7 +131,7 @@ fn ns(time: Duration) -> u64 {
 fn describe(wait: LongWait, tables: &Tables) -> String {
     let thread = tables
         .thread(wait.thread)
-        .map_or("a thread".into(), |it| format!("{} ({})", it.comm, it.tid));
+        .map_or("a thread".into(), |it| holdup_analyze::Task::from(&**it).label());
     let Some(cause) = wait.cause else {
         return format!("a request in {thread} took {}", duration(wait.ns));
     };

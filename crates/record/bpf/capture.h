@@ -169,9 +169,11 @@ static __always_inline void note_thread(struct task_struct *task, struct user_sa
     sample->switches = task->nvcsw + task->nivcsw;
 }
 
+// `stack_end` is 0 if it is not known.
 static __always_inline void capture_user(u32 context, struct task_struct *task,
                                          struct thread_state *thread, struct scratch *scratch,
-                                         struct pt_regs *regs, struct sched_message *message)
+                                         struct pt_regs *regs, u64 stack_end,
+                                         struct sched_message *message)
 {
     struct user_sample *sample = &scratch->user;
     u64 *inputs = sample->inputs;
@@ -190,7 +192,8 @@ static __always_inline void capture_user(u32 context, struct task_struct *task,
     note_thread(task, sample);
     if (!send(own_ring(), sample, sizeof *sample))
         return;
-    copy_stack(context, message->header.time, sp - RED_ZONE, end_of_stack(task, thread, sp), true);
+    copy_stack(context, message->header.time, sp - RED_ZONE,
+               stack_end ?: end_of_stack(task, thread, sp), true);
     if (inputs[19])
         send_heap_frames(context, message->header.time);
 }
@@ -258,5 +261,5 @@ static __always_inline void capture(u32 context, void *ctx, struct task_struct *
     if (message->place.kernel_leaf & interrupt_bit)
         return;
     if (thread && has_user_side(task, thread))
-        capture_user(context, task, thread, scratch, regs, message);
+        capture_user(context, task, thread, scratch, regs, 0, message);
 }

@@ -26,6 +26,9 @@ enum message_kind {
     MESSAGE_LOCK_MISSED,
     MESSAGE_LOCK_TAKEN,
     MESSAGE_LOCK_FREED,
+    MESSAGE_GOROUTINE,
+    // The goroutine in which the next switch or tick is.
+    MESSAGE_CARRIED,
     // The rest describe a stack that was not recognised. They come just before their event, on
     // the same ring and with the same time.
     MESSAGE_KERNEL_SAMPLE,
@@ -165,6 +168,34 @@ struct tick_message {
     u64 in_kernel;
     // In DWARF's order.
     u64 registers[17];
+};
+
+enum operand {
+    OPERAND_IN_RAX,
+    OPERAND_AT_RAX,
+    OPERAND_IN_CLOSURE,
+    OPERAND_ON_STACK,
+};
+
+// What a hook in Go's runtime is attached with.
+union goroutine_cookie {
+    u64 word;
+    struct {
+        u32 offset;
+        u16 hook;
+        u8 operand;
+        u8 wants_stack;
+    } fields;
+};
+
+struct goroutine_message {
+    struct header header;
+    // The current one's record and number; 0 for none.
+    u64 goroutine;
+    u64 number;
+    u64 operand;
+    u32 hook;
+    u32 user_leaf;
 };
 
 enum resource_kind {

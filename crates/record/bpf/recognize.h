@@ -61,6 +61,7 @@ struct heap_walk {
 // the paths that Linux 6.1 explores past its limit.
 struct scratch {
     struct walk walk;
+    u64 is_taken;
     u64 last_tick;
     u64 copy_address;
     u64 copy_end;
@@ -82,6 +83,7 @@ enum context {
     CONTEXT_FLOCK,
     CONTEXT_POSIX_LOCK,
     CONTEXT_EXEC,
+    CONTEXT_GOROUTINE,
     CONTEXT_ITERATOR,
     CONTEXTS,
 };

@@ -3,6 +3,7 @@
 #include "adopt.h"
 #include "contention.h"
 #include "file_locks.h"
+#include "goroutines.h"
 #include "holds.h"
 #include "ticks.h"
 
@@ -13,6 +14,8 @@ struct sched_message *sched_message_type;
 struct migration_message *migration_message_type;
 struct contention_message *contention_message_type;
 struct contention_end_message *contention_end_message_type;
+struct goroutine_message *goroutine_message_type;
+enum operand *operand_type;
 struct tick_message *tick_message_type;
 struct tcp_delay_message *tcp_delay_message_type;
 
@@ -132,6 +135,8 @@ int on_switch(u64 *ctx)
     // has marked it and left the rest to the task's own CPU.
     message.being_woken = prev->pi_lock.raw_lock.locked || prev->__state == TASK_WAKING;
     message.io_wait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
+    if (leaving->runs_goroutines && has_user_side(prev, leaving))
+        tell_goroutine(leaving->id, time);
     if (is_cpu_wanted())
         capture(CONTEXT_SCHEDULER, ctx, prev, leaving, &message);
     leaving->tcp.sock = 0;
@@ -209,6 +214,7 @@ int on_fork(u64 *ctx)
         thread->parent = from->id;
         thread->heap.layout = from->heap.layout;
         thread->shares_memory = thread->mm == from->mm;
+        thread->runs_goroutines = from->runs_goroutines && task->tgid == parent->tgid;
         thread->first_sp = same_stack ? from->first_sp : sp;
     }
     publish(thread);
@@ -250,6 +256,7 @@ int on_exec(u64 *ctx)
         return 0;
     note_address_space(task, thread);
     thread->first_sp = 0;
+    thread->runs_goroutines = false;
     __builtin_memset(&thread->heap, 0, sizeof thread->heap);
     u64 time = bpf_ktime_get_ns();
 

@@ -53,6 +53,8 @@ struct thread_state {
     bool knows_throttlings;
     bool shares_memory;
     bool described;
+    // It has passed a hook in Go's runtime.
+    bool runs_goroutines;
     // It was already running, so the counters above can be a switch behind.
     bool adopted;
     // User space has been told that it left a CPU, and not that it came back.

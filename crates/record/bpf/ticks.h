@@ -3,6 +3,7 @@
 #pragma once
 
 #include "adopt.h"
+#include "goroutines.h"
 
 // A longer gap is the first one, or the CPU was offline.
 #define MAX_PERIOD_NS 100000000
@@ -49,7 +50,9 @@ int on_tick(struct bpf_perf_event_data *ctx)
         message.sched.place = (struct place){.syscall = SYS_FUTEX,
                                              .address = regs->di,
                                              .arguments = {regs->si, regs->dx, regs->r10}};
-    capture_user(CONTEXT_SCHEDULER, task, thread, scratch, regs, &message.sched);
+    if (thread->runs_goroutines)
+        tell_goroutine(thread->id, time);
+    capture_user(CONTEXT_SCHEDULER, task, thread, scratch, regs, 0, &message.sched);
     __builtin_memcpy(message.registers, scratch->user.inputs, sizeof message.registers);
     if (!send(own_ring(), &message, sizeof message))
         __sync_fetch_and_add(&lost_others, 1);

@@ -11,10 +11,9 @@ use holdup_trace::{ThreadId, Time};
 use rustc_hash::FxHashMap;
 
 use crate::other_ends::{self, Answer, Asked, Question};
+use crate::sleepers::{LONG_SLEEP_NS, LOOK_INTERVAL_NS};
 use crate::tasks::Tasks;
 
-const LONG_SLEEP_NS: u64 = 250_000_000;
-const LOOK_INTERVAL_NS: u64 = 50_000_000;
 /// The next search is put off by this many times as long as the last one took.
 const PATIENCE: u64 = 50;
 

@@ -10,11 +10,14 @@ use holdup_trace::{
 
 use crate::files::{self, Files};
 use crate::futexes::{Futexes, User};
+use crate::goroutines::{Following, Goroutines, Recorder};
 use crate::hold::TotalsReader;
 use crate::kernel_locks::KernelLocks;
 use crate::objects::Objects;
 use crate::owners::OwnerReader;
-use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
+use crate::probe::{
+    Body, GoroutineMessage, Message, Probe, RawLock, Samples, Sched, Snapshot, ThreadMessage, Tick,
+};
 use crate::recognizer::Recognizer;
 use crate::resources;
 use crate::sideband::{Note, Region};
@@ -24,6 +27,7 @@ use crate::tasks::{Task, Tasks};
 
 pub struct Collector {
     pub orders: Orders,
+    pub goroutines: Goroutines,
     tasks: Tasks,
     sleepers: Sleepers,
     objects: Objects,
@@ -38,7 +42,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(probe: &Probe, hold: bool) -> Self {
+    pub fn new(probe: &Probe, hold: bool, following: Following) -> Self {
         let (kernel_locks, holds) = (KernelLocks::default(), hold.then(TotalsReader::default));
         let mut tasks = Tasks::default();
         tasks.with_arguments = probe.constants().with_arguments;
@@ -46,6 +50,7 @@ impl Collector {
         let recognizer = Recognizer::new(probe.constants());
         Self {
             orders,
+            goroutines: Goroutines::new(following),
             tasks,
             sleepers: Sleepers::default(),
             objects: Objects::new(probe.constants().print_slots),
@@ -146,6 +151,16 @@ impl Collector {
                 reason,
                 ns,
             })),
+            Body::Goroutine(raw, samples) => {
+                self.goroutine(probe, time, &raw, samples.as_deref());
+                None
+            }
+            Body::Carried(raw) => {
+                let task = self.tasks.get(raw.header.thread)?;
+                let (goroutines, recorder) = self.split();
+                goroutines.carried(task, &raw, recorder);
+                None
+            }
             Body::LockRefused(sched) => {
                 let holder = Some(sched.raw.bystander.pid).filter(|&pid| pid != 0);
                 let holder = holder.and_then(|pid| self.tasks.leader(pid, &mut self.orders));
@@ -160,6 +175,35 @@ impl Collector {
                 self.file_locking(time, &sched, LockAct::Freed(place))
             }
         }
+    }
+
+    fn goroutine(
+        &mut self,
+        probe: &Probe,
+        time: Time,
+        raw: &GoroutineMessage,
+        samples: Option<&Samples>,
+    ) -> Option<()> {
+        let task = self.tasks.get(raw.header.thread)?;
+        let (deed, memory) = (self.goroutines.deed(task.pid, raw)?, self.tasks.memory(task.pid)?);
+        let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
+        let stack = (raw.goroutine != 0).then(|| {
+            let (memory, capture) =
+                (&mut memory.borrow_mut(), samples.and_then(|it| it.user.as_ref()));
+            self.user_stacks.resolve(cx, memory, (task.tid, time), raw.user_leaf, capture)
+        });
+        let (goroutines, recorder) = self.split();
+        goroutines.take((task, time), (deed, raw), stack, recorder)
+    }
+
+    pub fn tend_goroutines(&mut self, probe: &Probe, now: Time) {
+        let (goroutines, recorder) = self.split();
+        goroutines.tend(probe, now, recorder);
+    }
+
+    fn split(&mut self) -> (&mut Goroutines, Recorder<'_>) {
+        let Self { goroutines, tasks, orders, futexes, user_stacks: stacks, .. } = self;
+        (goroutines, Recorder { tasks, orders, futexes, stacks })
     }
 
     fn file_locking(&mut self, time: Time, sched: &Sched, act: LockAct) -> Option<EventKind> {
@@ -223,7 +267,8 @@ impl Collector {
     pub fn limits(&self) -> Vec<String> {
         let unnamed = self.objects.resources.is_full.then(|| resources::LIMIT.into());
         let refusals = self.user_stacks.languages.refusals.iter().cloned();
-        self.holds.iter().flat_map(TotalsReader::limits).chain(unnamed).chain(refusals).collect()
+        let holds = self.holds.iter().flat_map(TotalsReader::limits);
+        holds.chain(unnamed).chain(refusals).chain(self.goroutines.limits()).collect()
     }
 
     fn contention(
@@ -257,6 +302,7 @@ impl Collector {
     fn tick(&mut self, probe: &Probe, time: Time, mut tick: Tick) -> Option<Sample> {
         let task = self.tasks.get(tick.sched.raw.header.thread)?;
         let place = self.place(probe, time, task, &mut tick.sched, None);
+        self.goroutines.sampled(task.pid, tick.period_ns);
         let memory = &mut *self.tasks.memory(task.pid)?.borrow_mut();
         let spin =
             tick.registers.and_then(|registers| spinning(&registers, &memory.code)).map(|it| {
@@ -342,6 +388,7 @@ impl Collector {
                 Mapping::new(region.range.clone(), region.range.start, memory.jit.clone())
             }
         };
+        self.goroutines.mapped(pid, &mapping, time, &self.tasks);
         let replaced = memory.code.map(mapping, time);
         if !replaced.is_empty() {
             let cx =

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use holdup_linux::{Check, Target, online_cpus};
-use holdup_stacks::{AddressSpace, Host, Languages, Mapping, Orders};
+use holdup_stacks::{AddressSpace, Host, Languages, Mapping, Orders, go};
 use holdup_trace::Time;
 use procfs::KernelVersion;
 
@@ -57,9 +57,12 @@ pub fn examine_process(pid: u32) -> Result<Check> {
         (Some(runtime), _) => {
             (true, format!("{runtime}: stacks will have the program's own functions"))
         }
+        _ if modules.iter().any(|it| go::hooks(it).is_some()) => {
+            (true, "Go: stacks will have names and lines, and goroutines' waits are seen".into())
+        }
         _ if modules.iter().any(|it| it.has_go_names()) => (
-            true,
-            "Go: stacks will have names and lines, but goroutines' waits are not seen".into(),
+            false,
+            "holdup does not know this version of Go, so goroutines' waits are not seen".into(),
         ),
         _ => (true, "native code: stacks will have the names that its files have".into()),
     };
@@ -67,7 +70,7 @@ pub fn examine_process(pid: u32) -> Result<Check> {
 }
 
 /// What each further capability is for. Recording works without them.
-const EXTRAS: [(u64, &str, &str); 4] = [
+const EXTRAS: [(u64, &str, &str); 5] = [
     (
         1 << 19,
         "CAP_SYS_PTRACE",
@@ -79,6 +82,7 @@ const EXTRAS: [(u64, &str, &str); 4] = [
         "CAP_CHECKPOINT_RESTORE",
         "to read programs that have been deleted or replaced",
     ),
+    (CAP_SYS_ADMIN, "CAP_SYS_ADMIN", "to see goroutines' waits, on recent kernels"),
     (1 << 23, "CAP_SYS_NICE", "to keep up on a busy machine"),
 ];
 

@@ -9,6 +9,7 @@ use holdup_stacks::Order;
 use holdup_trace::{Definition, End, Event, EventBatch, EventKind, Loss, Recording, Time};
 
 use crate::collector::Collector;
+use crate::goroutines::Following;
 use crate::hold::{self, TableReceiver};
 use crate::probe::{Body, Losses, Message, Probe};
 use crate::sideband::Sideband;
@@ -52,7 +53,9 @@ pub struct EventMerger<'obj> {
     sources: Sources,
     collector: Collector,
     writer: TraceWriter,
+    /// As it began, and as the trace has it last.
     recording: Recording,
+    described: Recording,
     /// Drained, and too new to be sure of their order.
     backlog: Vec<Message>,
     batch: EventBatch,
@@ -73,9 +76,9 @@ impl<'obj> EventMerger<'obj> {
         sources: Sources,
         writer: TraceWriter,
         recording: Recording,
-        hold: bool,
+        (hold, following): (bool, Following),
     ) -> Self {
-        let mut collector = Collector::new(&probe, hold);
+        let mut collector = Collector::new(&probe, hold, following);
         collector.orders.push(Order::Define(Definition::Recording(recording.clone())));
         let (backlog, batch, losses, cgroup_moves, write_failed, totals) = Default::default();
         let (done_until, flushed) = (recording.start, Instant::now());
@@ -84,6 +87,7 @@ impl<'obj> EventMerger<'obj> {
             sources,
             collector,
             writer,
+            described: recording.clone(),
             recording,
             backlog,
             batch,
@@ -184,14 +188,7 @@ impl<'obj> EventMerger<'obj> {
         for wait in self.collector.open_waits(end) {
             self.emit(Event { time: end, what: EventKind::KernelWait(wait) });
         }
-        let mut limits = self.collector.limits();
-        limits.extend(hold::untimed(self.probe.shared().untimed_holds()));
-        if !limits.is_empty() {
-            self.recording.limits.extend(limits);
-            self.collector
-                .orders
-                .push(Order::Define(Definition::Recording(self.recording.clone())));
-        }
+        self.describe_anew();
         self.emit(Event { time: end, what: EventKind::End(End { survivors }) });
         self.flush();
         (self.writer.finish(), Totals { stacks: self.collector.stats(), ..self.totals })
@@ -218,7 +215,10 @@ impl<'obj> EventMerger<'obj> {
             if let Some(what) = self.collector.take(&self.probe, message) {
                 self.emit(Event { time, what });
             }
+            self.emit_goroutines(time);
         }
+        self.collector.tend_goroutines(&self.probe, until);
+        self.emit_goroutines(until);
         (self.backlog, self.done_until) = (messages, until);
         if has_lost {
             self.collector.note_loss();
@@ -231,12 +231,35 @@ impl<'obj> EventMerger<'obj> {
                 self.emit(Event { time: until, what: EventKind::HoldTotals(totals.into()) });
             }
             if self.is_live && !last {
+                self.describe_anew();
                 self.emit(Event { time: until, what: EventKind::Pulse });
             }
             self.flush();
             self.flushed = Instant::now();
         }
         unwound(self.collector.stats()) != before
+    }
+
+    #[inline]
+    fn emit_goroutines(&mut self, time: Time) {
+        if !self.collector.goroutines.events.is_empty() {
+            for what in std::mem::take(&mut self.collector.goroutines.events) {
+                self.emit(Event { time, what });
+            }
+        }
+    }
+
+    /// Adds what has turned out since the recording began.
+    fn describe_anew(&mut self) {
+        let untimed = hold::untimed(self.probe.shared().untimed_holds());
+        let limits =
+            self.recording.limits.iter().cloned().chain(self.collector.limits()).chain(untimed);
+        let goroutines = self.collector.goroutines.are_followed;
+        let now = Recording { limits: limits.collect(), goroutines, ..self.recording.clone() };
+        if now != self.described {
+            self.described = now.clone();
+            self.collector.orders.push(Order::Define(Definition::Recording(now)));
+        }
     }
 
     /// Goes ahead of the round's events, so that a reader is warned before it meets the gap.

@@ -19,6 +19,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::caller::Caller;
 use crate::command::{self, Command, Signals};
 use crate::doctor;
+use crate::goroutines::Following;
 use crate::hold::{self, Preload};
 use crate::merger::{EventMerger, Sources, Totals, rounded};
 use crate::output::Output;
@@ -67,6 +68,7 @@ pub struct Options {
     pub hold: bool,
     /// Keep command lines out of the trace.
     pub no_arguments: bool,
+    pub goroutines: Following,
     /// Setting this ends the recording.
     pub stop: Arc<AtomicBool>,
 }
@@ -171,8 +173,10 @@ fn run(
         Instant::now(),
     );
     let sources = Sources { sideband, ticker, tables };
-    let mut merger =
-        EventMerger::new(probe, sources, writer, Recording { limits, ..recording }, options.hold);
+    // A goroutine moves from thread to thread.
+    let following = if recording.whole_processes { options.goroutines } else { Following::None };
+    let recording = Recording { limits, ..recording };
+    let mut merger = EventMerger::new(probe, sources, writer, recording, (options.hold, following));
     merger.is_live = output.is_none();
     let spawn = || {
         let (program, arguments) = options.command.split_first()?;

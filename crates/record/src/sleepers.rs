@@ -13,8 +13,8 @@ use crate::owners::{self, OwnerReader};
 use crate::probe::Sched;
 use crate::tasks::Tasks;
 
-const LONG_SLEEP_NS: u64 = 250_000_000;
-const LOOK_INTERVAL_NS: u64 = 50_000_000;
+pub const LONG_SLEEP_NS: u64 = 250_000_000;
+pub const LOOK_INTERVAL_NS: u64 = 50_000_000;
 
 /// A round reads for about this long, and the rest waits for the next.
 const ROUND_BUDGET: Duration = Duration::from_micros(500);

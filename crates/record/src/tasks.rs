@@ -153,6 +153,7 @@ impl Tasks {
             recorded: true,
             forked,
             command,
+            has_unseen_waits: false,
         }
     }
 
@@ -231,7 +232,7 @@ impl Tasks {
         })
     }
 
-    fn new_id(&mut self) -> ThreadId {
+    pub fn new_id(&mut self) -> ThreadId {
         self.last_id += 1;
         ThreadId(self.last_id)
     }

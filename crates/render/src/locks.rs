@@ -283,7 +283,9 @@ fn threads(out: &mut dyn Write, heading: &str, threads: &[LockThread]) -> io::Re
     for thread in threads {
         let (comm, tid) = (
             thread.comm.unwrap_or("?").into(),
-            thread.tid.map_or("?".into(), |tid| tid.to_string()),
+            thread
+                .tid
+                .map_or("?".into(), |tid| if tid == 0 { "-".into() } else { tid.to_string() }),
         );
         table.row([
             comm,

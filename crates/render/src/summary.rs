@@ -74,11 +74,12 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         writeln!(out, "{} not shown.", counted(more as u64, "smaller finding"))?;
     }
     writeln!(out)?;
-    if let stuck @ 1.. = summary.stuck.iter().filter(|it| it.is_at_lock).count() {
+    let stuck = || summary.stuck.iter().filter(|it| it.is_at_lock);
+    if let Some(first) = stuck().next() {
         writeln!(
             out,
             "At the end {} had long been waiting for a lock: `holdup why` lists who waits on what.",
-            counted(stuck as u64, "thread")
+            counted(stuck().count() as u64, first.task.noun())
         )?;
     }
     words::asides(summary).try_for_each(|line| writeln!(out, "{}", plain(&line)))?;

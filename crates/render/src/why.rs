@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use holdup_analyze::Task;
 use holdup_analyze::locks::State;
 use holdup_analyze::units::{counted, duration, percent, seconds};
 use holdup_analyze::why::{Chain, Deadlock, Stuck, Why};
@@ -65,7 +66,7 @@ pub fn why(out: &mut dyn Write, why: &Why, limit: usize, with_stacks: bool) -> i
 fn deadlock(out: &mut dyn Write, deadlock: &Deadlock) -> io::Result<()> {
     writeln!(out, "{}", style::strong(&plain(&deadlock.title())))?;
     for wait in &deadlock.waits {
-        writeln!(out, "  {} {}", plain(&thread(wait)), plain(&words::waits_for(wait)))?;
+        writeln!(out, "  {} {}", plain(&wait.task.label()), plain(&words::waits_for(wait)))?;
         let mut table = Table::new("ll");
         let named = wait
             .stack
@@ -80,10 +81,6 @@ fn deadlock(out: &mut dyn Write, deadlock: &Deadlock) -> io::Result<()> {
     writeln!(out)
 }
 
-fn thread(wait: &Stuck) -> String {
-    format!("{} ({})", wait.task.comm, wait.task.tid)
-}
-
 /// The first at each place come first, so that a crowd hides none.
 pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck], most: usize) {
     let (mut shown, mut places) = (Vec::from_iter(waits), std::collections::BTreeSet::new());
@@ -95,7 +92,7 @@ pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck], most: usize) {
             .spot
             .map(|it| (words::function(&it), words::source(&it.frame)))
             .unwrap_or_default();
-        table.row([thread(wait), function, source, words::waits_for(wait)]);
+        table.row([wait.task.label(), function, source, words::waits_for(wait)]);
     }
     if waits.len() > most {
         table.row([format!("({} more)", waits.len() - most)]);
@@ -123,12 +120,7 @@ fn chain(
     for step in steps.clone() {
         let (function, source) =
             step.spot.map(|it| (it.frame.label(), words::source(&it.frame))).unwrap_or_default();
-        table.row([
-            format!("{} ({})", step.task.comm, step.task.tid),
-            function,
-            source,
-            words::step(step),
-        ]);
+        table.row([step.task.label(), function, source, words::step(step)]);
     }
     for (line, step) in table.lines(3).zip(steps) {
         writeln!(out, "{line}")?;
@@ -155,22 +147,24 @@ fn stalls(out: &mut dyn Write, why: &Why) -> io::Result<()> {
     let mut table = Table::new("rrrl");
     table.heading(["from", "for", "tid", "mostly because"]);
     for stall in why.stalls.iter().take(MAX_STALLS) {
-        let tid = stall.chain.steps.first().map_or(0, |it| it.task.tid);
+        let task = stall.chain.steps.first().map_or(Task::IDLE, |it| it.task);
         table.row([
             seconds(stall.time_ns),
             duration(stall.wait_ns),
-            tid.to_string(),
+            if task.is_goroutine() { task.label() } else { task.tid.to_string() },
             stall.chain.sentence.clone(),
         ]);
     }
     table.write(out, 2)?;
-    let (tid, end) = (
-        longest.chain.steps.first().map_or(0, |it| it.task.tid),
-        longest.time_ns.saturating_add(longest.wait_ns),
-    );
+    let task = longest.chain.steps.first().map_or(Task::IDLE, |it| it.task);
+    let end = longest.time_ns.saturating_add(longest.wait_ns);
+    let filter = match task.is_goroutine() {
+        true => format!("--comm '{}'", plain(task.comm)),
+        false => format!("--tid {}", task.tid),
+    };
     writeln!(
         out,
-        "For the first alone, add --tid {tid} --time {},{}",
+        "For the first alone, add {filter} --time {},{}",
         seconds(longest.time_ns),
         seconds(end)
     )

@@ -78,7 +78,7 @@ pub fn source(frame: &Frame) -> String {
 /// The function, and the library call that took the lock if the program did not ask for one.
 pub fn function(spot: &Spot) -> String {
     let is_plain_locking = |call: &&str| {
-        ["pthread_", "sem_", "_lock", "::lock", "unlock", "drop", ".locks.", "monitor"]
+        ["pthread_", "sem_", "_lock", "::lock", "unlock", "drop", ".locks.", "monitor", "Mutex)."]
             .iter()
             .any(|it| call.contains(it))
     };
@@ -206,8 +206,7 @@ fn spent(summary: &Summary) -> Option<String> {
 pub(crate) fn busy(groups: &[Busy]) -> Option<String> {
     let (Busy { threads, task, spot }, all) =
         (groups.first()?, groups.iter().map(|it| it.threads).sum());
-    let who =
-        if all == 1 { format!("{} ({})", task.comm, task.tid) } else { counted(all, "thread") };
+    let who = if all == 1 { task.label() } else { counted(all, "thread") };
     let part = if *threads < all { format!("{threads} of them ") } else { String::new() };
     let place = format!("{} {}", function(spot), source(&spot.frame));
     Some(format!("{who} never slept, {part}computing or spinning in {}.", place.trim_end()))
@@ -244,6 +243,7 @@ pub fn waits_for(wait: &Stuck) -> String {
 pub fn step(step: &Step) -> String {
     match (step.state, &step.lock, step.cause) {
         (State::Running, Some(lock), _) => format!("spinning on {lock}"),
+        (State::Running, None, _) if step.is_doubted => "running or waiting".into(),
         (State::Running, None, _) => "running".into(),
         (State::Runnable, ..) => "runnable".into(),
         (State::Blocked, Some(lock), _) => format!("blocked on {lock}"),

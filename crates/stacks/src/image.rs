@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::fs::{File, Metadata};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use object::{CompressionFormat, Object, ObjectSection};
 
@@ -41,6 +43,11 @@ impl Image {
         self.source.as_ref().is_none_or(|(file, version)| {
             file.metadata().is_ok_and(|now| Version::from(now) == *version)
         })
+    }
+
+    /// It holds for as long as this does.
+    pub fn path(&self) -> Option<PathBuf> {
+        Some(format!("/proc/self/fd/{}", self.source.as_ref()?.0.as_raw_fd()).into())
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -7,7 +7,7 @@
 mod address_space;
 mod bytes;
 mod frame;
-mod go_tables;
+pub mod go;
 mod image;
 mod jit;
 mod kernel;
@@ -16,6 +16,7 @@ mod module;
 mod naming;
 mod open;
 mod recognize;
+mod remote;
 mod symbols;
 mod unwind;
 mod unwind_tables;
@@ -25,12 +26,13 @@ pub use address_space::{AddressSpace, Mapping};
 pub use frame::{FrameKind, RawFrame};
 pub use jit::JitMap;
 pub use kernel::{KernelFrame, interrupt_handler, reaches_thread_entry, tracepoint_plumbing};
-pub use languages::{HeapEvidence, HeapFrame, HeapLayout, HeapStack, Host, Languages, Witness};
+pub use languages::{HeapEvidence, HeapFrame, HeapLayout, HeapStack, Host, Languages};
 pub use module::Module;
 pub use naming::{Namer, Order, Orders};
 pub use open::{Account, map, open_regular_file};
 pub use recognize::{
     Check, Edit, Evidence, Learned, Limits, Link, Node, Source, Test, Tree, kernel_recipe,
 };
+pub use remote::Witness;
 use symbols::Symbolizer;
 pub use unwind::{StackCopy, Unwinder, Unwound, UserSample};

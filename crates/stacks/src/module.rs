@@ -8,7 +8,7 @@ use holdup_trace::ModuleId;
 use object::{Object, ObjectSegment, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
-use crate::go_tables::GoTables;
+use crate::go::GoTables;
 use crate::image::Image;
 use crate::unwind_tables::UnwindTables;
 use crate::{Account, JitMap};
@@ -154,6 +154,14 @@ impl Module {
         let start = segment.file.start.checked_add(address - segment.memory.start)?;
         let bytes = self.image.as_ref()?.bytes().get(start as usize..segment.file.end as usize);
         Some(bytes.and_then(|it| it.first_chunk()).map_or(0, |it| u32::from_le_bytes(*it)))
+    }
+
+    /// A path to this very file, and the offset there of the code at an address.
+    pub fn place_in_file(&self, address: u64) -> Option<(PathBuf, u64)> {
+        let segment =
+            self.segments.iter().find(|it| it.executable && it.memory.contains(&address))?;
+        let path = self.image.as_ref().filter(|it| it.is_intact())?.path()?;
+        Some((path, segment.file.start.checked_add(address - segment.memory.start)?))
     }
 
     pub(crate) fn entry(&self) -> Option<u64> {

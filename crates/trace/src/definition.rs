@@ -86,6 +86,9 @@ pub struct Recording {
     /// It is of a command, whose first thread is the first to be born.
     #[serde(skip)]
     pub is_command: bool,
+    /// Goroutines are followed.
+    #[serde(skip)]
+    pub goroutines: bool,
 }
 
 impl Recording {
@@ -122,6 +125,16 @@ pub struct Thread {
     /// Its process's program and arguments, with spaces between them.
     #[serde(skip)]
     pub command: Option<Arc<str>>,
+    /// It is a goroutine, and some kinds of its waits are not followed.
+    #[serde(skip)]
+    pub has_unseen_waits: bool,
+}
+
+impl Thread {
+    /// It has a process, and no tid.
+    pub fn is_goroutine(&self) -> bool {
+        self.tid == 0 && self.pid != 0 && self.recorded
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

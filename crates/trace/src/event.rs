@@ -26,7 +26,7 @@ pub enum EventKind {
     /// The recording ended in good order. A trace without this is cut short.
     End(End),
     Found(Found),
-    /// A thread is no longer recorded, because it has left the cgroup.
+    /// A thread has left the recorded cgroup, or a goroutine has ended or is no longer followed.
     Dismissal(ThreadId),
     Migration(Migration),
     /// The kernel has added this many nanoseconds to a thread's run time.
@@ -42,6 +42,17 @@ pub enum EventKind {
     FileLocking(FileLocking),
     TcpDelay(TcpDelay),
     OtherEnds(OtherEnds),
+    Goroutine(ThreadId, GoroutineAct),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum GoroutineAct {
+    /// Its futex stands for a lock, a side of a channel or a condition, which are none.
+    Sleeps(Place),
+    /// An interrupt is a timer or the network.
+    Woken(Waker),
+    /// That thread's switch or sample, which comes next, is in this goroutine.
+    RunsOn(ThreadId),
 }
 
 /// In place of a CPU's number, in a recording that does not have it.
@@ -108,6 +119,10 @@ impl Departure {
             endless: false,
             resource: None,
         }
+    }
+
+    pub fn of_goroutine(place: Place) -> Self {
+        Self::new(TaskState::Sleeping, place)
     }
 
     /// How many switches it stands for.

@@ -42,6 +42,7 @@ const PULSE: u32 = 48;
 const FILE_LOCKING: u32 = 49;
 const TCP_DELAY: u32 = 50;
 const OTHER_ENDS: u32 = 51;
+const GOROUTINE: u32 = 52;
 
 /// Builds a chunk's records.
 #[derive(Default)]
@@ -54,7 +55,7 @@ impl Encoder {
     pub fn definition(&mut self, definition: &Definition) -> postcard::Result<()> {
         match definition {
             Definition::Recording(it) => {
-                self.put(RECORDING, 0, &(it, it.whole_processes, it.is_command))
+                self.put(RECORDING, 0, &(it, it.whole_processes, it.is_command, it.goroutines))
             }
             Definition::Thread(id, thread) => self.put_thread(THREAD, 0, (*id, thread)),
             Definition::Resource(id, resource) => self.put(RESOURCE, 0, &(id, resource)),
@@ -87,6 +88,7 @@ impl Encoder {
             EventKind::FileLocking(locking) => self.put(FILE_LOCKING, delta, locking),
             EventKind::TcpDelay(delay) => self.put(TCP_DELAY, delta, delay),
             EventKind::OtherEnds(ends) => self.put(OTHER_ENDS, delta, ends),
+            EventKind::Goroutine(id, act) => self.put(GOROUTINE, delta, &(id, act)),
             EventKind::Pulse => self.put(PULSE, delta, &()),
             EventKind::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
             EventKind::Birth(birth) => self.put(BIRTH, delta, birth),
@@ -113,7 +115,7 @@ impl Encoder {
         delta: u64,
         (id, it): (ThreadId, &Thread),
     ) -> postcard::Result<()> {
-        self.put(kind, delta, &(id, it, it.forked, &it.command))
+        self.put(kind, delta, &(id, it, it.forked, &it.command, it.has_unseen_waits))
     }
 
     fn put(&mut self, kind: u32, delta: u64, body: &impl Serialize) -> postcard::Result<()> {
@@ -141,8 +143,12 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
     let define = Record::Definition;
     let record = match kind {
         RECORDING => {
-            let (recording, whole_processes, is_command) = parse_extended_twice(body)?;
-            define(Definition::Recording(Recording { whole_processes, is_command, ..recording }))
+            let (recording, rest) = postcard::take_from_bytes(body)?;
+            let (whole_processes, rest) = take_added(rest)?;
+            let (is_command, rest) = take_added(rest)?;
+            let (goroutines, _) = take_added(rest)?;
+            let recording = Recording { whole_processes, is_command, goroutines, ..recording };
+            define(Definition::Recording(recording))
         }
         THREAD => parse_thread(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
         RESOURCE => parse(body).map(|(id, it)| define(Definition::Resource(id, it)))?,
@@ -175,6 +181,7 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         FILE_LOCKING => event(EventKind::FileLocking(parse(body)?)),
         TCP_DELAY => event(EventKind::TcpDelay(parse(body)?)),
         OTHER_ENDS => event(EventKind::OtherEnds(parse(body)?)),
+        GOROUTINE => parse(body).map(|(id, act)| event(EventKind::Goroutine(id, act)))?,
         PULSE => event(EventKind::Pulse),
         WAKEUP => event(EventKind::Wakeup(parse(body)?)),
         BIRTH => event(EventKind::Birth(parse(body)?)),
@@ -205,8 +212,8 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
 }
 
 fn parse_thread(body: &[u8]) -> postcard::Result<(ThreadId, Thread)> {
-    let ((id, thread), (forked, command)) = parse_extended(body)?;
-    Ok((id, Thread { forked, command, ..thread }))
+    let ((id, thread), (forked, command), has_unseen_waits) = parse_extended_twice(body)?;
+    Ok((id, Thread { forked, command, has_unseen_waits, ..thread }))
 }
 
 /// A body, and the fields after its end, which an older trace lacks.

@@ -9,8 +9,8 @@ use std::io::{self, Write};
 use crate::record::{self, Record};
 use crate::writer::{EventBatch, Writer};
 use crate::{
-    Definition, Departure, End, Event, EventKind, Found, OtherEnds, Ownership, Place, Recording,
-    Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
+    Definition, Departure, End, Event, EventKind, Found, GoroutineAct, OtherEnds, Ownership, Place,
+    Recording, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
 };
 
 /// The stretch is trimmed in this many steps.
@@ -123,9 +123,14 @@ impl Window {
                     );
                 }
             }
+            &EventKind::Goroutine(thread, GoroutineAct::Sleeps(place)) => {
+                put(thread, UNKNOWN_CPU, Some(Departure::of_goroutine(place)))
+            }
+            EventKind::Goroutine(thread, GoroutineAct::Woken(_)) => _ = self.threads.remove(thread),
             EventKind::Dismissal(thread) => {
                 self.threads.remove(thread);
                 self.owners.remove(thread);
+                self.exited.push_back((event.time, *thread));
             }
             EventKind::Ownership(Ownership { waiter, .. })
             | EventKind::OtherEnds(OtherEnds { waiter, .. })

@@ -28,6 +28,8 @@ struct History {
     until: Time,
     running: (StepId, PointId),
     running_node: Option<NodeId>,
+    /// It may be in a wait that is not followed while it seems to run.
+    is_doubted: bool,
     /// The lock among whose sleepers it is.
     queue: Option<ObjectId>,
     /// The waits and samples of its present turn, and how many came before its latest wait.
@@ -64,7 +66,15 @@ pub struct ChainBuilder {
 impl ChainBuilder {
     pub fn add_thread(&mut self, running: (StepId, PointId), now: Time) {
         let (track, running_node, queue, pieces) = Default::default();
-        self.threads.push(History { track, until: now, running, running_node, queue, pieces });
+        self.threads.push(History {
+            track,
+            until: now,
+            running,
+            running_node,
+            is_doubted: false,
+            queue,
+            pieces,
+        });
     }
 
     /// Nothing is known of the thread before `now`.
@@ -82,12 +92,48 @@ impl ChainBuilder {
         let thread = &mut self.threads[slot];
         if now > thread.until {
             let node = *thread.running_node.get_or_insert_with(|| {
-                let end = self.nodes.end(End::Running(None));
+                let end = self.nodes.end(if thread.is_doubted {
+                    End::Unknown
+                } else {
+                    End::Running(None)
+                });
                 self.nodes.link(thread.running, Phase::Running, end.into())
             });
             thread.track.push(Entry::solid(thread.until, now, node), &self.nodes);
             thread.until = now;
         }
+    }
+
+    pub fn doubt(&mut self, slot: Slot) {
+        (self.threads[slot].is_doubted, self.threads[slot].running_node) = (true, None);
+    }
+
+    /// A goroutine is first seen in the midst of what it does.
+    pub fn backdate(&mut self, slot: Slot, since: Time) {
+        let thread = &mut self.threads[slot];
+        if thread.track.is_empty() {
+            thread.until = thread.until.min(since);
+        }
+    }
+
+    /// As a sample of a goroutine shows.
+    pub fn surely_ran(&mut self, slot: Slot, since: Time, now: Time) {
+        self.backdate(slot, since);
+        self.ran(slot, since);
+        let (thread, end) = (&mut self.threads[slot], self.nodes.end(End::Running(None)));
+        let node = self.nodes.link(thread.running, Phase::Running, end.into());
+        thread.track.push(Entry::solid(thread.until, now, node), &self.nodes);
+        thread.until = thread.until.max(now);
+    }
+
+    /// What a thread did off its CPU, its goroutine did too. That costs nothing more.
+    pub fn lend(&mut self, thread: Slot, goroutine: Slot, (from, until): (Time, Time)) {
+        self.backdate(goroutine, from);
+        self.ran(goroutine, from);
+        self.threads[thread].track.read(self.threads[goroutine].until, until, &mut self.parts);
+        let own = &mut self.threads[goroutine];
+        self.parts.drain(..).for_each(|it| own.track.push(it, &self.nodes));
+        own.until = own.until.max(until);
     }
 
     pub fn sampled(&mut self, slot: Slot, stack: StackId, now: Time, selected: bool) {

@@ -68,8 +68,9 @@ impl<'j> Judge<'j> {
 
     /// A request waits while the thread does.
     fn is_in_request(&self, step: StepId) -> bool {
-        self.plan.role(self.places[step].slot).is_some_and(|it| it.requests && !it.is_piped)
-            && !matches!(self.verdict(step), Some(Verdict::Idle | Verdict::Starting))
+        self.places.at(step).is_in_request == Some(true)
+            || self.plan.role(self.places[step].slot).is_some_and(|it| it.requests && !it.is_piped)
+                && !matches!(self.verdict(step), Some(Verdict::Idle | Verdict::Starting))
     }
 
     /// Each chain that has cost time or has samples: its first step, itself and both.

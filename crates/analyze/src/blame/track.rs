@@ -79,6 +79,10 @@ impl Track {
         self.recent.push(entry);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.recent.is_empty()
+    }
+
     pub fn clear(&mut self) {
         self.blocks.clear();
         self.recent.clear();

@@ -13,6 +13,7 @@ use crate::model::{Chain, Deadlock, Lock, Object, ObjectKind, Root, Stuck};
 use crate::names::Class;
 use crate::runtimes::{Cause, LockKind, kernel};
 use crate::thresholds::*;
+use crate::timeline::Task;
 
 /// One for each deadlock, one for each process's other stuck threads, and one for each other class.
 /// Those in `stalling` matter however little they cost.
@@ -127,7 +128,10 @@ fn finding<'a>(
         "{} cost {about}{} of {waiting} in {}{}",
         lock.title(),
         duration(lock.wait_ns),
-        counted(waiters.len() as u64, "thread"),
+        counted(
+            waiters.len() as u64,
+            Task::of(waiters.first().copied(), facts.model.tables).noun()
+        ),
         share.unwrap_or_default()
     );
     let (pattern, chain) = if is_starved {
@@ -191,6 +195,8 @@ fn is_starved(sides: &[&Lock], facts: &Facts) -> bool {
         || lock.max_wait_ns < Some(STARVED.0)
         || sides.get(1).is_some_and(|readers| readers.wait_ns > lock.wait_ns / STARVED.1)
         || !lock.owners.is_empty()
+        // Go's locks let a writer in first.
+        || lock.threads.iter().any(|it| Task::of(Some(it.id), facts.model.tables).is_goroutine())
     {
         return false;
     }
@@ -216,6 +222,7 @@ fn pattern(chain: &Chain, lock: &Lock) -> Option<Pattern> {
     };
     let is_convoy = lock.threads.len() >= CONVOY.0 && lock.waits >= CONVOY.1;
     Some(match (holder.state, holder.cause.or(holder.woken_from)) {
+        (State::Running, _) if holder.is_doubted => return None,
         (State::Running, _) => Pattern::WorkUnderLock,
         (State::Runnable, _) if chain.root == Root::Handover && lock.backs_off => {
             return Some(Pattern::LongBackoff);
@@ -273,7 +280,7 @@ fn hang(waits: Vec<Stuck>) -> Finding {
     let locks: BTreeSet<_> = waits.iter().filter_map(|it| it.lock.as_deref()).collect();
     let title = format!(
         "{} stuck on {}, which nobody has released for {}",
-        counted(waits.len() as u64, "thread"),
+        counted(waits.len() as u64, waits.first().map_or("thread", |it| it.task.noun())),
         Vec::from_iter(locks).join(", "),
         duration(waits.iter().filter(|it| it.is_unusual).map(|it| it.wait_ns).min().unwrap_or(0))
     );

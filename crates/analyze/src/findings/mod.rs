@@ -2,6 +2,7 @@
 
 mod delays;
 mod finding;
+mod goroutines;
 mod locks;
 mod others;
 mod outside;
@@ -36,6 +37,7 @@ pub(crate) fn find<'a>(facts: &Facts<'_, 'a>) -> (Vec<Finding<'a>>, Vec<Cost>) {
         others.into_iter().filter(|(mark, it)| facts.passes(mark, it.lost_ns)).map(|it| it.1),
     );
     findings.extend(outside::full_pipes(facts));
+    findings.extend(goroutines::find(facts));
     findings.extend(wasteful);
     findings.extend(waste::switching(facts, sum(waste.iter().map(|it| it.wakeups))));
     requests::add_to(&mut findings, facts);

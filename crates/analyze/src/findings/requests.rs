@@ -9,9 +9,10 @@ use super::outside::tcp_pattern;
 use super::pattern::Pattern;
 use crate::figures::units::{counted, duration, percent};
 use crate::figures::{add, sum};
-use crate::model::{Delay, Role, Root, Source};
+use crate::model::{Delay, Role, Root, Source, Step};
 use crate::runtimes::{Cause, vocabulary};
 use crate::thresholds::*;
+use crate::timeline::Task;
 
 const MAX_LINES: usize = 8;
 
@@ -132,7 +133,25 @@ pub(super) fn add_to<'a>(findings: &mut Vec<Finding<'a>>, facts: &Facts<'_, 'a>)
     });
     let unexplained =
         facts.roles.iter().filter(|it| it.requests && explained[it.number] < it.busy_ns / 2);
-    findings.extend(unexplained.filter_map(|it| never_idle(it, facts)));
+    let saturated = Vec::from_iter(unexplained.filter_map(|role| {
+        // What queues is a guess. Where its clients are recorded, what they lose is measured.
+        let is_measured =
+            findings.iter().any(|it| it.lost_ns > role.busy_ns && leads_to(it, role, facts));
+        never_idle(role, facts)
+            .map(|it| Finding { request_ns: if is_measured { 0 } else { it.request_ns }, ..it })
+    }));
+    findings.extend(saturated);
+}
+
+/// Its chain comes from outside the role, and has its root in there.
+fn leads_to(finding: &Finding, role: &Role, facts: &Facts) -> bool {
+    let (model, slots) = (facts.model, &facts.plan(role).slots);
+    let is_in_role = |step: &Step| {
+        slots
+            .iter()
+            .any(|&it| Task::of(Some(model.pass.lives[it].thread), model.tables) == step.task)
+    };
+    matches!(finding.chain.as_ref().map(|it| &it.steps[..]), Some([first, .., last]) if !is_in_role(first) && is_in_role(last))
 }
 
 /// Whatever is sent to it queues, unseen, in a socket or in the program.

@@ -87,6 +87,9 @@ pub struct Step<'a> {
     /// It sleeps between tries for a file lock.
     #[serde(skip)]
     pub backs_off: bool,
+    /// It seems to run, and may be in a wait that was not followed.
+    #[serde(skip)]
+    pub is_doubted: bool,
 }
 
 #[derive(Debug, Serialize)]

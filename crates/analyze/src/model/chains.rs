@@ -12,7 +12,7 @@ use super::objects::{Object, ObjectKind};
 use super::parts::Costs;
 use super::sentence::sentence;
 use crate::blame::{self, End, Harm, Link, NodeId, State};
-use crate::figures::units::count;
+use crate::figures::units::counted;
 use crate::figures::{add, ranked};
 use crate::roles::Verdict;
 use crate::runtimes::{Cause, LockKind};
@@ -191,6 +191,7 @@ impl<'a> Model<'a> {
             if root == Root::Outside && last.behind.is_some_and(|it| it.tid != it.pid) {
                 last.behind = last.behind.map(|it| Task { comm: self.program(it), ..it });
             }
+            last.is_doubted = (last.state, root) == (State::Running, Root::Unknown);
             if root == Root::Handover {
                 (last.stack, last.spot, last.woken_from) = Default::default();
             }
@@ -214,7 +215,9 @@ impl<'a> Model<'a> {
     ) -> Chain<'a> {
         let victims = steps.first().map(|it| match threads {
             0 | 1 => it.task.comm.into(),
-            _ => format!("each of {} threads of {}", count(threads), self.program(it.task)),
+            _ => {
+                format!("each of {} of {}", counted(threads, it.task.noun()), self.program(it.task))
+            }
         });
         Chain {
             lost_ns,
@@ -244,6 +247,7 @@ impl<'a> Model<'a> {
                 State::Running => None,
             },
             backs_off: point.backs_off(),
+            is_doubted: false,
             stack: self.tables.site(site.0, site.1),
             spot: if is_blocked && site != via {
                 self.waiting_spot(step.point)

@@ -45,13 +45,10 @@ impl<'a> Model<'a> {
                 [_, holder, ref rest @ ..] if holder.via != SiteId::NONE => {
                     let charge = charges.entry(alike(self.places().site(holder.via))).or_default();
                     add(&mut charge.caused_ns, ns);
-                    add(
-                        charge
-                            .activity
-                            .entry(self.doing(holder, rest.is_empty().then_some(end)))
-                            .or_default(),
-                        ns,
-                    );
+                    if (holder.state, end) != (State::Running, End::Unknown) {
+                        let doing = self.doing(holder, rest.is_empty().then_some(end));
+                        add(charge.activity.entry(doing).or_default(), ns);
+                    }
                     if let (End::Running(Some(stack)), []) = (end, rest) {
                         add(charge.samples.entry(stack).or_default(), samples);
                     }

@@ -44,7 +44,8 @@ pub(super) fn sentence(steps: &[Step], root: Root, victims: String) -> String {
 
 fn thread(step: &Step, before: &Step) -> String {
     match step.task.pid == before.task.pid {
-        true => format!("thread {} ({})", step.task.comm, step.task.tid),
+        _ if step.task.is_goroutine() => step.task.label(),
+        true => format!("thread {}", step.task.label()),
         false => format!("process {} ({})", step.task.comm, step.task.pid),
     }
 }
@@ -55,6 +56,9 @@ pub(crate) fn deed(step: &Step, root: Option<Root>, subject: &str) -> String {
     let behind = step.behind.map(|it| format!("{} (pid {})", it.comm, it.pid));
     let what = match (step.state, &step.lock, step.cause) {
         (State::Running, Some(lock), _) => format!("spins on {lock}"),
+        (State::Running, None, _) if step.is_doubted => {
+            return "is running, or in a wait that was not followed".into();
+        }
         (State::Running, None, _) => {
             function.map_or("is running".into(), |it| format!("is running in {it}"))
         }
@@ -108,6 +112,7 @@ fn waited_for(
     Some(match cause? {
         _ if root == Some(Root::Network) => "the network",
         _ if kind == Some(LockKind::Join) => "a thread to end",
+        _ if kind == Some(LockKind::Channel) && root != Some(Root::Sleep) => "a channel",
         Cause::Sleep | Cause::Disk => return None,
         _ if root == Some(Root::Sleep) => "a timeout",
         Cause::Lock => "a lock",

@@ -1,9 +1,10 @@
 //! The one pass over the events, which every report is a view of.
 //!
 //! It hands each event to the stages: `sleeps` for switches and wakeups, `others` for samples and
-//! the kernel's locks, `outside` for file locks and peers, `looks` for the waits that do not end, and
-//! `turns` for the loops.
+//! the kernel's locks, `outside` for file locks and peers, `looks` for the waits that do not end,
+//! `turns` for the loops, and `goroutines` for what is particular to those.
 
+mod goroutines;
 mod looks;
 mod others;
 mod outside;
@@ -18,6 +19,8 @@ use crate::timeline::{Ending, Observer, OffCpu, Run, Scope, Wake};
 use crate::turns::Close;
 
 impl Observer for Analysis {
+    const FOLLOWS_GOROUTINES: bool = true;
+
     #[inline]
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
         (self.clock, self.in_scope) = (event.time, scope.has_time(event.time));
@@ -38,6 +41,9 @@ impl Observer for Analysis {
         let Some(&slot) = self.slots.get(&run.thread) else { return };
         let ns = run.end.since(run.start);
         self.lives[slot].is_selected = run.selected;
+        if self.lives[slot].is_goroutine {
+            return;
+        }
         let times = &mut self.lives[slot].times;
         if run.selected {
             *(if run.sure { &mut times.running_ns } else { &mut times.unknown_ns }) += ns;

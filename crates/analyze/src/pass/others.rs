@@ -2,7 +2,8 @@
 
 use holdup_trace::x86_64::SCHED_YIELD;
 use holdup_trace::{
-    Event, EventKind, HoldTotals, KernelWait, MeasuredLock, Place, Sample, Tables, Time,
+    Event, EventKind, GoroutineAct, HoldTotals, KernelWait, MeasuredLock, Place, Sample, Tables,
+    Time,
 };
 
 use super::state::Analysis;
@@ -47,7 +48,18 @@ impl Analysis {
                     self.conducts.asked(child, parent, event.time);
                 }
             }
-            EventKind::Rename(thread, _) => _ = self.namesakes.0.remove(thread),
+            EventKind::Rename(thread, about) => {
+                self.namesakes.0.remove(thread);
+                if let Some(slot) = self.living_slot(*thread).filter(|_| about.has_unseen_waits) {
+                    if self.lives[slot].wait.is_none() {
+                        self.chains.ran(slot, scope.clamp(event.time));
+                    }
+                    self.chains.doubt(slot);
+                }
+            }
+            &EventKind::Goroutine(goroutine, GoroutineAct::RunsOn(thread)) => {
+                self.board(goroutine, thread, scope.clamp(event.time), tables)
+            }
             EventKind::Loss(loss) => {
                 self.lossy_until =
                     Some(Time(event.time.0.saturating_add(loss.span_ns))).max(self.lossy_until)
@@ -69,8 +81,18 @@ impl Analysis {
         if self.lives[slot].wait.is_some_and(|it| it.is_stale(now)) {
             self.close(slot);
         }
+        let passenger = self.take_passenger(slot);
         if let Some(stack) = stack.filter(|_| self.in_scope && self.lives[slot].wait.is_none()) {
-            self.chains.sampled(slot, self.places.first_alike(stack, tables), now, selected);
+            let stack = self.places.first_alike(stack, tables);
+            self.chains.sampled(slot, stack, now, selected);
+            if let Some(goroutine) = passenger {
+                self.chains.surely_ran(
+                    goroutine,
+                    scope.clamp(Time(now.0.saturating_sub(sample.period_ns))),
+                    now,
+                );
+                self.chains.sampled(goroutine, stack, now, false);
+            }
         }
     }
 

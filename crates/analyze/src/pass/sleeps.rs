@@ -79,7 +79,7 @@ impl Analysis {
             slot,
             point,
             self.conducts.is_lock(id, point),
-            self.in_scope && off.selected,
+            self.in_scope && off.selected && !self.lives[slot].is_goroutine,
         );
         self.lives[slot].is_selected = off.selected;
         refusal.into_iter().for_each(|it| self.back_off(slot, &it, off.start));
@@ -118,7 +118,11 @@ impl Analysis {
         });
         let lock = lock.or(file_lock);
         if let Some(((slot, _), point)) = sleeper.zip(point).filter(|it| it.1.is_asked_for()) {
-            self.timed_out.extend(point.object.map(|it| (it, lock.is_none().then_some(slot))));
+            match (point.object, lock) {
+                (Some(object), None) => _ = self.timed_out.insert(object, slot),
+                (Some(object), Some(_)) => _ = self.timed_out.remove(&object),
+                (None, _) => {}
+            }
         }
         // A word that was not known to be shared has had releases that its sleepers never saw.
         let is_own_word = call.zip(point).is_none_or(|(call, point)| {
@@ -134,6 +138,12 @@ impl Analysis {
                 it.away.is_none() && (lock.is_some() || !self.places[it.point].primitive.polls)
             }) {
                 self.close(waker);
+                if self.lives[waker].is_goroutine
+                    && sleeper
+                        .is_some_and(|it| self.is_lock(self.places[self.lives[it.0].step].point))
+                {
+                    self.chains.backdate(waker, Time(0));
+                }
                 self.chains.ran(waker, wake.time);
             }
         }
@@ -170,7 +180,10 @@ impl Analysis {
     fn note_silent_release(&mut self, slot: Slot, now: Time, tables: &Tables) -> Option<()> {
         let point = self.places.at(self.lives[slot].step);
         let lock = point.object.filter(|_| point.is_asked_for() || point.is_passive())?;
-        let taker = (*self.timed_out.get(&lock)?)
+        let taker = self
+            .timed_out
+            .get(&lock)
+            .copied()
             .filter(|&it| it != slot && self.chains.is_in_queue(it))?;
         self.lives[taker]
             .wait
@@ -282,6 +295,10 @@ impl Analysis {
             Waker::Thread(..) if matches!(point.cause, Cause::Disk | Cause::Sleep) => End::Device,
             Waker::Thread(thread, _) if waker.is_none() => End::Outsider(thread),
             Waker::Interrupt(Some(_)) => End::Device,
+            Waker::Interrupt(None) if life.is_goroutine && point.cause == Cause::Sleep => {
+                End::Timer
+            }
+            Waker::Interrupt(None) if life.is_goroutine => End::Device,
             _ => End::Unknown,
         };
         wait.is_released &= life.rest != End::Timer || wait.endless || point.primitive.polls;
@@ -346,6 +363,9 @@ impl Analysis {
         if !may_go_on {
             self.close(slot);
         }
+        if let Some(goroutine) = self.take_passenger(slot) {
+            self.chains.lend(slot, goroutine, (off.start, off.end));
+        }
     }
 
     /// What kept a runnable thread from its CPU. Threads of one process and name count as one.
@@ -366,7 +386,7 @@ impl Analysis {
     }
 
     fn count(&mut self, slot: Slot, off: &OffCpu) {
-        if !off.selected {
+        if !off.selected || self.lives[slot].is_goroutine {
             return;
         }
         let (life, exit) = (&mut self.lives[slot], off.exit.as_ref());

@@ -91,6 +91,9 @@ pub struct Life {
     pub is_selected: bool,
     /// The end of its process ended its latest sleep.
     pub is_killed: bool,
+    pub is_goroutine: bool,
+    /// The goroutine that its present sample or time off the CPU is in.
+    pub passenger: Option<Slot>,
 }
 
 #[derive(Default)]
@@ -122,7 +125,7 @@ pub struct Analysis {
     /// The threads that have been refused each file lock, and may still want it.
     pub(super) refused: FxHashMap<ResourceId, BTreeSet<Slot>>,
     /// The waiter that woke itself last, unless a release has woken one since.
-    pub(super) timed_out: FxHashMap<ObjectId, Option<Slot>>,
+    pub(super) timed_out: FxHashMap<ObjectId, Slot>,
     pub(super) lossy_until: Option<Time>,
     pub(super) first: Option<Time>,
     /// The first thread of the command, if the recording began with one.
@@ -187,18 +190,23 @@ impl Analysis {
         if slot == self.lives.len() {
             let running = (Place::default(), Manner::Running, 0);
             let step = self.places.step((slot, thread), running, true, tables);
-            let pid = tables.thread(thread).map_or(0, |it| it.pid);
+            let about = tables.thread(thread);
+            let (pid, is_goroutine) = about.map_or((0, false), |it| (it.pid, it.is_goroutine()));
             let (times, wait, handoffs, must_wake, ownership, awake_since, died, others, refusal) =
                 Default::default();
             #[rustfmt::skip]
             self.lives.push(Life {
                 thread, pid, times, wait, step, rest: End::Unknown, handoffs, must_wake, ownership,
                 awake_since, died, is_selected: !self.picks_threads, is_killed: false, others, refusal,
+                is_goroutine, passenger: None,
             });
             self.chains.add_thread((step, self.places[step].point), now);
+            if about.is_some_and(|it| it.has_unseen_waits) {
+                self.chains.doubt(slot);
+            }
             self.conducts.add_thread();
             self.futile.add_thread();
-            self.turns.evidence.add_thread(thread);
+            self.turns.evidence.add_thread(thread, is_goroutine);
         }
         self.lives[slot].died = None;
         self.lose_turn(slot, now);

@@ -100,6 +100,7 @@ pub struct Member {
     /// The visit that it is asleep at, and since when.
     pub open: Option<(usize, Time)>,
     pub is_born: bool,
+    pub is_goroutine: bool,
     pub has_exited: bool,
     /// The visit at which its parent had just been given data.
     pub spawned_at: Option<usize>,
@@ -145,8 +146,8 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn add_thread(&mut self, thread: ThreadId) {
-        self.members.push(Member { thread: Some(thread), ..Member::default() });
+    pub fn add_thread(&mut self, thread: ThreadId, is_goroutine: bool) {
+        self.members.push(Member { thread: Some(thread), is_goroutine, ..Member::default() });
     }
 
     pub fn born(&mut self, slot: Slot, parent: Option<Slot>) {

@@ -30,6 +30,8 @@ enum Bond<'t> {
     Spawned(&'t str, usize),
     /// A name and a parent, for those that never wait for work.
     Sleepless(&'t str, Option<u32>),
+    /// They have no turns.
+    Goroutines,
 }
 
 /// A thread's name without its number.
@@ -66,7 +68,9 @@ pub fn find(
         let Some(thread) = member.thread.and_then(|it| tables.thread(it)) else { continue };
         let mut bind = |bond| _ = sets.union(slot, *firsts.entry(bond).or_insert(slot));
         let mut own = member.visits.iter().map(|&it| site_of(it));
-        if own.clone().all(|it| sites[it].is_exact) {
+        if member.is_goroutine {
+            bind(Bond::Goroutines);
+        } else if own.clone().all(|it| sites[it].is_exact) {
             own.for_each(|site| bind(Bond::Site(site)));
         } else {
             let all = candidates(&[slot], evidence, is_lock, now);

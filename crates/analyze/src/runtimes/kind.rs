@@ -23,13 +23,14 @@ pub enum LockKind {
     Flock,
     PosixLock,
     OpenFileLock,
+    Channel,
     Unknown,
 }
 
 use LockKind::*;
 
 /// Each kind's name for `--type` and JSON, and in a sentence.
-const NAMES: [(LockKind, &str, &str); 19] = [
+const NAMES: [(LockKind, &str, &str); 20] = [
     (Mutex, "mutex", "Mutex"),
     (ReadLock, "rwlock:R", "Read lock"),
     (WriteLock, "rwlock:W", "Write lock"),
@@ -48,6 +49,7 @@ const NAMES: [(LockKind, &str, &str); 19] = [
     (Flock, "flock", "File lock"),
     (PosixLock, "posix", "File lock"),
     (OpenFileLock, "ofd", "File lock"),
+    (Channel, "channel", "Channel"),
     (Unknown, "unknown", "Lock"),
 ];
 
@@ -89,7 +91,7 @@ impl LockKind {
 
     /// Programs use it both as a lock and as a signal.
     pub fn is_ambiguous(self) -> bool {
-        matches!(self, Semaphore | Futex)
+        matches!(self, Semaphore | Futex | Channel)
     }
 }
 

@@ -49,6 +49,7 @@ pub fn is_runtime(frame: &Frame) -> bool {
         Language::Python => return python::is_standard(frame),
         Language::Java => return java::is_standard(frame),
         Language::Javascript => return frame.file.is_some_and(|it| it.starts_with("node:")),
+        Language::Go => return go::is_standard(frame),
         _ if is_host(frame) => return true,
         _ => {}
     }
@@ -127,7 +128,10 @@ pub fn wakes_one(waker: Option<StackId>, tables: &Tables) -> bool {
 /// The runtimes in a recording whose tasks wait for each other without the kernel's knowing.
 pub fn unseen(tables: &Tables) -> Vec<Unseen> {
     let shows = |sign: &Sign| match *sign {
-        Sign::Go => tables.modules().any(|it| it.go),
+        Sign::UnfollowedGo => {
+            (tables.modules().any(|it| it.go) || tables.functions().any(|it| it == "runtime.futex"))
+                && tables.recording().is_none_or(|it| !it.goroutines)
+        }
         Sign::Function(start) => {
             tables.functions().any(|it| it.trim_start_matches('<').starts_with(start))
         }

@@ -3,7 +3,7 @@
 mod allocators;
 mod cause;
 mod cpp;
-mod go;
+pub mod go;
 mod hosts;
 mod java;
 pub mod kernel;

@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 
-use holdup_trace::{Frame, StackId, Tables};
+use holdup_trace::{Frame, Language, StackId, Tables};
 use serde::Serialize;
 
+use super::go;
 use super::hosts::is_host;
 use super::java::{INTERPRETER, without_return_type};
 use super::known::{is_runtime, is_signal_return, library_depth};
@@ -89,7 +90,10 @@ pub fn spot_among<'a>(frames: &[Frame<'a>], is_own: impl Fn(&Frame) -> bool) -> 
     let call = library.iter().rev().filter(|it| !is_between(it)).find_map(|frame| frame.function);
     let tells = |frame: &Frame| frame.function.is_some() || !is_interpreter(frame.module_name());
     let own = program.iter().find(|frame| !is_runtime(frame) && tells(frame) && is_own(frame));
-    let hosted = || frames.iter().find(|frame| frame.language.is_hosted());
+    let hosted = || {
+        let is_gos = |it: &Frame| it.language == Language::Go && !go::is_waiting(it);
+        frames.iter().find(|frame| frame.language.is_hosted() || is_gos(frame))
+    };
     let named = || hosted().or(frames.iter().find(|frame| frame.function.is_some()));
     match own.or(program.first()) {
         Some(&frame) => Some(Spot { frame, call }),

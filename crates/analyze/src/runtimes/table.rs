@@ -83,7 +83,8 @@ pub const fn unseen(runtime: &'static str, tasks: &'static str, tool: &'static s
 }
 
 pub enum Sign {
-    Go,
+    /// A Go program, in a recording that has no goroutines.
+    UnfollowedGo,
     Function(&'static str),
     Module(&'static str),
     /// The name that the runtime gives its own threads, which survives stripping.

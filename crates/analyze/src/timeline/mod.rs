@@ -10,7 +10,8 @@ mod spans;
 mod tasks;
 
 use holdup_trace::{
-    Departure, Event, EventKind, Found, Place, Switch, Tables, TaskState, ThreadId, Time, Waker,
+    Departure, Event, EventKind, Found, GoroutineAct, Place, Switch, Tables, TaskState, ThreadId,
+    Time, UNKNOWN_CPU, Waker,
 };
 use rustc_hash::FxHashMap;
 
@@ -60,6 +61,12 @@ impl<O: Observer> Timeline<O> {
         match &event.what {
             EventKind::Switch(switch) => self.switch(switch, event.time, tables),
             EventKind::Wakeup(wakeup) => self.wake(wakeup.thread, wakeup.waker, tables),
+            &EventKind::Goroutine(id, act) if O::FOLLOWS_GOROUTINES => {
+                self.goroutine(id, act, tables)
+            }
+            EventKind::Found(it)
+                if !O::FOLLOWS_GOROUTINES
+                    && tables.thread(it.thread).is_some_and(|it| it.is_goroutine()) => {}
             EventKind::Birth(birth) => self.leave(birth.thread, None, tables),
             &EventKind::Found(Found { thread, cpu, departure: None }) => {
                 self.arrive(thread, self.now, cpu, None, tables);
@@ -78,6 +85,29 @@ impl<O: Observer> Timeline<O> {
                     .blinded(self.scope.clamp(Time(event.time.0.saturating_add(loss.span_ns))));
             }
             _ => {}
+        }
+    }
+
+    fn goroutine(&mut self, id: ThreadId, act: GoroutineAct, tables: &Tables) {
+        let (cpu, mut meet) = (UNKNOWN_CPU, |id| {
+            if !self.lives.contains_key(&id) {
+                self.arrive(id, self.now, UNKNOWN_CPU, None, tables);
+            }
+        });
+        match act {
+            GoroutineAct::Sleeps(place) => {
+                let departure = Departure::of_goroutine(place);
+                let exit = Exit { cpu, departure, successor: None, in_scope: false, found: false };
+                self.leave(id, Some(exit), tables);
+            }
+            GoroutineAct::Woken(waker) => {
+                if let Waker::Thread(waker, _) = waker {
+                    meet(waker);
+                }
+                self.wake(id, waker, tables);
+                self.arrive(id, self.now, cpu, None, tables);
+            }
+            GoroutineAct::RunsOn(_) => meet(id),
         }
     }
 

@@ -9,6 +9,8 @@ use super::spans::{OffCpu, Run, Wake};
 pub trait Observer {
     /// False if it needs only `saw`, which spares the work of following each thread.
     const FOLLOWS_THREADS: bool = true;
+    /// Whether it takes goroutines for threads too. They have no switches, and no wait for a CPU.
+    const FOLLOWS_GOROUTINES: bool = false;
     /// Whether it uses `Runtime` events, which are nearly half of a perf.data.
     const USES_RUNTIME: bool = false;
 

@@ -12,7 +12,9 @@ pub struct Overrides {
 fn is_called(function: &str, wanted: &str) -> bool {
     let (function, wanted) =
         (function.to_lowercase(), wanted.trim_end_matches("()").to_lowercase());
-    let plain = function.split(['(', '<']).next().unwrap_or_default();
+    // Go writes a method as `main.(*Till).Open`.
+    let method = function.replace(".(*", ".").replace(").", ".");
+    let plain = method.split(['(', '<']).next().unwrap_or_default();
     let ends_so = plain
         .strip_suffix(&wanted)
         .is_some_and(|it| it.is_empty() || it.ends_with([':', '.', ' ']));

@@ -30,6 +30,19 @@ impl<'a> From<&'a Thread> for Task<'a> {
 impl<'a> Task<'a> {
     pub const IDLE: Self = Self { pid: 0, tid: 0, comm: "swapper", command: None };
 
+    pub fn is_goroutine(&self) -> bool {
+        self.tid == 0 && self.pid != 0
+    }
+
+    /// "worker (412)", or "goroutine 7".
+    pub fn label(&self) -> String {
+        if self.is_goroutine() { self.comm.into() } else { format!("{} ({})", self.comm, self.tid) }
+    }
+
+    pub fn noun(&self) -> &'static str {
+        if self.is_goroutine() { "goroutine" } else { "thread" }
+    }
+
     /// The command line with its program's folder left out, and cut to fit in a line.
     pub fn brief_command(&self) -> Option<String> {
         let command = self.command?;

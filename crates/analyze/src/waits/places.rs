@@ -14,7 +14,7 @@ use super::objects::{Key, ObjectId, Objects};
 use super::sums::{Amount, Holds, Share};
 use crate::figures::{Distribution, add};
 use crate::runtimes::kernel::{self, Reading};
-use crate::runtimes::{self, Cause, LockKind, Primitive, Site, Word, plain};
+use crate::runtimes::{self, Cause, LockKind, Primitive, Site, Word, go, plain};
 
 /// A recorded thread's number. They count from 0.
 pub type Slot = usize;
@@ -73,6 +73,8 @@ pub struct Point {
     pub holds: Option<Box<Holds>>,
     /// A thread that slept here after it was refused a file lock has tried for that again.
     pub is_retried: bool,
+    /// Only where goroutines wait: whether a request waits with them.
+    pub is_in_request: Option<bool>,
 }
 
 /// A point, with the file, pipe or socket that it is on this time.
@@ -315,7 +317,17 @@ impl Places {
         let kernel = self.reading(place.kernel_stack, tables);
         let cause = match manner {
             Manner::Left { state, voluntary, io_wait, .. } => {
-                kernel.cause(&Departure { voluntary, io_wait, ..Departure::new(state, place) })
+                let innermost = || tables.frames(place.user_stack).next();
+                match kernel.cause(&Departure {
+                    voluntary,
+                    io_wait,
+                    ..Departure::new(state, place)
+                }) {
+                    Cause::Other if place.kernel_stack.is_none() => {
+                        innermost().and_then(|it| go::cause(&it)).unwrap_or(Cause::Other)
+                    }
+                    cause => cause,
+                }
             }
             Manner::New => Cause::Preempted,
             Manner::Idle => Cause::Idle,
@@ -326,7 +338,7 @@ impl Places {
         #[rustfmt::skip]
         self.points.push(Point {
             place, manner, cause, kernel, object, primitive, kernel_lock, waits, wait_ns, measured, holds,
-            is_retried,
+            is_retried, is_in_request: None,
         });
         *self.point_ids.entry((place, manner)).or_insert(PointId(self.points.len() as u32 - 1))
     }
@@ -427,6 +439,14 @@ impl Places {
                 .frames(Some(stack))
                 .map(|it| it.function.or(it.module).unwrap_or_default().to_owned());
             *self.alike.1.entry(functions.collect()).or_insert(stack)
+        })
+    }
+
+    /// Without a request, no wait of a goroutine but for a lock can be a finding.
+    pub fn unknown_requests(&self) -> Option<String> {
+        let waits = || self.points.iter().filter_map(|it| Some((it.cause, it.is_in_request?)));
+        (waits().any(|it| it.0 == Cause::Socket) && waits().all(|it| !it.1)).then(|| {
+            "No goroutine waited in a request of net/http or gRPC. For another kind, name its handler with --busy-in.".into()
         })
     }
 

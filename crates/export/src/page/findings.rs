@@ -37,14 +37,7 @@ fn evidence(evidence: &Evidence, names: &mut Names) -> Vec<Value> {
     let rows: Vec<_> = match evidence {
         Evidence::Lock(_) | Evidence::None => Vec::new(),
         Evidence::Stuck(waits) => (waits.iter())
-            .map(|it| {
-                (
-                    format!("{} ({})", it.task.comm, it.task.tid),
-                    it.spot,
-                    &it.stack[..],
-                    words::waits_for(it),
-                )
-            })
+            .map(|it| (it.task.label(), it.spot, &it.stack[..], words::waits_for(it)))
             .collect(),
         Evidence::Lines(lines) => (lines.iter())
             .map(|it| {

@@ -25,7 +25,7 @@ pub fn roles(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Value
                 .iter()
                 .find(|thread| (thread.pid, thread.tid) == (it.task.pid, it.task.tid));
             json!({
-                "thread": brief(&format!("{} ({})", it.task.comm, it.task.tid)),
+                "thread": brief(&it.task.label()),
                 "lane": thread.and_then(|it| overview.lane_of(it.id)),
                 "start": it.time_ns.saturating_sub(summary.quality.start_ns),
                 "ns": it.duration_ns,

@@ -227,7 +227,10 @@ impl Perfetto {
                 process: Some(Process { pid, name: name.clone() }),
                 ..Track::default()
             });
-        let thread = Track { id, thread: Some(Thread { pid, tid, name }), ..Track::default() };
+        let thread = match catalog.tables.thread(thread).is_some_and(|it| it.is_goroutine()) {
+            true => Track { id, name: Some(name), ..Track::default() },
+            false => Track { id, thread: Some(Thread { pid, tid, name }), ..Track::default() },
+        };
         process
             .into_iter()
             .chain([thread])

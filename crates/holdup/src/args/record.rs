@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use holdup_linux::Target;
-use holdup_record::Options;
+use holdup_record::{Following, Options};
 
 use super::idle::IdleArgs;
 use super::target::{TargetArgs, duration};
@@ -48,6 +48,10 @@ pub struct RecordOptions {
     /// Keep command lines out of the trace, since they can hold secrets
     #[arg(long)]
     no_arguments: bool,
+    /// Which waits of a Go program to follow: those that cost it under 2% (cheap), all, or none
+    /// [default: cheap]
+    #[arg(long, value_name = "WHICH", value_parser = following)]
+    goroutines: Option<Following>,
     /// Look for separate debug files here
     #[arg(long, value_name = "DIR", default_value = DEBUG_DIR)]
     debug_dir: Vec<PathBuf>,
@@ -87,6 +91,7 @@ impl RecordOptions {
             || self.target.no_inherit
             || self.hold
             || self.no_arguments
+            || self.goroutines.is_some()
     }
 
     pub fn with_command(&self, command: &[OsString]) -> Result<Options, Usage> {
@@ -102,6 +107,7 @@ impl RecordOptions {
             verify: self.verify_stacks,
             hold: self.hold,
             no_arguments: self.no_arguments,
+            goroutines: self.goroutines.unwrap_or_default(),
             ..self.target.options(command)
         })
     }
@@ -115,6 +121,15 @@ fn events(text: &str) -> Result<List<()>, String> {
             EVENTS.join(", ")
         )),
     })
+}
+
+fn following(text: &str) -> Result<Following, &'static str> {
+    match &*text.trim().to_ascii_lowercase() {
+        "cheap" => Ok(Following::Cheap),
+        "all" => Ok(Following::All),
+        "none" => Ok(Following::None),
+        _ => Err("give cheap, all or none"),
+    }
 }
 
 fn call_graph(text: &str) -> Result<(), String> {

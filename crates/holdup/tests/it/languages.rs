@@ -6,7 +6,7 @@ use crate::support::{Bench, Json, project, runs, wait_until};
 use crate::workloads::source;
 
 /// The system's, and each that `make` has put in `target/runtimes`.
-fn every(program: &str) -> Vec<String> {
+pub fn every(program: &str) -> Vec<String> {
     let folders = std::fs::read_dir(project("target/runtimes")).into_iter().flatten().flatten();
     let others = folders.map(|it| it.path().join("bin").join(program)).filter(|it| it.exists());
     let all = others.map(|it| it.to_str().unwrap().to_owned());
@@ -19,6 +19,15 @@ fn path(file: &str) -> String {
 
 fn compile_java(bench: &Bench) {
     bench.run("javac", &["--release", "17", "-d", ".", &path("Nested.java")]).ok();
+}
+
+/// Stripped, into the bench's folder.
+pub fn build_go(bench: &Bench, go: &str, name: &str) {
+    let (cache, source) =
+        (format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR")), path(&format!("{name}.go")));
+    bench
+        .run("env", &[&cache, "CGO_ENABLED=0", go, "build", "-ldflags=-s -w", "-o", name, &source])
+        .ok();
 }
 
 /// Attaches to a program that has printed its stack. `shown` says what that has of a frame.
@@ -99,23 +108,8 @@ fn javascripts_stacks_are_its_own() {
 #[test]
 fn a_stripped_go_programs_stacks_are_its_own_and_its_runtime_is_no_finding() {
     let bench = Bench::new();
-    let cache = format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR"));
     for go in every("go") {
-        bench
-            .run(
-                "env",
-                &[
-                    &cache,
-                    "CGO_ENABLED=0",
-                    &go,
-                    "build",
-                    "-ldflags=-s -w",
-                    "-o",
-                    "nested",
-                    &path("nested.go"),
-                ],
-            )
-            .ok();
+        build_go(&bench, &go, "nested");
         check_account(&bench, &["./nested"], "go", |it| {
             let is_in_call = |name: &&str| name.contains("yscall");
             with_name(it, it["function"].as_str().filter(|it| !is_in_call(it))?)

@@ -23,6 +23,7 @@ mod findings;
 mod flight;
 mod ftrace;
 mod fuzz;
+mod goroutines;
 mod guests;
 mod hold;
 mod kernel_locks;

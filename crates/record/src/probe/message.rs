@@ -5,10 +5,10 @@ use holdup_stacks::{Account, Evidence, HeapFrame, HeapStack, Source, StackCopy, 
 use holdup_trace::{TaskState, TcpReason, Time};
 
 use super::skeleton::types::{
-    contention_end_message, contention_message, header, heap_frame, identity, kernel_lock,
-    kernel_sample, message_kind as kind, migration_message, page_header, resource_message,
-    sched_message, snapshot, tcp_delay, tcp_delay_message, thread_message, tick_message,
-    user_sample,
+    contention_end_message, contention_message, goroutine_message, header, heap_frame, identity,
+    kernel_lock, kernel_sample, message_kind as kind, migration_message, page_header,
+    resource_message, sched_message, snapshot, tcp_delay, tcp_delay_message, thread_message,
+    tick_message, user_sample,
 };
 use crate::hold_table::HoldTable;
 use crate::sideband::Note;
@@ -41,6 +41,9 @@ pub enum Body {
     LockMissed(Sched),
     LockTaken(Sched),
     LockFreed(Sched),
+    /// With the sample of a new stack.
+    Goroutine(goroutine_message, Option<Box<Samples>>),
+    Carried(goroutine_message),
     /// A process has begun to count its locks for `--hold`.
     HoldTable(u32, HoldTable),
     Found(Box<Snapshot>),
@@ -171,6 +174,7 @@ impl Plain for snapshot {}
 impl Plain for contention_message {}
 impl Plain for contention_end_message {}
 impl Plain for tick_message {}
+impl Plain for goroutine_message {}
 impl Plain for kernel_lock {}
 impl Plain for resource_message {}
 impl Plain for tcp_delay_message {}
@@ -277,6 +281,10 @@ impl Assembler {
                 };
                 Some(Body::TcpDelay(header.thread, reason, ns))
             }
+            kind::MESSAGE_GOROUTINE => {
+                Some(Body::Goroutine(parse(bytes)?.0, self.pending.take().map(|it| it.1)))
+            }
+            kind::MESSAGE_CARRIED => Some(Body::Carried(parse(bytes)?.0)),
             kind::MESSAGE_LOCK_REFUSED => self.sched(bytes).map(Body::LockRefused),
             kind::MESSAGE_LOCK_MISSED => self.sched(bytes).map(Body::LockMissed),
             kind::MESSAGE_LOCK_TAKEN => self.sched(bytes).map(Body::LockTaken),

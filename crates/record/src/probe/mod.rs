@@ -14,6 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use holdup_linux::Target;
+use holdup_stacks::go::{Deed, Hook, Operand};
 use holdup_stacks::{HeapLayout, Limits};
 use holdup_trace::Time;
 use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
@@ -22,14 +23,16 @@ use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramInput};
 use nix::time::ClockId;
 
 use self::message::Assembler;
-pub use self::message::{Body, KernelSample, Message, Sched, Snapshot, Tick, UserCapture, text};
-pub use self::shared::{Losses, Shared};
-use self::skeleton::types::{hold_totals, target};
-pub use self::skeleton::types::{
-    identity as Identity, kernel_lock as RawLock, lock_role as LockRole, place as RawPlace,
-    resource_kind as ResourceKind, resource_message as RawResource,
-    thread_message as ThreadMessage,
+pub use self::message::{
+    Body, KernelSample, Message, Samples, Sched, Snapshot, Tick, UserCapture, text,
 };
+pub use self::shared::{Losses, Shared};
+pub use self::skeleton::types::{
+    goroutine_message as GoroutineMessage, identity as Identity, kernel_lock as RawLock,
+    lock_role as LockRole, place as RawPlace, resource_kind as ResourceKind,
+    resource_message as RawResource, thread_message as ThreadMessage,
+};
+use self::skeleton::types::{hold_totals, operand, target};
 use self::skeleton::{RecorderSkel, RecorderSkelBuilder};
 
 /// Failed checks in one walk of the recognition tree, past which unwinding is no dearer.
@@ -218,6 +221,11 @@ impl<'obj> Probe<'obj> {
         self.skeleton.progs.on_tick.as_fd()
     }
 
+    /// The program for a hook in Go's runtime.
+    pub fn goroutine_program(&self) -> BorrowedFd<'_> {
+        self.skeleton.progs.on_goroutine.as_fd()
+    }
+
     /// Records the process that `spawn` creates, from its fork on. It must be called on the
     /// thread that loaded the probe.
     pub fn launch<T>(&self, spawn: impl FnOnce() -> T) -> T {
@@ -256,6 +264,18 @@ impl<'obj> Probe<'obj> {
     pub fn detach(&mut self) {
         self.links.clear();
     }
+}
+
+/// In the order of `union goroutine_cookie`.
+pub fn goroutine_cookie(number: usize, hook: &Hook) -> u64 {
+    let (way, offset) = match hook.operand {
+        Operand::InRax => (operand::OPERAND_IN_RAX, 0),
+        Operand::AtRax => (operand::OPERAND_AT_RAX, 0),
+        Operand::InClosure => (operand::OPERAND_IN_CLOSURE, 0),
+        Operand::OnStack(offset) => (operand::OPERAND_ON_STACK, offset),
+    };
+    let wants_stack = u64::from(hook.deed != Deed::Runs);
+    u64::from(offset) | u64::from(number as u16) << 32 | u64::from(way.0) << 48 | wants_stack << 56
 }
 
 fn times_skipped(program: BorrowedFd) -> u64 {

@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use holdup_linux::{status, status_field};
-use holdup_stacks::{FrameKind, HeapEvidence, Languages, Order, Orders, RawFrame, Unwinder};
+use holdup_stacks::{
+    FrameKind, HeapEvidence, Languages, Order, Orders, RawFrame, Unwinder, UserSample,
+};
 use holdup_trace::{ModuleId, StackId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -87,10 +89,12 @@ impl UserStacks {
             (&capture.sample, heap),
         );
         // A copy that was cut short cannot dispute the part that it lacks. Nor can one whose
-        // runtime has freed or moved its code since.
+        // runtime has freed or moved its code since, from the first frame of that runtime on.
         if unwound.recipe.is_none()
             && let Some(known) = recognised.and_then(|id| self.known.get(&id))
-            && (known.frames.starts_with(&unwound.frames)
+            && (known.frames.iter().take_while(|it| !it.is_named()).zip(&unwound.frames))
+                .all(|(a, b)| a == b)
+            && (known.frames.len() >= unwound.frames.len()
                 || known.frames.iter().any(RawFrame::is_named))
         {
             return None;
@@ -143,6 +147,17 @@ impl UserStacks {
             self.stubs.insert(stub);
             Some(stub)
         })
+    }
+
+    /// A stack that the kernel side has not seen, so that there is nothing to learn.
+    pub fn of_sample(
+        &mut self,
+        orders: &mut Orders,
+        memory: &Memory,
+        sample: &UserSample,
+    ) -> StackId {
+        let unwound = self.unwinder.unwind(sample, &memory.code);
+        self.intern(orders, memory, &unwound.frames, unwound.whole)
     }
 
     /// A stack that the process walked itself. Its frames are return addresses.

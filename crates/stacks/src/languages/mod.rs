@@ -5,7 +5,6 @@
 mod cache;
 mod java;
 mod python;
-mod remote;
 mod runtime;
 mod v8;
 
@@ -16,10 +15,9 @@ use std::rc::Rc;
 use holdup_trace::ModuleId;
 use rustc_hash::FxHashMap;
 
-use self::remote::Remote;
-pub use self::remote::Witness;
 use self::runtime::{Exports, Kind, Library, Names, Notes, Runtime};
 pub use self::runtime::{HeapEvidence, HeapFrame, HeapLayout, HeapStack};
+use crate::remote::{Remote, Witness};
 use crate::{AddressSpace, Mapping, Orders, Unwinder, Unwound, UserSample};
 
 const KINDS: [&Kind; 3] = [&python::PYTHON, &java::HOTSPOT, &v8::V8];

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use holdup_trace::{Language, Symbol};
 use rustc_hash::FxHashMap;
 
-use super::remote::{Remote, Witness};
+use crate::remote::{Remote, Witness};
 use crate::unwind::{Generated, Machine, Position};
 use crate::{Module, Order, Orders, RawFrame, Unwound, UserSample};
 

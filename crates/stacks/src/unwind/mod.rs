@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::machine::Machine;
 use self::machine::Stop;
 pub use self::sample::{StackCopy, UserSample};
-use crate::go_tables::GoFrame;
+use crate::go::GoFrame;
 use crate::recognize::Check;
 use crate::unwind_tables::{Recovery, Rule};
 use crate::x86::{RAX, RIP, WORD, generated, guess};

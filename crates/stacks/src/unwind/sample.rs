@@ -27,6 +27,7 @@ impl StackCopy {
     }
 }
 
+#[derive(Default)]
 pub struct UserSample {
     /// In DWARF's order.
     pub registers: [u64; REGISTERS],

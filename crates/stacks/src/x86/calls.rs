@@ -26,12 +26,30 @@ pub fn call_target(module: &Module, return_address: u64) -> Option<Target> {
     })
 }
 
+pub const DIRECT_CALL_BYTES: u64 = 5;
+
+fn body(module: &Module, function: Range<u64>) -> impl Iterator<Item = Instruction> {
+    instructions(module, function.start).take_while(move |it| it.ip() < function.end)
+}
+
+/// Each with its own address and its target.
+pub fn direct_calls(module: &Module, function: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+    let calls = body(module, function).filter(Instruction::is_call_near);
+    calls.map(|it| (it.ip(), it.near_branch_target()))
+}
+
+/// The addresses of the static data that a function moves.
+pub fn loaded_variables(module: &Module, function: Range<u64>) -> Vec<u64> {
+    let is_load =
+        |it: &Instruction| it.mnemonic() == Mnemonic::Mov && it.is_ip_rel_memory_operand();
+    body(module, function).filter(is_load).map(|it| it.ip_rel_memory_address()).collect()
+}
+
 /// The jumps that leave a function, each with its own address.
 pub fn exits(module: &Module, function: Range<u64>) -> Vec<(u64, Target)> {
     use FlowControl::{ConditionalBranch, IndirectBranch, UnconditionalBranch};
 
-    instructions(module, function.start)
-        .take_while(|it| it.ip() < function.end)
+    body(module, function.clone())
         .filter(|it| {
             matches!(it.flow_control(), UnconditionalBranch | ConditionalBranch | IndirectBranch)
         })

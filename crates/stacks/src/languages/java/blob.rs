@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::super::remote::{Remote, Witness};
 use super::layout::{Layout, Parts};
 use super::stream::Stream;
 use crate::RawFrame;
+use crate::remote::{Remote, Witness};
 
 const MAX_HEAPS: u32 = 8;
 const MAX_HOPS: usize = 4096;

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::super::remote::Remote;
 use super::super::runtime::Library;
+use crate::remote::Remote;
 
 const MAX_ENTRIES: u64 = 4096;
 

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use holdup_trace::Symbol;
 
 use super::super::cache::Cache;
-use super::super::remote::{Remote, Witness};
 use super::layout::Layout;
 use super::stream::Stream;
+use crate::remote::{Remote, Witness};
 
 const MAX_NAME_BYTES: u16 = 1024;
 const HAS_LINES: u8 = 1;

@@ -1,6 +1,6 @@
 //! HotSpot's packed numbers, read from a process as they are needed.
 
-use super::super::remote::Remote;
+use crate::remote::Remote;
 
 /// A whole number of these fills a page, so a read never reaches into the next.
 const PIECE: u64 = 64;

@@ -2,10 +2,10 @@
 
 use holdup_trace::Symbol;
 
-use super::super::remote::Remote;
 use super::super::runtime::HeapFrame;
 use super::layout::Layout;
 use super::{lines, walk};
+use crate::remote::Remote;
 
 const MAX_CHARACTERS: u64 = 1024;
 const MAX_LINE_BYTES: u64 = 1 << 20;

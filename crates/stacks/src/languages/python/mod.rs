@@ -14,8 +14,8 @@ use holdup_trace::{Language, ModuleId};
 use self::code::Code;
 use self::layout::Layout;
 use super::cache::Cache;
-use super::remote::Remote;
 use super::runtime::{HeapEvidence, HeapLayout, HeapStack, Kind, Library, Notes, Opened, Runtime};
+use crate::remote::Remote;
 use crate::{Check, Module, RawFrame, Source, Unwound, UserSample, x86};
 
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";

@@ -2,8 +2,8 @@
 
 use std::iter::successors;
 
-use super::super::remote::Remote;
 use super::super::runtime::{HeapFrame, HeapLayout, HeapStack};
+use crate::remote::Remote;
 
 const MAX_THREADS: usize = 4096;
 const MAX_FRAMES: usize = 256;

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use holdup_trace::Symbol;
 
 use super::super::cache::Cache;
-use super::super::remote::{Remote, Witness};
 use super::super::runtime::Library;
+use crate::remote::{Remote, Witness};
 
 const MAX_NAME: usize = 1024;
 const MAX_SOURCE: usize = 16 << 20;

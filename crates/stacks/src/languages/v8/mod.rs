@@ -6,9 +6,9 @@ use holdup_trace::Language;
 
 use self::heap::Heap;
 use super::cache::Cache;
-use super::remote::{Remote, Witness};
 use super::runtime::{Kind, Library, Notes, Opened, Runtime};
 use crate::RawFrame;
+use crate::remote::{Remote, Witness};
 use crate::unwind::{Generated, Machine, Position};
 use crate::x86::{RBP, RSP, guess};
 

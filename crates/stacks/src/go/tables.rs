@@ -1,5 +1,7 @@
 //! `.gopclntab`, which a stripped Go program keeps: functions, lines and the sizes of frames.
 
+use std::ops::Range;
+
 use gimli::Reader;
 use holdup_trace::Symbol;
 
@@ -143,18 +145,38 @@ impl GoTables {
         number::<8>(&self.table, 24 + 8 * index).filter(|&it| it < self.table.len() as u64)
     }
 
-    fn function(&self, address: u64) -> Option<Function> {
-        let (list, offset) = (self.part(5)?, address.checked_sub(self.text)?);
-        let pairs = self.table[list as usize..]
-            .as_chunks::<8>()
-            .0
-            .get(..=number::<4>(&self.table, 8)? as usize)?;
-        let after = pairs.partition_point(|it| number::<4>(it, 0) <= Some(offset));
-        let pair = pairs.get(after.checked_sub(1).filter(|_| after < pairs.len())?)?;
+    /// For each of these names, the code of the functions that have it.
+    pub fn find(&self, names: &[&str]) -> Vec<Vec<Range<u64>>> {
+        let mut found = vec![Vec::new(); names.len()];
+        let note = |pair: &[[u8; 8]]| {
+            let (function, next) = (self.listed(&pair[0])?, self.listed(&pair[1])?);
+            let text = self.table.get((self.part(1)? + self.field(function, NAME)?) as usize..)?;
+            let is_it =
+                |it: &&str| text.strip_prefix(it.as_bytes()).and_then(|it| it.first()) == Some(&0);
+            Some((names.iter().position(is_it)?, function.start..next.start))
+        };
+        let all = self.list().unwrap_or_default().windows(2).filter_map(note);
+        all.for_each(|(index, code)| found[index].push(code));
+        found
+    }
+
+    /// Each function's start and record, and then the end of the last.
+    fn list(&self) -> Option<&[[u8; 8]]> {
+        let pairs = self.table[self.part(5)? as usize..].as_chunks().0;
+        pairs.get(..=number::<4>(&self.table, 8)? as usize)
+    }
+
+    fn listed(&self, pair: &[u8; 8]) -> Option<Function> {
         Some(Function {
-            record: list + number::<4>(pair, 4)?,
-            start: self.text + number::<4>(pair, 0)?,
+            record: self.part(5)? + number::<4>(pair, 4)?,
+            start: self.text.checked_add(number::<4>(pair, 0)?)?,
         })
+    }
+
+    fn function(&self, address: u64) -> Option<Function> {
+        let (pairs, offset) = (self.list()?, address.checked_sub(self.text)?);
+        let after = pairs.partition_point(|it| number::<4>(it, 0) <= Some(offset));
+        self.listed(pairs.get(after.checked_sub(1).filter(|_| after < pairs.len())?)?)
     }
 
     fn field(&self, function: Function, offset: u64) -> Option<u64> {

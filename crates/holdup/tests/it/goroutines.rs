@@ -1,0 +1,128 @@
+//! Goroutines' waits in a stripped program, against Go's own profiles.
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::languages::{build_go, every};
+use crate::support::{Bench, Json, assert_close, wait_until};
+
+const PROGRAM: &str = "./goroutines";
+
+fn with_each_go(test: impl Fn(&Bench)) {
+    let bench = Bench::new();
+    for go in every("go") {
+        println!("{go}");
+        build_go(&bench, &go, "goroutines");
+        test(&bench);
+    }
+}
+
+fn findings(bench: &Bench) -> Vec<Value> {
+    let summary = bench.json(&["summary"]);
+    assert!(summary.list("unseen").is_empty(), "{summary}");
+    summary.list("findings").iter().filter(|it| it["kind"] != "cpu").cloned().collect()
+}
+
+#[test]
+fn a_locks_waiting_is_what_gos_profiles_say_and_has_its_holder() {
+    with_each_go(|bench| {
+        for (mode, kind) in [
+            ("alone", "mutex"),
+            ("mutex", "mutex"),
+            ("readers", "rwlock:R"),
+            ("writer", "rwlock:W"),
+            ("channel", "channel"),
+        ] {
+            let truth = bench.record(&[PROGRAM, mode]).lines().remove(0);
+            let lock = bench.user_locks(&["--type", kind]).remove(0);
+            assert_close(lock.number("wait_ns"), truth.number("block_ns"), 10);
+            // Before Go 1.22 the mutex profile has only the first waiter of each release.
+            if mode == "alone" {
+                assert_close(lock.number("wait_ns"), truth.number("mutex_ns"), 10);
+            }
+            let holder = &lock["holders"][0];
+            assert!(lock["waiters"][0]["site"].has("main.serve"), "{mode}: {lock}");
+            assert!(holder["site"].has("main.refresh"), "{mode}: {lock}");
+            assert!(holder["activity"][0]["stack"].has("main.nap"), "{mode}: {lock}");
+        }
+    });
+}
+
+#[test]
+fn what_a_holder_does_is_named_whether_or_not_it_reaches_the_kernel() {
+    with_each_go(|bench| {
+        for (mode, pattern, function) in [
+            ("computing", "work_under_lock", "main.crunch"),
+            ("kernel", "sleep_under_lock", "main.inKernel"),
+            ("network", "io_under_lock", "net.(*conn).Read"),
+        ] {
+            bench.record(&[PROGRAM, mode]);
+            let finding = findings(bench).remove(0);
+            assert_eq!(finding["pattern"], pattern, "{finding}");
+            let steps = finding["chain"].list("steps");
+            assert!(steps[1]["stack"].has(function), "{finding}");
+            assert_eq!(
+                (&steps[0]["tid"], &steps[1]["release"]["frame"]["language"]),
+                (&0.into(), &"go".into())
+            );
+        }
+    });
+}
+
+#[test]
+fn a_request_that_waits_for_a_slow_worker_is_a_finding_and_an_idle_worker_is_none() {
+    with_each_go(|bench| {
+        bench.record(&[PROGRAM, "healthy"]);
+        assert_eq!(findings(bench), [] as [Value; 0]);
+        bench.record(&[PROGRAM, "slow"]);
+        let found = findings(bench);
+        let steps = found[0]["chain"].list("steps");
+        assert!(found.len() == 1 && steps[0]["stack"].has("main.ask"), "{found:?}");
+        assert!(steps[1]["stack"].has("main.render"), "{found:?}");
+        let summary = bench.json(&["summary", "--idle-in", "ask"]);
+        assert!(summary.list("findings").iter().all(|it| it["kind"] == "cpu"), "{summary}");
+        for format in ["html", "pprof", "perfetto", "parquet"] {
+            bench.holdup(&["export", "--format", format]).ok();
+        }
+    });
+}
+
+#[test]
+fn goroutines_that_were_stuck_before_the_recording_are_found() {
+    with_each_go(|bench| {
+        let program = bench.serve(&[PROGRAM, "stuck"]);
+        bench.holdup(&["record", "-d", "1", "-p", &program.pid()]).ok();
+        let why = bench.json(&["why"]);
+        let stuck = why.list("stuck");
+        assert!(
+            stuck.len() == 2 && stuck.iter().all(|it| it["stack"].has("main.transfer")),
+            "{why}"
+        );
+        bench.holdup(&["summary"]).ok().prints("1. 2 goroutines stuck on");
+    });
+}
+
+#[test]
+fn hooks_that_cost_too_much_are_taken_out_and_none_changes_the_program_even_after_a_kill() {
+    with_each_go(|bench| {
+        let flood = [PROGRAM, "flood", "300000"];
+        let truth = bench.run(PROGRAM, &flood[1..]).ok().stdout;
+        assert_eq!(bench.record(&flood).stdout, truth);
+        bench.holdup(&["summary"]).ok().prints("`--goroutines all` follows them");
+
+        let program = bench.start(PROGRAM, &flood[1..]);
+        let holdup = bench.attach(&["--goroutines", "all", "-p", &program.pid()]);
+        let size = || bench.path("holdup.trace").metadata().unwrap().len();
+        wait_until(|| size() > 50_000);
+        holdup.signal(Signal::SIGKILL);
+        assert_eq!(program.finish().ok().stdout, truth);
+    });
+}
+
+#[test]
+fn without_the_hooks_the_summary_says_what_it_cannot_see() {
+    let bench = Bench::new();
+    build_go(&bench, "go", "goroutines");
+    bench.holdup(&["record", "--goroutines", "None", "--", PROGRAM, "alone"]).ok();
+    bench.holdup(&["summary"]).ok().prints("Waits between Go's goroutines never reach the kernel");
+}

@@ -1,0 +1,9 @@
+//! Go programs, stripped or not: their frames, and where their goroutines wait.
+
+mod hooks;
+mod sleepers;
+mod tables;
+
+pub use self::hooks::{Deed, Hook, Operand, Tier, Wait, hooks};
+pub use self::sleepers::{Sleeper, sleepers};
+pub(crate) use self::tables::{GoFrame, GoTables};

@@ -1,0 +1,82 @@
+//! Finds the goroutines that were waiting before the hooks were there, without stopping them.
+
+use super::hooks::{Deed, Hook, Operand, Wait};
+use super::tables::GoFrame;
+use crate::remote::Remote;
+use crate::x86::calls::{DIRECT_CALL_BYTES, loaded_variables};
+use crate::x86::{REGISTERS, RIP, RSP};
+use crate::{Module, StackCopy, UserSample};
+
+/// The goroutines that are looked at, and of those the most that are kept: at semaphores, and
+/// elsewhere.
+const MAX_GOROUTINES: u64 = 1 << 20;
+const MAX_SLEEPERS: usize = 4000;
+const MAX_STACK_BYTES: u64 = 8 << 10;
+
+/// The words of a goroutine's record. `goroutines.h` reads it in the same way.
+const STACK_END: usize = 1;
+const SAVED_STACK_POINTER: usize = 7;
+const SAVED_POSITION: usize = 8;
+/// Its state is in this word or the next, by version, and its number follows. A word before the
+/// state is a pointer.
+const STATE: usize = 18;
+const WORDS: usize = STATE + 3;
+const WAITING: u64 = 4;
+const BEING_SCANNED: u64 = 0x1000;
+
+pub struct Sleeper {
+    /// The address of its record, which a later goroutine can have.
+    pub goroutine: u64,
+    pub number: u64,
+    pub wait: Wait,
+    pub operand: u64,
+    /// As it was at its hook.
+    pub sample: UserSample,
+}
+
+/// `None` if the process cannot be read.
+pub fn sleepers(tid: u32, (module, bias): (&Module, u64), hooks: &[Hook]) -> Option<Vec<Sleeper>> {
+    let (remote, list) = (Remote::open(tid).ok()?, list(module)?.wrapping_add(bias));
+    let count = remote.u64(list, 8)?.min(MAX_GOROUTINES);
+    let (all, mut room) = (remote.bytes(remote.u64(list, 0)?, 0, 8 * count)?, [MAX_SLEEPERS; 2]);
+    let read = |goroutine: u64| {
+        let words = record(goroutine, &remote)?;
+        let state = (STATE..=STATE + 1).find(|&at| (1..2 * BEING_SCANNED).contains(&words[at]))?;
+        (words[state] & !BEING_SCANNED == WAITING).then_some(())?;
+        let parked = module.go_tables()?.frame(words[SAVED_POSITION].wrapping_sub(bias))?;
+        let GoFrame::Bytes(bytes) = parked else { return None };
+        let top = words[SAVED_STACK_POINTER].checked_add(bytes.into())?;
+        let call = remote.u64(top.checked_sub(8)?, 0)?.wrapping_sub(DIRECT_CALL_BYTES);
+        let hook = hooks.iter().find(|it| it.call == call.wrapping_sub(bias))?;
+        let (Deed::Sleeps(wait), Operand::OnStack(offset)) = (hook.deed, hook.operand) else {
+            return None;
+        };
+        let room = &mut room[usize::from(wait == Wait::Semaphore)];
+        *room = room.checked_sub(1)?;
+        let (size, mut stack) = (words[STACK_END].checked_sub(top)?, StackCopy::default());
+        stack.add(top, &remote.bytes(top, 0, size.min(MAX_STACK_BYTES))?);
+        // The collector can move the stack of a goroutine that waits.
+        (record(goroutine, &remote)?[..=SAVED_POSITION] == words[..=SAVED_POSITION])
+            .then_some(())?;
+        let (operand, mut registers) =
+            (stack.word(top.wrapping_add(offset.into()))?, [0; REGISTERS]);
+        (registers[RSP], registers[RIP]) = (top, call);
+        let sample =
+            UserSample { registers, stack, reach: MAX_STACK_BYTES, ..UserSample::default() };
+        Some(Sleeper { goroutine, number: words[state + 1], wait, operand, sample })
+    };
+    Some(all.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)).filter_map(read).collect())
+}
+
+fn record(goroutine: u64, remote: &Remote) -> Option<[u64; WORDS]> {
+    let bytes: [u8; 8 * WORDS] = remote.array(goroutine, 0)?;
+    Some(std::array::from_fn(|at| u64::from_le_bytes(bytes.as_chunks().0[at])))
+}
+
+/// The slice of all goroutines has no symbol in a stripped program. This function loads its start
+/// and its length.
+fn list(module: &Module) -> Option<u64> {
+    let function = module.go_tables()?.find(&["runtime.forEachG"]).pop()?.pop()?;
+    let loaded = loaded_variables(module, function);
+    loaded.iter().copied().find(|it| loaded.contains(&it.wrapping_add(8)))
+}
