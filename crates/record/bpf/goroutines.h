@@ -7,6 +7,7 @@
 // The words of a goroutine's record, as `stacks/src/go/sleepers.rs` has them.
 #define STACK_START 0
 #define STACK_END 1
+#define SAVED_STACK_POINTER 7
 #define STATE 18
 #define RUNNING 2
 #define IN_SYSCALL 3
@@ -52,6 +53,8 @@ static __always_inline u64 read_operand(struct pt_regs *regs, enum operand opera
         return user_word(regs->ax);
     case OPERAND_IN_CLOSURE:
         return user_word(user_word(regs->sp) + 8);
+    case OPERAND_AROUND_SAVED:
+        return user_word(regs->sp) - SAVED_STACK_POINTER * 8ULL;
     default:
         return user_word(regs->sp + offset);
     }

@@ -24,6 +24,13 @@ struct {
     __type(value, struct heap_layout);
 } heap_layouts SEC(".maps");
 
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 1024);
+    __type(key, u64);
+    __type(value, struct thread_layout);
+} thread_layouts SEC(".maps");
+
 u32 heap_layout_changes;
 
 static __always_inline u64 user_word(u64 address)
@@ -188,6 +195,7 @@ static __always_inline u64 heap_print(u32 context, struct thread_state *thread)
 
         if (layout)
             thread->heap.layout = *layout;
+        thread->java.is_java = bpf_map_lookup_elem(&thread_layouts, &thread->space);
     }
     return thread->heap.layout.main_interpreter ? walk_heap(context) : 0;
 }

@@ -29,6 +29,8 @@ enum message_kind {
     MESSAGE_GOROUTINE,
     // The goroutine in which the next switch or tick is.
     MESSAGE_CARRIED,
+    // It comes just before its switch.
+    MESSAGE_JAVA_LOCK,
     // The rest describe a stack that was not recognised. They come just before their event, on
     // the same ring and with the same time.
     MESSAGE_KERNEL_SAMPLE,
@@ -174,6 +176,7 @@ enum operand {
     OPERAND_IN_RAX,
     OPERAND_AT_RAX,
     OPERAND_IN_CLOSURE,
+    OPERAND_AROUND_SAVED,
     OPERAND_ON_STACK,
 };
 
@@ -297,6 +300,38 @@ struct heap_layout {
     u8 lines;
     u8 version;
     u8 unused[7];
+};
+
+// The way from a HotSpot thread to what it waits for.
+struct thread_layout {
+    // Added to a packed pointer, once that is shifted.
+    u64 object_base;
+    // From the thread pointer: the pointer to HotSpot's record of the thread.
+    u16 record;
+    // In that record. The second is a handle.
+    u16 pending_monitor;
+    u16 thread_object;
+    // In a monitor, a handle.
+    u16 monitor_object;
+    // In a thread's object.
+    u16 blocker;
+    u8 object_shift;
+    u8 packs_objects;
+    // In any object: the word that has its class, and how far up.
+    u8 class;
+    u8 class_shift;
+    u8 packs_classes;
+    u8 unused;
+};
+
+struct java_lock_message {
+    struct header header;
+    // 0 for none.
+    u64 address;
+    u64 class;
+    // Only in the thread's first.
+    u64 thread_pointer;
+    u64 is_monitor;
 };
 
 #define MAX_HEAP_FRAMES 256

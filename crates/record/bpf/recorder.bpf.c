@@ -5,6 +5,7 @@
 #include "file_locks.h"
 #include "goroutines.h"
 #include "holds.h"
+#include "java_locks.h"
 #include "ticks.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -16,6 +17,7 @@ struct contention_message *contention_message_type;
 struct contention_end_message *contention_end_message_type;
 struct goroutine_message *goroutine_message_type;
 enum operand *operand_type;
+struct java_lock_message *java_lock_message_type;
 struct tick_message *tick_message_type;
 struct tcp_delay_message *tcp_delay_message_type;
 
@@ -148,6 +150,8 @@ int on_switch(u64 *ctx)
 
         message.same_call = print == leaving->call_print;
         leaving->call_print = print;
+        if (leaving->java.is_java && message.has_user_side)
+            tell_java_lock(time);
     }
     leaving->thought_absent = send(own_ring(), &message, sizeof message);
     if (!leaving->thought_absent)
@@ -256,7 +260,7 @@ int on_exec(u64 *ctx)
         return 0;
     note_address_space(task, thread);
     thread->first_sp = 0;
-    thread->runs_goroutines = false;
+    thread->runs_goroutines = thread->java.is_java = thread->java.is_told = false;
     __builtin_memset(&thread->heap, 0, sizeof thread->heap);
     u64 time = bpf_ktime_get_ns();
 

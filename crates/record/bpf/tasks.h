@@ -47,6 +47,11 @@ struct thread_state {
         u32 misses;
         u32 changes;
     } heap;
+    struct {
+        bool is_java;
+        // User space has its thread pointer.
+        bool is_told;
+    } java;
     s32 last_syscall;
     // How often its cgroups had been throttled when it became runnable.
     u32 throttlings;

@@ -1,11 +1,11 @@
 //! Turns the kernel side's messages, in order of time, into the trace's events.
 
 use holdup_stacks::x86::spin::spinning;
-use holdup_stacks::{Mapping, Orders};
+use holdup_stacks::{Awaited, Mapping, Order, Orders};
 use holdup_trace::{
-    Birth, Departure, EventKind, FileLocking, Found, HoldTotals, KernelLockKind, KernelSpins,
-    KernelWait, LockAct, Loss, Migration, Ownership, Place, Sample, Spin, StackId, Switch,
-    TcpDelay, ThreadId, Time, Waker, Wakeup,
+    Birth, Definition, Departure, EventKind, FileLocking, Found, HoldTotals, KernelLockKind,
+    KernelSpins, KernelWait, LockAct, Loss, Migration, Ownership, Place, ResourceId, Sample, Spin,
+    StackId, Switch, TcpDelay, ThreadId, Time, Waker, Wakeup,
 };
 
 use crate::files::{self, Files};
@@ -16,7 +16,8 @@ use crate::kernel_locks::KernelLocks;
 use crate::objects::Objects;
 use crate::owners::OwnerReader;
 use crate::probe::{
-    Body, GoroutineMessage, Message, Probe, RawLock, Samples, Sched, Snapshot, ThreadMessage, Tick,
+    Body, GoroutineMessage, JavaLockMessage, Message, Probe, RawLock, Samples, Sched, Snapshot,
+    ThreadMessage, Tick,
 };
 use crate::recognizer::Recognizer;
 use crate::resources;
@@ -34,6 +35,8 @@ pub struct Collector {
     files: Files,
     futexes: Futexes,
     kernel_locks: KernelLocks,
+    /// What the thread of this number sleeps for in its switch at this time.
+    java_lock: Option<(u32, Time, ResourceId)>,
     /// `None` without `--hold`.
     holds: Option<TotalsReader>,
     recognizer: Recognizer,
@@ -57,6 +60,7 @@ impl Collector {
             files,
             futexes,
             kernel_locks,
+            java_lock: None,
             holds,
             recognizer,
             user_stacks,
@@ -161,6 +165,7 @@ impl Collector {
                 goroutines.carried(task, &raw, recorder);
                 None
             }
+            Body::JavaLock(raw) => self.java_lock(time, &raw),
             Body::LockRefused(sched) => {
                 let holder = Some(sched.raw.bystander.pid).filter(|&pid| pid != 0);
                 let holder = holder.and_then(|pid| self.tasks.leader(pid, &mut self.orders));
@@ -213,7 +218,42 @@ impl Collector {
         Some(EventKind::FileLocking(FileLocking { thread, lock, act }))
     }
 
+    fn java_lock(&mut self, time: Time, raw: &JavaLockMessage) -> Option<EventKind> {
+        let (number, task) = (raw.header.thread, self.tasks.get(raw.header.thread)?);
+        let awaited =
+            Awaited { address: raw.address, class: raw.class, is_monitor: raw.is_monitor != 0 };
+        let (name, lock) =
+            self.java_thread(task, raw.thread_pointer, Some(awaited).filter(|it| it.address != 0))?;
+        self.java_lock = lock.map(|it| (number, time, it));
+        Some(EventKind::Rename(task.id, self.tasks.thread(task, name?)))
+    }
+
+    /// Its whole name, unless the thread pointer is 0, and its lock.
+    fn java_thread(
+        &mut self,
+        task: Task,
+        pointer: u64,
+        awaited: Option<Awaited>,
+    ) -> Option<(Option<String>, Option<ResourceId>)> {
+        let memory = &mut *self.tasks.memory(task.pid)?.borrow_mut();
+        let name = (pointer != 0).then(|| memory.java.meet(task, pointer, &memory.host)).flatten();
+        let lock = awaited.and_then(|it| memory.java.lock(task, it, &memory.host));
+        Some((name, lock.and_then(|it| self.objects.resources.admit(it, &mut self.orders))))
+    }
+
+    /// The same for one that has been found asleep. Returns its lock.
+    fn found_java_thread(&mut self, task: Task, sched: &Sched) -> Option<ResourceId> {
+        let pointer = sched.samples.as_ref()?.user.as_ref()?.thread_pointer;
+        let awaited = self.tasks.memory(task.pid)?.borrow().host.awaited(pointer);
+        let (name, lock) = self.java_thread(task, pointer, awaited)?;
+        let thread = name.map(|it| Definition::Thread(task.id, self.tasks.thread(task, it)));
+        thread.into_iter().for_each(|it| self.orders.push(Order::Define(it)));
+        lock
+    }
+
     fn rename(&self, task: Task, comm: String) -> EventKind {
+        let memory = self.tasks.memory(task.pid).map(|it| it.borrow());
+        let comm = memory.and_then(|it| it.java.whole_name(task, &comm, &it.host)).unwrap_or(comm);
         EventKind::Rename(task.id, self.tasks.thread(task, comm))
     }
 
@@ -343,6 +383,7 @@ impl Collector {
             self.sleepers.found(snapshot.thread.header.thread, time, sched);
             let (io_wait, endless) = (sched.raw.io_wait != 0, sleepers::is_endless(sched));
             let resource = self.objects.left((snapshot.thread.header.thread, time, true), sched);
+            let resource = resource.or(self.found_java_thread(task, sched));
             Departure { io_wait, endless, resource, ..Departure::new(sched.state(), place) }
         });
         Some(EventKind::Found(Found { thread: task.id, cpu: sched.cpu, departure }))
@@ -402,6 +443,8 @@ impl Collector {
         let (leaving, arriving) = (self.tasks.get(raw.header.thread), self.tasks.get(raw.other));
         self.sleepers.forget(raw.other);
         self.objects.arrived(raw.other, time);
+        let java_lock =
+            self.java_lock.take_if(|it| (it.0, it.1) == (raw.header.thread, time)).map(|it| it.2);
         let departure = leaving.map(|task| {
             self.sleepers.leaves(raw.header.thread, time, &sched);
             let kernel_stack = self.kernel_stack(probe, &sched, false).map(|(id, _)| id);
@@ -415,7 +458,7 @@ impl Collector {
                 skipped: 0,
                 niceness: raw.niceness,
                 endless: sleepers::is_endless(&sched),
-                resource: self.objects.left((raw.header.thread, time, false), &sched),
+                resource: self.objects.left((raw.header.thread, time, false), &sched).or(java_lock),
                 place: self.place(probe, time, task, &mut sched, kernel_stack),
             }
         });

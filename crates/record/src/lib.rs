@@ -15,6 +15,7 @@ mod gate;
 mod goroutines;
 mod hold;
 mod hold_table;
+mod java_threads;
 mod kernel_locks;
 mod memory;
 mod merger;

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::files;
 use crate::hold_table::HoldTable;
+use crate::java_threads::JavaThreads;
 use crate::recognizer::LeafRef;
 use crate::sideband::{FileKey, Region};
 use crate::witnesses::Witnesses;
@@ -33,6 +34,7 @@ pub struct Memory {
     /// The stacks learned here, to be withdrawn if their code is replaced.
     pub leaves: Vec<LeafRef>,
     pub host: Host,
+    pub java: JavaThreads,
     pub witnesses: Witnesses,
 }
 

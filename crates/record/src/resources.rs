@@ -18,7 +18,7 @@ use crate::probe::{RawResource, ResourceKind, text};
 /// Of each kind: those that are told apart, and the groups for the rest.
 const MAX_OF_A_KIND: usize = 4096;
 
-pub const LIMIT: &str = "Only the first 4,096 files, file locks, pipes, peers and clients are each named. Later ones are named by their folder or their listener, or not at all.";
+pub const LIMIT: &str = "Only the first 4,096 files, file locks, pipes, peers, clients and locks of Java are each named. Later ones go by their folder, their listener or their site, or have no name.";
 
 #[derive(Clone)]
 pub struct Known {
@@ -32,8 +32,8 @@ pub struct Resources {
     /// The BPF programs' table of prints, slot for slot.
     described: Vec<Option<Known>>,
     ids: FxHashMap<Resource, ResourceId>,
-    /// By kind: files, locks, pipes, peers and clients, each apart and in groups.
-    counts: [[usize; 2]; 5],
+    /// By kind: files, locks, pipes, peers, clients and Java's locks, each apart and in groups.
+    counts: [[usize; 2]; 6],
     pub is_full: bool,
 }
 
@@ -56,12 +56,13 @@ impl Resources {
             Some(Known { print: raw.print, id, question: question.map(Rc::new) });
     }
 
-    fn admit(&mut self, resource: Resource, orders: &mut Orders) -> Option<ResourceId> {
+    pub fn admit(&mut self, resource: Resource, orders: &mut Orders) -> Option<ResourceId> {
         let kind = match &resource {
             Resource::File(_) | Resource::InFolder(_) => 0,
             Resource::Lock(_) => 1,
             Resource::Pipe(..) => 2,
             Resource::Socket(socket) => 3 + usize::from(socket.accepted),
+            Resource::Object(_) => 5,
         };
         let mut named = Some(resource);
         for count in &mut self.counts[kind] {

@@ -193,6 +193,7 @@ impl Tasks {
             self.by_tid.remove(&task.tid);
         }
         if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.memory.borrow_mut().java.forget(task);
             process.threads = process.threads.saturating_sub(1);
             if process.threads == 0 {
                 self.processes.remove(&task.pid);

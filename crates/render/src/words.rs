@@ -78,9 +78,21 @@ pub fn source(frame: &Frame) -> String {
 /// The function, and the library call that took the lock if the program did not ask for one.
 pub fn function(spot: &Spot) -> String {
     let is_plain_locking = |call: &&str| {
-        ["pthread_", "sem_", "_lock", "::lock", "unlock", "drop", ".locks.", "monitor", "Mutex)."]
-            .iter()
-            .any(|it| call.contains(it))
+        [
+            "pthread_",
+            "sem_",
+            "_lock",
+            "::lock",
+            "unlock",
+            "drop",
+            ".locks.",
+            "monitor",
+            "Mutex).",
+            "runtime.chan",
+            "runtime.selectgo",
+        ]
+        .iter()
+        .any(|it| call.contains(it))
     };
     match spot.call.filter(|call| !is_plain_locking(call) && !spot.frame.kernel) {
         Some(call) => format!("{} (in {})", spot.frame.label(), bare(call)),
@@ -161,7 +173,7 @@ pub fn verdict(summary: &Summary) -> Option<&'static str> {
         "No significant waiting shows. But if a thread that never slept serves requests, they wait for it."
     } else if is_partial {
         "No problem shows in what this recording has."
-    } else if summary.roles.iter().any(|it| it.requests && it.turns > 0) {
+    } else if summary.has_requests() {
         "No problem found: nothing holds the requests up for long."
     } else {
         "No problem found: no request was seen, and no significant waiting for a lock, a CPU or the disk."

@@ -26,7 +26,9 @@ pub use address_space::{AddressSpace, Mapping};
 pub use frame::{FrameKind, RawFrame};
 pub use jit::JitMap;
 pub use kernel::{KernelFrame, interrupt_handler, reaches_thread_entry, tracepoint_plumbing};
-pub use languages::{HeapEvidence, HeapFrame, HeapLayout, HeapStack, Host, Languages};
+pub use languages::{
+    Awaited, HeapEvidence, HeapFrame, HeapLayout, HeapStack, Host, Languages, ThreadLayout,
+};
 pub use module::Module;
 pub use naming::{Namer, Order, Orders};
 pub use open::{Account, map, open_regular_file};

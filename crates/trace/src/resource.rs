@@ -15,6 +15,16 @@ pub enum Resource {
     /// With its inode, and its name if it is a FIFO.
     Pipe(u64, Option<FileName>),
     Socket(Socket),
+    Object(LockObject),
+}
+
+/// A lock of Java's, whose waiters each sleep on a futex of their own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LockObject {
+    pub pid: u32,
+    /// Of a monitor, that is not the object's. Any other changes as the collector moves it.
+    pub address: u64,
+    pub class: String,
 }
 
 /// As the thread saw it when it fell asleep.
@@ -68,6 +78,7 @@ impl Resource {
         match self {
             Self::File(file) | Self::Lock(FileLock { file, .. }) => file.path.len(),
             Self::InFolder(folder) => folder.len(),
+            Self::Object(it) => it.class.len(),
             Self::Pipe(_, name) => name.as_ref().map_or(0, |it| it.path.len()),
             Self::Socket(it) => it.local.iter().chain(&it.peer).map(String::len).sum(),
         }

@@ -165,7 +165,7 @@ impl<'a> Summer<'_, 'a> {
             has_both_sides: members.iter().any(|it| it.primitive.kind != first.primitive.kind),
             name: class.name.to_string(),
             class: class.name.to_string(),
-            aliases: names.chain([&class.numbered]).cloned().collect(),
+            aliases: names.chain([&class.numbered]).cloned().chain(class.untyped_name()).collect(),
             contention: first.is_lock,
             instances: sum(locks
                 .iter()

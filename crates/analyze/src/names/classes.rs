@@ -44,7 +44,7 @@ fn sure_bonds<'a>(member: &Member, tables: &'a Tables) -> Vec<Bond<'a>> {
         bonds.extend(
             callers.filter_map(|it| Some(Bond::KernelCaller(it.frame.function?, it.frame.offset))),
         );
-    } else if member.is_by_site {
+    } else if member.is_by_site || member.identity.type_name.is_some() {
         let program = |stack| {
             let frames = tables.frames(Some(stack)).skip_while(runtimes::is_runtime);
             Vec::from_iter(frames.filter(|it| !runtimes::is_host(it)))
@@ -52,7 +52,11 @@ fn sure_bonds<'a>(member: &Member, tables: &'a Tables) -> Vec<Bond<'a>> {
         bonds.extend(member.takers().map(program).filter(|it| !it.is_empty()).map(Bond::Program));
         bonds.extend(member.forerunners.iter().copied().map(Bond::Lock));
         bonds.extend(
-            member.releasers.iter().filter(|_| member.is_lock).map(|&it| Bond::Release(it)),
+            member
+                .releasers
+                .iter()
+                .filter(|_| member.is_lock && member.is_by_site)
+                .map(|&it| Bond::Release(it)),
         );
     } else if let Some(init) = member.init_site().filter(|_| class.is_none()) {
         bonds.push(Bond::Stack(init, None));
@@ -67,15 +71,21 @@ fn sure_bonds<'a>(member: &Member, tables: &'a Tables) -> Vec<Bond<'a>> {
     bonds
 }
 
+/// Locks are in one class only if this is the same.
+type Realm = ([bool; 3], Option<String>);
+
 struct Groups<'a> {
     leaders: Vec<usize>,
-    first_with: BTreeMap<(LockKind, [bool; 3], Bond<'a>), usize>,
+    first_with: BTreeMap<(LockKind, Realm, Bond<'a>), usize>,
 }
 
 impl<'a> Groups<'a> {
     fn bind(&mut self, index: usize, member: &Member, bond: Bond<'a>) {
         // A runtime's own mutexes can be taken at the site of a lock that it hides.
-        let realm = [member.is_in_kernel, member.is_by_site, member.is_lock];
+        let realm = (
+            [member.is_in_kernel, member.is_by_site, member.is_lock],
+            member.identity.type_name.clone(),
+        );
         let other =
             *self.first_with.entry((member.primitive.kind.family(), realm, bond)).or_insert(index);
         let (a, b) = (self.leader(index), self.leader(other));

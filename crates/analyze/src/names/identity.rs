@@ -25,6 +25,8 @@ pub struct Identity {
     pub within: Option<String>,
     /// Of a file lock.
     pub folder: Option<String>,
+    /// Of one of Java's: its class, without the package.
+    pub type_name: Option<String>,
 }
 
 /// The variable or field that holds a futex.
@@ -59,7 +61,12 @@ pub(super) fn identify(
                 ..Identity::default()
             }
         }
-        Key::File(id) => match tables.resource(id) {
+        Key::File(id) | Key::Object(id) => match tables.resource(id) {
+            Some(Resource::Object(it)) => Identity {
+                pid: it.pid,
+                type_name: it.class.rsplit('.').next().map(|it| it.trim_end_matches(';').into()),
+                ..Identity::default()
+            },
             Some(Resource::Lock(lock)) => Identity {
                 class: Some(file_name(&lock.file)),
                 instance: Some(lock_name(lock)),
@@ -94,6 +101,6 @@ fn of_futex(
         home: variable.filter(|_| runtimes.is_none()).map(|it| (it.module, it.start)),
         within: variable.filter(|_| !is_laid_out).map(|it| it.name.clone()),
         symbol,
-        folder: None,
+        ..Identity::default()
     })
 }

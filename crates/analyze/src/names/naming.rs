@@ -68,10 +68,11 @@ impl<'a> Naming<'a> {
                 count => format!("{name}#{count}"),
             };
             let numbered = number(&plain);
-            let name = match frames.iter().find(is_own).filter(|_| plain.starts_with("lock@")) {
-                Some(caller) => number(&format!("{plain} from {}", caller.label())),
-                None => numbered.clone(),
-            };
+            let name =
+                match frames.iter().find(is_own).filter(|_| plain.starts_with(&prefix(&members))) {
+                    Some(caller) => number(&format!("{plain} from {}", caller.label())),
+                    None => numbered.clone(),
+                };
             Class {
                 name: name.into(),
                 numbered,
@@ -96,18 +97,30 @@ impl<'a> Naming<'a> {
 }
 
 impl Class {
+    /// The name that it would have if its type were not known.
+    pub fn untyped_name(&self) -> Option<String> {
+        Some(format!("lock@{}", self.name.strip_prefix(&prefix(&self.members))?))
+    }
+
     /// The name of one of its locks. `always` adds an address even where the class has no other.
     pub fn name_of(&self, member: &Member, always: bool) -> String {
         match (&member.identity.instance, member.address.filter(|_| !member.is_by_site)) {
             (Some(name), _) if self.has_several || always && member.primitive.name.is_none() => {
                 name.clone()
             }
-            (_, Some(address)) if self.has_several || always && self.name.starts_with("lock@") => {
+            (_, Some(address))
+                if self.has_several || always && self.name.starts_with(&prefix(&self.members)) =>
+            {
                 format!("{} {address:#x}", self.name)
             }
             _ => self.name.to_string(),
         }
     }
+}
+
+/// Of a name that is made of a site or an address.
+fn prefix(members: &[Member]) -> String {
+    format!("{}@", members[0].identity.type_name.as_deref().unwrap_or("lock"))
 }
 
 fn name(members: &[Member], spots: &Spots) -> String {
@@ -123,8 +136,8 @@ fn name(members: &[Member], spots: &Spots) -> String {
             .first()
             .map(|it| it.0)
             .or_else(used_at)
-            .map(|spot| format!("lock@{}", spot.frame.label()))
+            .map(|spot| prefix(members) + &spot.frame.label())
     };
-    let by_address = || format!("lock@{:#x}", members[0].address.unwrap_or(0));
+    let by_address = || format!("{}{:#x}", prefix(members), members[0].address.unwrap_or(0));
     array.or(identity.class.clone()).or_else(by_site).unwrap_or_else(by_address)
 }

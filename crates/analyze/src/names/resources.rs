@@ -35,6 +35,7 @@ pub fn resource_name(resource: &Resource) -> String {
         Resource::Lock(lock) => lock_name(lock),
         Resource::Pipe(inode, None) => format!("pipe:[{inode}]"),
         Resource::Socket(socket) => socket_name(socket),
+        Resource::Object(it) => it.class.clone(),
     }
 }
 
@@ -80,5 +81,6 @@ fn home(resource: &Resource) -> (&'static str, Option<(&'static str, &str)>) {
             ("client", local.as_deref().map(|it| ("of", it)))
         }
         Resource::Socket(_) => ("peer", None),
+        Resource::Object(_) => ("lock", None),
     }
 }

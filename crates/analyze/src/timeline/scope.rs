@@ -26,7 +26,11 @@ impl ThreadFilter {
         let is_named = |comm: &String| {
             // The cut can fall inside a character.
             let kept = thread.comm.trim_end_matches(char::REPLACEMENT_CHARACTER);
-            *comm == thread.comm || thread.comm.len() >= COMM_BYTES && comm.starts_with(kept)
+            let may_be_cut =
+                thread.comm.len() == COMM_BYTES || thread.comm.len() > COMM_BYTES.max(kept.len());
+            *comm == thread.comm
+                || may_be_cut && comm.starts_with(kept)
+                || comm.len() == COMM_BYTES && thread.comm.starts_with(comm)
         };
         allows(&self.pids, thread.pid)
             && allows(&self.tids, thread.tid)

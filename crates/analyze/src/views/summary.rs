@@ -78,6 +78,11 @@ impl<'a> Summary<'a> {
         }
     }
 
+    pub fn has_requests(&self) -> bool {
+        self.roles.iter().any(|it| it.requests && it.turns > 0)
+            || self.model.places().points.iter().any(|it| it.is_in_request == Some(true))
+    }
+
     /// Whether its critical path is worth another pass: it is a job of several processes.
     pub fn wants_path(&self) -> bool {
         let plan = &self.model.pass.turns.plan;

@@ -15,7 +15,7 @@ use super::objects::{Key, ObjectId};
 use super::places::{Manner, Places, Point, PointId, Slot, StepId};
 use super::wait::Wait;
 use crate::figures::add;
-use crate::runtimes::{Cause, Word};
+use crate::runtimes::{Cause, Word, go};
 use crate::thresholds::*;
 
 /// Whose behaviour is summed up.
@@ -138,6 +138,7 @@ impl Conducts {
             _ if point.backs_off() => point.is_retried,
             kind if !kind.is_ambiguous() => point.may_be_lock(),
             _ if matches!(point.manner, Manner::KernelLock(..)) => true,
+            _ if go::may_be_for_work(point.primitive) && point.is_in_request != Some(true) => false,
             _ => {
                 let behaves = |[word, stack]: [&Conduct; 2]| {
                     word.is_shared

@@ -19,6 +19,8 @@ pub enum Key {
     Site(u32, StackId),
     Kernel(KernelLockId),
     File(ResourceId),
+    /// One of Java's.
+    Object(ResourceId),
 }
 
 pub struct Object {

@@ -41,7 +41,7 @@ pub enum Manner {
         state: TaskState,
         voluntary: bool,
         io_wait: bool,
-        /// In a step's key, all that it sleeps on. A point has it only if that is a file lock.
+        /// In a step's key, all that it sleeps on. A point has it only if that is a lock.
         resource: Option<ResourceId>,
     },
     /// The idle task gave way.
@@ -133,6 +133,7 @@ impl Point {
     fn is_on(&self, resource: &Resource) -> bool {
         match (resource, self.cause) {
             (Resource::Lock(_), _) => self.primitive.kind.is_on_file(),
+            (Resource::Object(_), _) => false,
             (_, Cause::PageFault) => self.place.syscall.is_none(),
             (_, Cause::Lock | Cause::Stopped) => false,
             (Resource::File(_) | Resource::InFolder(_), cause) => {
@@ -231,7 +232,8 @@ fn key(thread: ThreadId, departure: Option<&Departure>) -> (Place, Manner) {
 fn split(mut manner: Manner, tables: &Tables) -> (Manner, Option<ResourceId>) {
     let Manner::Left { resource, .. } = &mut manner else { return (manner, None) };
     let own = *resource;
-    *resource = own.filter(|&it| matches!(tables.resource(it), Some(Resource::Lock(_))));
+    *resource = own
+        .filter(|&it| matches!(tables.resource(it), Some(Resource::Lock(_) | Resource::Object(_))));
     (manner, own)
 }
 
@@ -382,6 +384,13 @@ impl Places {
             }
             _ => return (None, plain(LockKind::Unknown)),
         };
+        if let Manner::Left { resource: Some(id), .. } = manner
+            && let Some(Resource::Object(it)) = tables.resource(id)
+            && primitive.word == Word::Parked
+            && !primitive.kind.is_event()
+        {
+            return (Some(self.objects.add(Key::Object(id), Some(it.address))), primitive);
+        }
         let pid = word.and_then(|it| tables.futex(it)).map_or(0, |it| it.pid);
         let object = match (word.filter(|_| primitive.word != Word::Parked), place.user_stack) {
             (None, Some(stack)) => Some(self.objects.add(Key::Site(pid, stack), None)),
@@ -443,10 +452,10 @@ impl Places {
     }
 
     /// Without a request, no wait of a goroutine but for a lock can be a finding.
-    pub fn unknown_requests(&self) -> Option<String> {
-        let waits = || self.points.iter().filter_map(|it| Some((it.cause, it.is_in_request?)));
-        (waits().any(|it| it.0 == Cause::Socket) && waits().all(|it| !it.1)).then(|| {
-            "No goroutine waited in a request of net/http or gRPC. For another kind, name its handler with --busy-in.".into()
+    pub fn unknown_requests(&self, tables: &Tables) -> Option<String> {
+        let verdicts = || self.points.iter().filter_map(|it| it.is_in_request);
+        (verdicts().max() == Some(false) && go::may_serve_otherwise(tables)).then(|| {
+            "This Go server's requests are not known, so only its locks can be findings. Name its handler with --busy-in.".into()
         })
     }
 

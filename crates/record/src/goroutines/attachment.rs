@@ -1,6 +1,6 @@
 //! Puts the hooks into one Go process. That and taking them out are slow, so each has a thread.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
@@ -9,7 +9,9 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use holdup_stacks::Module;
 use holdup_stacks::go::{self, Hook, Sleeper, Tier};
-use libbpf_rs::libbpf_sys::{BPF_PERF_EVENT, bpf_link_create, bpf_link_create_opts};
+use libbpf_rs::libbpf_sys::{
+    BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI, bpf_link_create, bpf_link_create_opts,
+};
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
 
@@ -17,11 +19,11 @@ use crate::probe::goroutine_cookie;
 
 const UPROBE_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 
-/// The kernel takes the hook out as this closes, however the recorder ends.
+/// The kernel takes its hooks out as this closes, however the recorder ends.
 pub struct Link {
     pub tier: Tier,
     _link: OwnedFd,
-    _event: Counter,
+    _event: Option<Counter>,
 }
 
 /// A Go program, as one process has it.
@@ -39,22 +41,57 @@ pub struct Attachment {
     pub sleepers: Option<Vec<Sleeper>>,
 }
 
-pub fn attach(it: &Program, bpf: &OwnedFd) -> Result<Attachment> {
-    let uprobe = fs::read_to_string(UPROBE_TYPE).context("it has no uprobes")?.trim().parse()?;
-    let link = |(number, hook): (usize, &Hook)| {
-        let (path, offset) = it.module.place_in_file(hook.call).context("its file has changed")?;
-        // The crate's `UProbe` is no `Event`.
-        let (path, mut builder) =
-            (CString::new(path.into_os_string().into_vec())?, Builder::new(Software::DUMMY));
-        let attributes = builder.attrs_mut();
-        (attributes.type_, attributes.config) = (uprobe, 0);
-        (attributes.uprobe_path, attributes.probe_offset) = (path.as_ptr() as u64, offset);
-        let event = builder.observe_pid(it.pid as i32).any_cpu().enabled(true).build()?;
-        let link = join(bpf, &event, goroutine_cookie(number, hook))?;
-        Ok(Link { tier: hook.tier, _link: link, _event: event })
+pub fn attach(it: &Program, bpf: &OwnedFd, takes_many: bool) -> Result<Attachment> {
+    let (mut path, mut places) = (CString::default(), Vec::new());
+    for (number, hook) in it.hooks.iter().enumerate() {
+        let (file, offset) = it.module.place_in_file(hook.call).context("its file has changed")?;
+        path = CString::new(file.into_os_string().into_vec())?;
+        places.push((hook.tier, offset, goroutine_cookie(number, hook)));
+    }
+    let link = |all: &[(Tier, u64, u64)]| {
+        let (offsets, cookies): (Vec<_>, Vec<_>) = all.iter().map(|it| (it.1, it.2)).unzip();
+        let mut options = bpf_link_create_opts {
+            sz: size_of::<bpf_link_create_opts>() as _,
+            ..Default::default()
+        };
+        let event = (!takes_many).then(|| event(it.pid, &path, offsets[0])).transpose()?;
+        match event {
+            Some(_) => options.__bindgen_anon_1.perf_event.bpf_cookie = cookies[0],
+            None => {
+                let many = &mut options.__bindgen_anon_1;
+                (many.uprobe_multi.path, many.uprobe_multi.pid) = (path.as_ptr(), it.pid);
+                (many.uprobe_multi.offsets, many.uprobe_multi.cookies) =
+                    (offsets.as_ptr(), cookies.as_ptr());
+                many.uprobe_multi.cnt = all.len() as u32;
+            }
+        }
+        let (target, kind) = event
+            .as_ref()
+            .map_or((0, BPF_TRACE_UPROBE_MULTI), |it| (it.as_raw_fd(), BPF_PERF_EVENT));
+        // SAFETY: the descriptors are open, and what the options point to outlives the call.
+        match unsafe { bpf_link_create(bpf.as_raw_fd(), target, kind, &options) } {
+            // SAFETY: it is a new descriptor, which nothing else has.
+            link @ 0.. => Ok(Link {
+                tier: all[0].0,
+                _link: unsafe { OwnedFd::from_raw_fd(link) },
+                _event: event,
+            }),
+            error => Err(io::Error::from_raw_os_error(-error).into()),
+        }
     };
-    let links = it.hooks.iter().enumerate().map(link).collect::<Result<_>>()?;
+    let links =
+        places.chunk_by(|a, b| takes_many && a.0 == b.0).map(link).collect::<Result<_>>()?;
     Ok(Attachment { links, sleepers: go::sleepers(it.pid, (&it.module, it.bias), &it.hooks) })
+}
+
+/// The crate's `UProbe` is no `Event`.
+fn event(pid: u32, path: &CStr, offset: u64) -> Result<Counter> {
+    let uprobe = fs::read_to_string(UPROBE_TYPE).context("it has no uprobes")?.trim().parse()?;
+    let mut builder = Builder::new(Software::DUMMY);
+    let attributes = builder.attrs_mut();
+    (attributes.type_, attributes.config) = (uprobe, 0);
+    (attributes.uprobe_path, attributes.probe_offset) = (path.as_ptr() as u64, offset);
+    Ok(builder.observe_pid(pid as i32).any_cpu().enabled(true).build()?)
 }
 
 /// Each waits for the kernel for a while, which they can do together.
@@ -62,19 +99,5 @@ pub fn detach(links: impl Iterator<Item = Link>) {
     for link in links {
         // Without a thread, it is dropped here.
         let _ = std::thread::Builder::new().spawn(move || drop(link));
-    }
-}
-
-fn join(program: &OwnedFd, event: &Counter, cookie: u64) -> io::Result<OwnedFd> {
-    let mut options =
-        bpf_link_create_opts { sz: size_of::<bpf_link_create_opts>() as _, ..Default::default() };
-    options.__bindgen_anon_1.perf_event.bpf_cookie = cookie;
-    // SAFETY: both descriptors are open, and the options have no pointers.
-    match unsafe {
-        bpf_link_create(program.as_raw_fd(), event.as_raw_fd(), BPF_PERF_EVENT, &options)
-    } {
-        // SAFETY: it is a new descriptor, which nothing else has.
-        link @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(link) }),
-        error => Err(io::Error::from_raw_os_error(-error)),
     }
 }

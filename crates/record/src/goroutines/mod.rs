@@ -205,8 +205,10 @@ impl Goroutines {
         {
             let Some(process) = self.processes.get(&pid) else { continue };
             let (program, memory) = (process.program.clone(), process.memory.clone());
+            let takes_many = probe.constants().links_many_uprobes;
             let job = probe.goroutine_program().try_clone_to_owned().and_then(|bpf| {
-                std::thread::Builder::new().spawn(move || attachment::attach(&program, &bpf))
+                std::thread::Builder::new()
+                    .spawn(move || attachment::attach(&program, &bpf, takes_many))
             });
             match job {
                 Ok(job) => self.job = Some((pid, memory, job)),
@@ -236,9 +238,11 @@ impl Goroutines {
         (process.links, self.are_followed) = (attachment.links, true);
         attachment::detach(process.links.extract_if(.., |it| Some(it.tier) > tier));
         let Some(sleepers) = attachment.sleepers else {
+            // It may just have ended.
+            holdup_linux::status_field(&holdup_linux::status(pid)?, "VmSize")?;
             return self.give_up("those that were waiting from the start could not be read");
         };
-        for it in sleepers.into_iter().filter(|it| Some(it.wait.tier()) <= tier) {
+        for it in sleepers.into_iter().filter(|it| it.wait.tier() <= tier) {
             if !process.roster.has_seen(it.goroutine) {
                 let stack = to.stacks.of_sample(to.orders, &memory.borrow(), &it.sample);
                 let place = to.place(task, (it.wait, it.goroutine, it.operand), stack)?;

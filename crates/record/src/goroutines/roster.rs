@@ -137,7 +137,7 @@ impl Roster {
         let is_new = !std::mem::replace(&mut self.template.has_unseen_waits, true);
         for known in self.all.values_mut() {
             let is_lost = |it: &mut Goroutine| {
-                tier.is_none() || it.sleep.is_some_and(|it| Some(it.0.tier()) > tier)
+                tier.is_none() || it.sleep.is_some_and(|it| it.0.tier() > tier)
             };
             events.extend(known.take_if(is_lost).map(|it| EventKind::Dismissal(it.id)));
             let renamed = known.iter().filter(|_| is_new);

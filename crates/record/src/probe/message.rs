@@ -6,9 +6,9 @@ use holdup_trace::{TaskState, TcpReason, Time};
 
 use super::skeleton::types::{
     contention_end_message, contention_message, goroutine_message, header, heap_frame, identity,
-    kernel_lock, kernel_sample, message_kind as kind, migration_message, page_header,
-    resource_message, sched_message, snapshot, tcp_delay, tcp_delay_message, thread_message,
-    tick_message, user_sample,
+    java_lock_message, kernel_lock, kernel_sample, message_kind as kind, migration_message,
+    page_header, resource_message, sched_message, snapshot, tcp_delay, tcp_delay_message,
+    thread_message, tick_message, user_sample,
 };
 use crate::hold_table::HoldTable;
 use crate::sideband::Note;
@@ -44,6 +44,7 @@ pub enum Body {
     /// With the sample of a new stack.
     Goroutine(goroutine_message, Option<Box<Samples>>),
     Carried(goroutine_message),
+    JavaLock(java_lock_message),
     /// A process has begun to count its locks for `--hold`.
     HoldTable(u32, HoldTable),
     Found(Box<Snapshot>),
@@ -174,6 +175,7 @@ impl Plain for snapshot {}
 impl Plain for contention_message {}
 impl Plain for contention_end_message {}
 impl Plain for tick_message {}
+impl Plain for java_lock_message {}
 impl Plain for goroutine_message {}
 impl Plain for kernel_lock {}
 impl Plain for resource_message {}
@@ -284,6 +286,7 @@ impl Assembler {
             kind::MESSAGE_GOROUTINE => {
                 Some(Body::Goroutine(parse(bytes)?.0, self.pending.take().map(|it| it.1)))
             }
+            kind::MESSAGE_JAVA_LOCK => Some(Body::JavaLock(parse(bytes)?.0)),
             kind::MESSAGE_CARRIED => Some(Body::Carried(parse(bytes)?.0)),
             kind::MESSAGE_LOCK_REFUSED => self.sched(bytes).map(Body::LockRefused),
             kind::MESSAGE_LOCK_MISSED => self.sched(bytes).map(Body::LockMissed),

@@ -15,12 +15,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use anyhow::{Context, Result};
 use holdup_linux::Target;
 use holdup_stacks::go::{Deed, Hook, Operand};
-use holdup_stacks::{HeapLayout, Limits};
+use holdup_stacks::{HeapLayout, Limits, ThreadLayout};
 use holdup_trace::Time;
 use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramInput};
+use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramAttachType, ProgramInput};
 use nix::time::ClockId;
+use procfs::KernelVersion;
 
 use self::message::Assembler;
 pub use self::message::{
@@ -28,15 +29,19 @@ pub use self::message::{
 };
 pub use self::shared::{Losses, Shared};
 pub use self::skeleton::types::{
-    goroutine_message as GoroutineMessage, identity as Identity, kernel_lock as RawLock,
-    lock_role as LockRole, place as RawPlace, resource_kind as ResourceKind,
-    resource_message as RawResource, thread_message as ThreadMessage,
+    goroutine_message as GoroutineMessage, identity as Identity,
+    java_lock_message as JavaLockMessage, kernel_lock as RawLock, lock_role as LockRole,
+    place as RawPlace, resource_kind as ResourceKind, resource_message as RawResource,
+    thread_message as ThreadMessage,
 };
 use self::skeleton::types::{hold_totals, operand, target};
 use self::skeleton::{RecorderSkel, RecorderSkelBuilder};
 
 /// Failed checks in one walk of the recognition tree, past which unwinding is no dearer.
 const MAX_DETOURS: u32 = 256;
+
+/// From here on one link has many uprobes for a whole process. Taking a link out can last 80 ms.
+const MANY_UPROBES: (u8, u8) = (6, 10);
 
 pub struct Probe<'obj> {
     links: Vec<Link>,
@@ -70,6 +75,7 @@ pub struct Constants {
     pub interrupt_bit: u32,
     pub user_reach: u64,
     pub print_slots: usize,
+    pub links_many_uprobes: bool,
     pub with_arguments: bool,
 }
 
@@ -109,6 +115,11 @@ impl<'obj> Probe<'obj> {
         open.progs.find_tasks.set_autoload(settings.target != target::TARGET_COMMAND);
         open.progs.on_cgroup_move.set_autoload(has_cgroups);
         open.maps.wanted.set_max_entries(wishes.ids.len().max(1) as u32)?;
+        let links_many_uprobes =
+            KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= MANY_UPROBES);
+        if links_many_uprobes {
+            open.progs.on_goroutine.set_attach_type(ProgramAttachType::TraceUprobeMulti);
+        }
         holds::configure(&mut open, wishes.kernel_holds)?;
         let mut skeleton = open.load()?;
         for id in wishes.ids {
@@ -122,6 +133,7 @@ impl<'obj> Probe<'obj> {
             limits,
             interrupt_bit: settings.interrupt_bit,
             user_reach: settings.user_reach,
+            links_many_uprobes,
             print_slots: settings.print_slots as usize,
             with_arguments: wishes.with_arguments,
         };
@@ -185,9 +197,33 @@ impl<'obj> Probe<'obj> {
             it.inner_frame.unwrap_or(0), it.frame_bytes, it.previous, it.code, it.position,
             it.is_entry, it.owner, it.first_line, it.file, it.lines, it.version,
         ];
-        let mut value =
+        let value =
             [&it.main_interpreter.to_ne_bytes()[..], &it.threads.to_ne_bytes(), &offsets].concat();
-        let layouts = &self.skeleton.maps.heap_layouts;
+        self.announce(&self.skeleton.maps.heap_layouts, space, value);
+    }
+
+    /// Has them tell the locks that Java's threads sleep for.
+    pub fn tell_java_locks(&self, space: u64, it: ThreadLayout) {
+        // In the order of `struct thread_layout`.
+        let offsets =
+            [it.record, it.pending_monitor, it.thread_object, it.monitor_object, it.blocker];
+        let bytes = [
+            it.object_shift,
+            it.packs_objects.into(),
+            it.class,
+            it.class_shift,
+            it.packs_classes.into(),
+        ];
+        let value = [
+            &it.object_base.to_ne_bytes()[..],
+            offsets.map(u16::to_ne_bytes).as_flattened(),
+            &bytes,
+        ]
+        .concat();
+        self.announce(&self.skeleton.maps.thread_layouts, space, value);
+    }
+
+    fn announce(&self, layouts: &impl MapCore, space: u64, mut value: Vec<u8>) {
         value.resize(layouts.value_size() as usize, 0);
         if layouts.update(&space.to_ne_bytes(), &value, MapFlags::ANY).is_ok() {
             self.shared.announce_heap_layout();
@@ -272,6 +308,7 @@ pub fn goroutine_cookie(number: usize, hook: &Hook) -> u64 {
         Operand::InRax => (operand::OPERAND_IN_RAX, 0),
         Operand::AtRax => (operand::OPERAND_AT_RAX, 0),
         Operand::InClosure => (operand::OPERAND_IN_CLOSURE, 0),
+        Operand::AroundSaved => (operand::OPERAND_AROUND_SAVED, 0),
         Operand::OnStack(offset) => (operand::OPERAND_ON_STACK, offset),
     };
     let wants_stack = u64::from(hook.deed != Deed::Runs);

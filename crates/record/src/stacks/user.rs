@@ -83,11 +83,15 @@ impl UserStacks {
             thread_pointer: capture.thread_pointer,
             is_unmoved: &|| switches_if_asleep(tid) == Some(capture.switches),
         };
+        let knew_threads = memory.host.thread_layout().is_some();
         let (unwound, witnesses) = self.languages.unwind(
             (&mut self.unwinder, cx.orders),
             (&mut memory.host, &memory.code),
             (&capture.sample, heap),
         );
+        if let Some(layout) = memory.host.thread_layout().filter(|_| !knew_threads) {
+            cx.probe.tell_java_locks(capture.sample.space, layout);
+        }
         // A copy that was cut short cannot dispute the part that it lacks. Nor can one whose
         // runtime has freed or moved its code since, from the first frame of that runtime on.
         if unwound.recipe.is_none()

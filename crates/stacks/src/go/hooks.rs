@@ -31,12 +31,8 @@ pub enum Tier {
 }
 
 impl Wait {
-    pub fn tier(self) -> Tier {
-        match self {
-            Self::Semaphore => Tier::Locks,
-            Self::Send | Self::Receive | Self::Select | Self::Timer => Tier::Channels,
-            Self::Condition | Self::Network => Tier::Network,
-        }
+    pub fn tier(self) -> Option<Tier> {
+        CALLERS.iter().find(|it| it.2 == Deed::Sleeps(self)).map(|it| it.0)
     }
 }
 
@@ -56,6 +52,8 @@ pub enum Operand {
     AtRax,
     /// The first that a closure has captured, which is the call's argument on the stack.
     InClosure,
+    /// The goroutine whose saved registers the call's argument on the stack points to.
+    AroundSaved,
     /// So far above the stack pointer, where the calling function keeps its first argument.
     OnStack(u32),
 }
@@ -69,39 +67,31 @@ pub struct Hook {
     pub operand: Operand,
 }
 
-const fn sleeps(function: &str, wait: Wait) -> (&str, Deed, Option<Tier>) {
-    (function, Deed::Sleeps(wait), None)
-}
-
-const fn wakes(function: &str, tier: Tier) -> (&str, Deed, Option<Tier>) {
-    (function, Deed::Wakes, Some(tier))
-}
-
-/// What ends a wait comes first, and is attached first, so that no wait is seen without its end.
-const CALLERS: [(&str, Deed, Option<Tier>); 15] = [
-    wakes("runtime.semrelease1", Tier::Locks),
-    wakes("runtime.send", Tier::Channels),
-    wakes("runtime.recv", Tier::Channels),
-    wakes("runtime.closechan", Tier::Channels),
-    wakes("runtime.goroutineReady", Tier::Channels),
-    wakes("sync.runtime_notifyListNotifyOne", Tier::Network),
-    wakes("sync.runtime_notifyListNotifyAll", Tier::Network),
-    ("runtime.execute", Deed::Runs, Some(Tier::Network)),
-    sleeps("runtime.semacquire1", Wait::Semaphore),
-    sleeps("runtime.chansend", Wait::Send),
-    sleeps("runtime.chanrecv", Wait::Receive),
-    sleeps("runtime.selectgo", Wait::Select),
-    sleeps("time.Sleep", Wait::Timer),
-    sleeps("sync.runtime_notifyListWait", Wait::Condition),
-    sleeps("runtime.netpollblock", Wait::Network),
+/// In the order of attaching. Within a tier what ends a wait comes first, so that none is seen
+/// without its end.
+const CALLERS: [(Tier, &str, Deed); 15] = [
+    (Tier::Locks, "runtime.semrelease1", Deed::Wakes),
+    (Tier::Locks, "runtime.semacquire1", Deed::Sleeps(Wait::Semaphore)),
+    (Tier::Channels, "runtime.send", Deed::Wakes),
+    (Tier::Channels, "runtime.recv", Deed::Wakes),
+    (Tier::Channels, "runtime.closechan", Deed::Wakes),
+    (Tier::Channels, "runtime.goroutineReady", Deed::Wakes),
+    (Tier::Channels, "runtime.chansend", Deed::Sleeps(Wait::Send)),
+    (Tier::Channels, "runtime.chanrecv", Deed::Sleeps(Wait::Receive)),
+    (Tier::Channels, "runtime.selectgo", Deed::Sleeps(Wait::Select)),
+    (Tier::Channels, "time.Sleep", Deed::Sleeps(Wait::Timer)),
+    (Tier::Network, "sync.runtime_notifyListNotifyOne", Deed::Wakes),
+    (Tier::Network, "sync.runtime_notifyListNotifyAll", Deed::Wakes),
+    (Tier::Network, "runtime.execute", Deed::Runs),
+    (Tier::Network, "sync.runtime_notifyListWait", Deed::Sleeps(Wait::Condition)),
+    (Tier::Network, "runtime.netpollblock", Deed::Sleeps(Wait::Network)),
 ];
 
 /// `None` if the runtime is not laid out as expected.
 pub fn hooks(module: &Module) -> Option<Vec<Hook>> {
     let tables = module.go_tables()?;
-    let (functions, mut hooks) = (tables.find(&CALLERS.map(|it| it.0)), Vec::new());
-    for ((_, deed, tier), ranges) in CALLERS.into_iter().zip(&functions) {
-        let tier = if let Deed::Sleeps(wait) = deed { wait.tier() } else { tier? };
+    let (functions, mut hooks) = (tables.find(&CALLERS.map(|it| it.1)), Vec::new());
+    for ((tier, _, deed), ranges) in CALLERS.into_iter().zip(&functions) {
         let calls = ranges.iter().flat_map(|it: &Range<u64>| direct_calls(module, it.clone()));
         let before = hooks.len();
         hooks.extend(calls.filter_map(|(call, target)| {
@@ -120,9 +110,8 @@ fn operand(deed: Deed, call: u64, target: u64, tables: &GoTables) -> Option<Oper
         (Deed::Sleeps(_), "runtime.gopark" | "runtime.goparkunlock", GoFrame::Bytes(bytes)) => {
             Some(Operand::OnStack(bytes))
         }
-        (Deed::Wakes, "runtime.goready", _) | (Deed::Runs, "runtime.casgstatus", _) => {
-            Some(Operand::InRax)
-        }
+        (Deed::Wakes, "runtime.goready", _) => Some(Operand::InRax),
+        (Deed::Runs, "runtime.gogo", _) => Some(Operand::AroundSaved),
         (Deed::Wakes, "runtime.readyWithTime", _) => Some(Operand::AtRax),
         (Deed::Wakes, "runtime.systemstack", _) => {
             (innermost(call)? == "runtime.goready").then_some(Operand::InClosure)

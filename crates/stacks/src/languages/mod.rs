@@ -15,8 +15,8 @@ use std::rc::Rc;
 use holdup_trace::ModuleId;
 use rustc_hash::FxHashMap;
 
+pub use self::runtime::{Awaited, HeapEvidence, HeapFrame, HeapLayout, HeapStack, ThreadLayout};
 use self::runtime::{Exports, Kind, Library, Names, Notes, Runtime};
-pub use self::runtime::{HeapEvidence, HeapFrame, HeapLayout, HeapStack};
 use crate::remote::{Remote, Witness};
 use crate::{AddressSpace, Mapping, Orders, Unwinder, Unwound, UserSample};
 
@@ -38,6 +38,24 @@ impl Host {
     /// What the kernel side needs to walk frames that are not on the stack.
     pub fn heap_layout(&self) -> Option<HeapLayout> {
         self.runtime.as_ref()?.0.heap_layout()
+    }
+
+    /// What the kernel side needs to tell which lock a thread sleeps for.
+    pub fn thread_layout(&self) -> Option<ThreadLayout> {
+        self.runtime.as_ref()?.0.thread_layout()
+    }
+
+    pub fn thread_name(&self, thread_pointer: u64) -> Option<String> {
+        self.runtime.as_ref().and_then(|it| it.0.thread_name(thread_pointer, &it.1))
+    }
+
+    /// For a thread that is asleep.
+    pub fn awaited(&self, thread_pointer: u64) -> Option<Awaited> {
+        self.runtime.as_ref().and_then(|it| it.0.awaited(thread_pointer, &it.1))
+    }
+
+    pub fn lock_class(&self, awaited: Awaited) -> Option<String> {
+        self.runtime.as_ref().and_then(|it| it.0.lock_class(awaited, &it.1))
     }
 
     pub fn still_has(&self, witness: Witness) -> bool {

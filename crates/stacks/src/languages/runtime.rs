@@ -39,6 +39,48 @@ pub trait Runtime {
 
     /// Adds the frames that are on the heap.
     fn splice(&mut self, _: &mut Unwound, _: (&UserSample, HeapEvidence), _: &mut Notes) {}
+
+    /// The rest is for a runtime whose threads have objects, once it has found out how.
+    fn thread_layout(&self) -> Option<ThreadLayout> {
+        None
+    }
+
+    fn thread_name(&self, _thread_pointer: u64, _: &Remote) -> Option<String> {
+        None
+    }
+
+    fn awaited(&self, _thread_pointer: u64, _: &Remote) -> Option<Awaited> {
+        None
+    }
+
+    fn lock_class(&self, _: Awaited, _: &Remote) -> Option<String> {
+        None
+    }
+}
+
+/// The way from a HotSpot thread to what it waits for. `messages.h` says what each field is.
+#[derive(Clone, Copy)]
+pub struct ThreadLayout {
+    pub object_base: u64,
+    pub record: u16,
+    pub pending_monitor: u16,
+    pub thread_object: u16,
+    pub monitor_object: u16,
+    pub blocker: u16,
+    pub object_shift: u8,
+    pub packs_objects: bool,
+    pub class: u8,
+    pub class_shift: u8,
+    pub packs_classes: bool,
+}
+
+/// A monitor, or the object that a thread has parked for.
+#[derive(Clone, Copy)]
+pub struct Awaited {
+    pub address: u64,
+    /// As the object's header has it.
+    pub class: u64,
+    pub is_monitor: bool,
 }
 
 pub type Exports = FxHashMap<String, Range<u64>>;

@@ -40,7 +40,7 @@ impl Table {
         remote.u32(self.get("Abstract_VM_Version::_vm_major_version")?, 0)
     }
 
-    fn get(&self, name: &str) -> Option<u64> {
+    pub fn get(&self, name: &str) -> Option<u64> {
         self.0.get(name).copied()
     }
 }

@@ -43,13 +43,7 @@ impl Method {
         let pool = remote.pointer(constant, layout.pool)?;
         let class = remote.pointer(pool, layout.pool_class)?;
         let class_name = remote.pointer(class, layout.class_name)?;
-        let text = |symbol| {
-            let length = remote.u16(symbol, layout.symbol_length)?.min(MAX_NAME_BYTES);
-            let bytes = remote.bytes(symbol, layout.symbol_body, length.into())?;
-            // Java's own encoding has no NUL.
-            (length > 0 && !bytes.contains(&0))
-                .then(|| String::from_utf8_lossy(&bytes).into_owned())
-        };
+        let text = |address| symbol(address, layout, remote);
         let entry = |index: u16| {
             text(remote.pointer(pool.wrapping_add(layout.pool_size), 8 * u64::from(index))?)
         };
@@ -94,6 +88,13 @@ impl Method {
             line: line.map(|it| it.1),
         }
     }
+}
+
+pub fn symbol(address: u64, layout: &Layout, remote: &Remote) -> Option<String> {
+    let length = remote.u16(address, layout.symbol_length)?.min(MAX_NAME_BYTES);
+    let bytes = remote.bytes(address, layout.symbol_body, length.into())?;
+    // Java's own encoding has no NUL.
+    (length > 0 && !bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Each entry adds to both numbers: in one byte if they are small.

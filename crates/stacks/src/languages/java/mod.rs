@@ -4,6 +4,7 @@ mod blob;
 mod layout;
 mod method;
 mod stream;
+mod threads;
 
 use std::collections::BTreeMap;
 
@@ -12,15 +13,18 @@ use holdup_trace::Language;
 use self::blob::{Blob, Compiled, Heaps, Role};
 use self::layout::Layout;
 use self::method::Methods;
-use super::runtime::{Kind, Library, Notes, Opened, Runtime};
-use crate::RawFrame;
+use self::threads::{Offsets, Threads};
+use super::runtime::{Awaited, HeapEvidence, Kind, Library, Notes, Opened, Runtime, ThreadLayout};
 use crate::remote::Remote;
 use crate::unwind::{Generated, Machine, Position};
 use crate::unwind_tables::Recovery;
 use crate::x86::{RBP, RSP, generated, guess};
+use crate::{RawFrame, Unwound, UserSample};
 
 const VERSIONS: [u32; 3] = [17, 21, 25];
 const MAX_BLOBS: usize = 20_000;
+/// A thread may have ended by the time that it is read, or have no Java object yet.
+const TRIES_TO_LEARN_THREADS: u32 = 200;
 
 /// An interpreted frame's slots, below its frame pointer.
 const CALLERS_STACK_POINTER: u64 = 8;
@@ -41,6 +45,9 @@ struct HotSpot {
     /// By where their code starts.
     blobs: BTreeMap<u64, Blob>,
     methods: Methods,
+    offsets: Option<Offsets>,
+    threads: Option<Threads>,
+    tries: u32,
 }
 
 fn open(library: Library, remote: &Remote) -> Opened {
@@ -49,7 +56,15 @@ fn open(library: Library, remote: &Remote) -> Opened {
     let layout = Layout::new(&table, version).filter(|_| VERSIONS.contains(&version));
     let (heaps, blobs, methods) = Default::default();
     Some(match layout {
-        Some(layout) => Ok(Box::new(HotSpot { layout, heaps, blobs, methods })),
+        Some(layout) => Ok(Box::new(HotSpot {
+            layout,
+            heaps,
+            blobs,
+            methods,
+            offsets: Offsets::new(&table),
+            threads: None,
+            tries: 0,
+        })),
         // Java 8 has that number too.
         None if VERSIONS.contains(&version) => Err("this HotSpot, which may be Java 8's".into()),
         None => Err(format!("HotSpot {version}")),
@@ -73,6 +88,38 @@ impl Runtime for HotSpot {
         let found = self.frame(at, machine, notes);
         notes.may_learn &= found.is_some();
         Some(found.unwrap_or_default())
+    }
+
+    fn splice(
+        &mut self,
+        unwound: &mut Unwound,
+        (sample, heap): (&UserSample, HeapEvidence),
+        notes: &mut Notes,
+    ) {
+        if let Some(offsets) = self.offsets.as_ref().filter(|_| self.threads.is_none())
+            && self.tries < TRIES_TO_LEARN_THREADS
+            && unwound.frames.iter().any(RawFrame::is_named)
+        {
+            let thread = (heap.thread_pointer, sample.registers[RSP]);
+            (self.threads, self.tries) =
+                (Threads::learn(thread, (offsets, &self.layout), notes.remote), self.tries + 1);
+        }
+    }
+
+    fn thread_layout(&self) -> Option<ThreadLayout> {
+        Some(self.threads.as_ref()?.layout)
+    }
+
+    fn thread_name(&self, thread_pointer: u64, remote: &Remote) -> Option<String> {
+        self.threads.as_ref()?.name(thread_pointer, remote)
+    }
+
+    fn awaited(&self, thread_pointer: u64, remote: &Remote) -> Option<Awaited> {
+        self.threads.as_ref()?.awaited(thread_pointer, remote)
+    }
+
+    fn lock_class(&self, awaited: Awaited, remote: &Remote) -> Option<String> {
+        self.threads.as_ref()?.lock_class(awaited, &self.layout, remote)
     }
 }
 
