@@ -5,16 +5,22 @@ nested.py churn COUNT NAPS makes, runs and frees functions, and names the thread
 nested.py relay ROUNDS     two processes, 20 frames deep, pass a byte to and fro
 nested.py lock             a forked worker's threads meet at a lock
 nested.py gil              one thread computes while another wants to run
+nested.py processes        forked workers meet at a lock of multiprocessing's
+nested.py import           two threads import `settings` at once
+nested.py loop             an asyncio server, one of whose coroutines blocks; prints its port
 """
+import asyncio
+import importlib
 import json
+import multiprocessing
 import os
 import sys
 import threading
 import time
 import traceback
-from typing import Callable, Iterator
+from typing import Any, Callable, Iterator
 
-ledger = threading.Lock()
+ledger: Any = threading.Lock()
 
 TEMPLATE = """
 def inner{0}():
@@ -116,11 +122,45 @@ def meet(*actions: Callable[[], None]) -> None:
     time.sleep(1.2)
 
 
+def configure() -> None:
+    importlib.import_module("settings")
+
+
+async def report() -> None:
+    time.sleep(0.15)
+
+
+async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    while request := await reader.read(1):
+        if request == b"r":
+            await report()
+        writer.write(request)
+
+
+async def serve() -> None:
+    server = await asyncio.start_server(answer, "127.0.0.1", 0)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
 if sys.argv[1] == "account":
     account()
 elif sys.argv[1] == "churn":
     churn(int(sys.argv[2]), int(sys.argv[3]))
 elif sys.argv[1] == "relay":
     relay(int(sys.argv[2]))
+elif sys.argv[1] == "processes":
+    forking = multiprocessing.get_context("fork")
+    ledger = forking.Lock()
+    time.sleep(0.3)
+    for job in refresh, look_up, look_up:
+        forking.Process(target=repeat, args=[job]).start()
+elif sys.argv[1] == "import":
+    time.sleep(0.3)
+    for _ in range(2):
+        threading.Thread(target=configure).start()
+        time.sleep(0.05)
+elif sys.argv[1] == "loop":
+    asyncio.run(serve())
 else:
     meet(refresh if sys.argv[1] == "lock" else crunch, look_up, look_up)

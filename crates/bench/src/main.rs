@@ -5,6 +5,7 @@ mod descriptors;
 mod fixes;
 mod flight;
 mod ftrace;
+mod goroutines;
 mod languages;
 mod overhead;
 mod page;
@@ -36,6 +37,7 @@ enum Part {
     Overhead,
     Descriptors,
     Languages,
+    Goroutines,
     Uncontended,
     Bystanders,
     Readers,
@@ -87,6 +89,7 @@ fn main() -> Result<()> {
             Part::Overhead => overhead::measure(&mut setup)?,
             Part::Descriptors => descriptors::measure(&mut setup)?,
             Part::Languages => languages::measure(&mut setup)?,
+            Part::Goroutines => goroutines::measure(&mut setup)?,
             Part::Uncontended => uncontended::measure(&mut setup)?,
             Part::Bystanders => bystanders::measure(&mut setup)?,
             Part::Readers => readers::measure(&mut setup)?,

@@ -1,13 +1,13 @@
 //! Runs a program and measures it apart from its children.
 
 use std::fs::{self, File};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
-use procfs::process::Process;
 
 const MEMORY_POLL: Duration = Duration::from_millis(20);
 
@@ -17,6 +17,34 @@ pub struct Measured {
     pub wall_s: f64,
     pub cpu_s: f64,
     pub peak_mb: f64,
+}
+
+/// Ends with the benchmark.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn start(script: &str, out: Stdio) -> Result<Self> {
+        Ok(Self(
+            Command::new("sh")
+                .args(["-c", script])
+                .stdin(Stdio::piped())
+                .stdout(out)
+                .stderr(Stdio::null())
+                .spawn()?,
+        ))
+    }
+
+    pub fn interrupt(mut self) -> Result<String> {
+        kill(Pid::from_raw(self.0.id() as i32), Signal::SIGINT)?;
+        self.0.wait()?;
+        Ok(fs::read_to_string("recorder")?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 pub fn words(line: &str) -> Vec<&str> {
@@ -45,12 +73,13 @@ fn run_into(command: &[&str], stdout: Stdio) -> Result<Measured> {
         spawned.with_context(|| format!("cannot run {}; `make bench` installs it", command[0]))?;
     let pid = child.id() as i32;
     let watcher = std::thread::spawn(move || {
-        let peak = || Process::new(pid).and_then(|it| it.status()).ok()?.vmhwm;
+        let peak = || procfs::process::Process::new(pid).and_then(|it| it.status()).ok()?.vmhwm;
         std::iter::from_fn(peak).inspect(|_| std::thread::sleep(MEMORY_POLL)).max().unwrap_or(0)
     });
     // It stays a zombie, whose own CPU time can still be read.
     waitid(Id::Pid(Pid::from_raw(pid)), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)?;
-    let (wall_s, stat) = (start.elapsed().as_secs_f64(), Process::new(pid)?.stat()?);
+    let (wall_s, stat) =
+        (start.elapsed().as_secs_f64(), procfs::process::Process::new(pid)?.stat()?);
     let peak_mb = watcher.join().unwrap_or(0) as f64 * 1024.0 / 1e6;
     let stderr = String::from_utf8_lossy(&fs::read("stderr")?).into_owned();
     ensure!(child.wait()?.success(), "{} failed: {stderr}", command.join(" "));

@@ -1,53 +1,23 @@
 //! How much work real programs lose while each recorder is attached to them.
 
 use std::fs::{self, File};
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use crate::overhead::{estimate, median};
-use crate::process::{numbers_before, run, words};
+use crate::process::{Process, numbers_before, run, words};
 use crate::{DB_READ, Setup};
 
 const ROUNDS: usize = 7;
 /// Of each run. What a recorder does once, at its first sight of a program, falls within it.
 const SECONDS: f64 = 3.0;
 /// Enough for each recorder to attach.
-const HEAD_START: Duration = Duration::from_millis(600);
+pub const HEAD_START: Duration = Duration::from_millis(600);
 const USUAL_RATE: f64 = 20_000.0;
 const USUAL_LOSS: f64 = 3.0;
-
-/// Ends with the benchmark.
-struct Process(Child);
-
-impl Process {
-    fn start(script: &str, out: Stdio) -> Result<Self> {
-        Ok(Self(
-            Command::new("sh")
-                .args(["-c", script])
-                .stdin(Stdio::piped())
-                .stdout(out)
-                .stderr(Stdio::null())
-                .spawn()?,
-        ))
-    }
-
-    fn interrupt(mut self) -> Result<String> {
-        kill(Pid::from_raw(self.0.id() as i32), Signal::SIGINT)?;
-        self.0.wait()?;
-        Ok(fs::read_to_string("recorder")?)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 struct Load<'a> {
     title: &'a str,

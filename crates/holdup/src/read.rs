@@ -135,11 +135,11 @@ pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<(
     let (model, filter) = (input.model(scope.clone(), tables)?, args.read.filter());
     let long = input.read(scope.clone(), LongStays::default())?.observer;
     warn(out, &model.quality)?;
-    let mut matched = filter.comms.is_empty();
+    let (mut matched, matches) = (filter.comms.is_empty(), filter.matcher(model.tables()));
     let print = |script: &mut Script| {
         while let Some(row) = script.next_row() {
-            matched = matched || filter.matches(&row.thread);
-            match filter.matches(&row.thread).then(|| row.line(&model)) {
+            matched = matched || matches(&row.thread);
+            match matches(&row.thread).then(|| row.line(&model)) {
                 Some(line) if args.read.json => json(out, &line)?,
                 Some(line) => render::script_line(out, &line)?,
                 None => {}

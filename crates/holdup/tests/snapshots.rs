@@ -35,7 +35,9 @@ snapshots! {
     chain: "chain.trace",
     classes: "classes.trace",
     deadlock: "deadlock.trace",
+    goroutines: "goroutines.trace",
     hold: "hold.trace",
+    java: "java.trace",
     kernel_locks: "kernel_locks.trace",
     ledger: "ledger.trace",
     lockdep: "lockdep.trace",
@@ -54,7 +56,7 @@ fn the_traces_hold_every_kind_of_record() {
     let traces = FILES.iter().filter(|&&it| it != PERF_DATA);
     let found: BTreeSet<_> =
         traces.flat_map(|it| kinds(&fs::read(folder("traces").join(it)).unwrap())).collect();
-    assert_eq!(found, (1..=10).chain(32..=51).collect());
+    assert_eq!(found, (1..=10).chain(32..=52).collect());
 }
 
 /// Reads the bytes as `docs/trace-format.md` describes them.

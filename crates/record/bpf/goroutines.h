@@ -56,7 +56,8 @@ static __always_inline u64 read_operand(struct pt_regs *regs, enum operand opera
     case OPERAND_AROUND_SAVED:
         return user_word(regs->sp) - SAVED_STACK_POINTER * 8ULL;
     default:
-        return user_word(regs->sp + offset);
+        // A wait on a nil channel has nothing to unlock, and has saved no argument.
+        return regs->ax ? user_word(regs->sp + offset) : 0;
     }
 }
 

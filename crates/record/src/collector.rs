@@ -23,7 +23,7 @@ use crate::recognizer::Recognizer;
 use crate::resources;
 use crate::sideband::{Note, Region};
 use crate::sleepers::{self, Sleepers};
-use crate::stacks::{Context, KernelStacks, StackStats, UserStacks};
+use crate::stacks::{Context, KernelStacks, StackStats, UserStacks, switches_if_asleep};
 use crate::tasks::{Task, Tasks};
 
 pub struct Collector {
@@ -243,8 +243,10 @@ impl Collector {
 
     /// The same for one that has been found asleep. Returns its lock.
     fn found_java_thread(&mut self, task: Task, sched: &Sched) -> Option<ResourceId> {
-        let pointer = sched.samples.as_ref()?.user.as_ref()?.thread_pointer;
+        let capture = sched.samples.as_ref()?.user.as_ref()?;
+        let pointer = capture.thread_pointer;
         let awaited = self.tasks.memory(task.pid)?.borrow().host.awaited(pointer);
+        let awaited = awaited.filter(|_| switches_if_asleep(task.tid) == Some(capture.switches));
         let (name, lock) = self.java_thread(task, pointer, awaited)?;
         let thread = name.map(|it| Definition::Thread(task.id, self.tasks.thread(task, it)));
         thread.into_iter().for_each(|it| self.orders.push(Order::Define(it)));
@@ -299,7 +301,8 @@ impl Collector {
         self.sleepers.any_since_attach() || self.objects.blocked.any_since_attach()
     }
 
-    pub fn note_loss(&mut self) {
+    pub fn note_loss(&mut self, now: Time) {
+        self.goroutines.note_loss(now);
         self.kernel_locks.forget_all();
     }
 

@@ -217,12 +217,12 @@ impl<'obj> EventMerger<'obj> {
             }
             self.emit_goroutines(time);
         }
-        self.collector.tend_goroutines(&self.probe, until);
-        self.emit_goroutines(until);
         (self.backlog, self.done_until) = (messages, until);
         if has_lost {
-            self.collector.note_loss();
+            self.collector.note_loss(until);
         }
+        self.collector.tend_goroutines(&self.probe, until);
+        self.emit_goroutines(until);
         if last || flush_due {
             for spins in self.collector.spins() {
                 self.emit(Event { time: until, what: EventKind::KernelSpins(spins.into()) });

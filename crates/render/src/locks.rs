@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use holdup_analyze::is_host;
 use holdup_analyze::locks::{Lock, LockThread, Locks, Space, Spot, WaitTimes};
 use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_trace::Frame;
@@ -251,6 +252,7 @@ fn site(
         .iter()
         .skip_while(|frame| spot.frame != **frame)
         .skip(1)
+        .filter(|frame| !is_host(frame))
         .take(callers)
         .copied()
         .collect();

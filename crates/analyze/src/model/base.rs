@@ -52,6 +52,10 @@ impl<'a> Model<'a> {
         }
     }
 
+    pub fn tables(&self) -> &'a Tables {
+        self.tables
+    }
+
     pub(crate) fn judge(&self) -> Judge<'_> {
         self.pass.judge()
     }

@@ -339,3 +339,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn what_a_busy_servers_clients_are_seen_to_lose_comes_before_the_guess_of_its_queue() {
+    let mut story = Story::running(4);
+    for now in (0..20).map(|round| round * 40 * MS) {
+        story.at(now).idles(1).at(now + MS / 2).is_asked(1);
+        story.blocks(2, "tcp_recvmsg", "__read < ask:2 < hold:1 < main");
+        story.waits(3, "front", "pthread_mutex_lock < request").waits(
+            4,
+            "front",
+            "pthread_mutex_lock < request",
+        );
+        story.at(now + 39 * MS + MS / 2).feeds(1, 2, "__write < serve:2 < main").runs(2);
+        story.releases(2, 3, "front", "pthread_mutex_unlock < hold:2 < main").runs(3);
+        story.releases(3, 4, "front", "pthread_mutex_unlock < request").runs(4);
+        story.naps(2, (now + 39 * MS + MS / 2, now + 40 * MS), "__usleep < hold:3 < main");
+    }
+    let findings = story.ends().summary().findings.into_iter().map(|it| it.pattern);
+    assert_eq!(Vec::from_iter(findings), [Some(Pattern::IoUnderLock), Some(Pattern::NeverIdle)]);
+}

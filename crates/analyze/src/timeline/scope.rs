@@ -21,20 +21,26 @@ impl ThreadFilter {
         self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty()
     }
 
-    pub fn matches(&self, thread: &Thread) -> bool {
-        let allows = |list: &[u32], id| list.is_empty() || list.contains(&id);
-        let is_named = |comm: &String| {
+    /// A name that some thread in `tables` has exactly stands for no other.
+    pub fn matcher(&self, tables: &Tables) -> impl Fn(&Thread) -> bool + use<'_> {
+        let is_exact =
+            |comm: &String| tables.threads().any(|(_, it)| it.recorded && it.comm == *comm);
+        let names = Vec::from_iter(self.comms.iter().map(|it| (it, is_exact(it))));
+        move |thread| {
+            let allows = |list: &[u32], id| list.is_empty() || list.contains(&id);
             // The cut can fall inside a character.
             let kept = thread.comm.trim_end_matches(char::REPLACEMENT_CHARACTER);
-            let may_be_cut =
-                thread.comm.len() == COMM_BYTES || thread.comm.len() > COMM_BYTES.max(kept.len());
-            *comm == thread.comm
-                || may_be_cut && comm.starts_with(kept)
-                || comm.len() == COMM_BYTES && thread.comm.starts_with(comm)
-        };
-        allows(&self.pids, thread.pid)
-            && allows(&self.tids, thread.tid)
-            && (self.comms.is_empty() || self.comms.iter().any(is_named))
+            let is_cut_from = |comm: &String| {
+                thread.comm.len() >= COMM_BYTES && comm.starts_with(kept)
+                    || comm.len() == COMM_BYTES && thread.comm.starts_with(comm)
+            };
+            let is_named = |&(comm, is_exact): &(&String, bool)| {
+                *comm == thread.comm || !is_exact && is_cut_from(comm)
+            };
+            allows(&self.pids, thread.pid)
+                && allows(&self.tids, thread.tid)
+                && (names.is_empty() || names.iter().any(is_named))
+        }
     }
 }
 
@@ -64,7 +70,8 @@ impl Scope {
     /// Keeps the recorded threads that match under the names they have in `tables`, and says
     /// whether there is one.
     pub fn select(&mut self, filter: &ThreadFilter, tables: &Tables) -> bool {
-        let matching = tables.threads().filter(|(_, it)| it.recorded && filter.matches(it));
+        let matches = filter.matcher(tables);
+        let matching = tables.threads().filter(|(_, it)| it.recorded && matches(it));
         !self.threads.insert(matching.map(|(id, _)| id).collect()).is_empty()
     }
 

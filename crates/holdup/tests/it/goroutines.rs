@@ -3,18 +3,13 @@
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::languages::{build_go, every};
+use crate::guests::is_guest;
 use crate::support::{Bench, Json, assert_close, wait_until};
+use crate::workloads::go_builds;
 
-const PROGRAM: &str = "./goroutines";
-
-fn with_each_go(test: impl Fn(&Bench)) {
+fn with_each_go(test: impl Fn(&Bench, &str)) {
     let bench = Bench::new();
-    for go in every("go") {
-        println!("{go}");
-        build_go(&bench, &go, "goroutines");
-        test(&bench);
-    }
+    go_builds("goroutines.go").iter().for_each(|program| test(&bench, program));
 }
 
 fn findings(bench: &Bench) -> Vec<Value> {
@@ -25,7 +20,7 @@ fn findings(bench: &Bench) -> Vec<Value> {
 
 #[test]
 fn a_locks_waiting_is_what_gos_profiles_say_and_has_its_holder() {
-    with_each_go(|bench| {
+    with_each_go(|bench, program| {
         for (mode, kind) in [
             ("alone", "mutex"),
             ("mutex", "mutex"),
@@ -33,7 +28,7 @@ fn a_locks_waiting_is_what_gos_profiles_say_and_has_its_holder() {
             ("writer", "rwlock:W"),
             ("channel", "channel"),
         ] {
-            let truth = bench.record(&[PROGRAM, mode]).lines().remove(0);
+            let truth = bench.record(&[program, mode]).lines().remove(0);
             let lock = bench.user_locks(&["--type", kind]).remove(0);
             assert_close(lock.number("wait_ns"), truth.number("block_ns"), 10);
             // Before Go 1.22 the mutex profile has only the first waiter of each release.
@@ -50,13 +45,13 @@ fn a_locks_waiting_is_what_gos_profiles_say_and_has_its_holder() {
 
 #[test]
 fn what_a_holder_does_is_named_whether_or_not_it_reaches_the_kernel() {
-    with_each_go(|bench| {
+    with_each_go(|bench, program| {
         for (mode, pattern, function) in [
             ("computing", "work_under_lock", "main.crunch"),
             ("kernel", "sleep_under_lock", "main.inKernel"),
             ("network", "io_under_lock", "net.(*conn).Read"),
         ] {
-            bench.record(&[PROGRAM, mode]);
+            bench.record(&[program, mode]);
             let finding = findings(bench).remove(0);
             assert_eq!(finding["pattern"], pattern, "{finding}");
             let steps = finding["chain"].list("steps");
@@ -71,10 +66,10 @@ fn what_a_holder_does_is_named_whether_or_not_it_reaches_the_kernel() {
 
 #[test]
 fn a_request_that_waits_for_a_slow_worker_is_a_finding_and_an_idle_worker_is_none() {
-    with_each_go(|bench| {
-        bench.record(&[PROGRAM, "healthy"]);
+    with_each_go(|bench, program| {
+        bench.record(&[program, "healthy"]);
         assert_eq!(findings(bench), [] as [Value; 0]);
-        bench.record(&[PROGRAM, "slow"]);
+        bench.record(&[program, "slow"]);
         let found = findings(bench);
         let steps = found[0]["chain"].list("steps");
         assert!(found.len() == 1 && steps[0]["stack"].has("main.ask"), "{found:?}");
@@ -89,9 +84,12 @@ fn a_request_that_waits_for_a_slow_worker_is_a_finding_and_an_idle_worker_is_non
 
 #[test]
 fn goroutines_that_were_stuck_before_the_recording_are_found() {
-    with_each_go(|bench| {
-        let program = bench.serve(&[PROGRAM, "stuck"]);
-        bench.holdup(&["record", "-d", "1", "-p", &program.pid()]).ok();
+    with_each_go(|bench, program| {
+        let running = bench.serve(&[program, "stuck"]);
+        // An emulator takes long to put the hooks in.
+        bench
+            .holdup(&["record", "-d", if is_guest() { "4" } else { "1" }, "-p", &running.pid()])
+            .ok();
         let why = bench.json(&["why"]);
         let stuck = why.list("stuck");
         assert!(
@@ -104,25 +102,24 @@ fn goroutines_that_were_stuck_before_the_recording_are_found() {
 
 #[test]
 fn hooks_that_cost_too_much_are_taken_out_and_none_changes_the_program_even_after_a_kill() {
-    with_each_go(|bench| {
-        let flood = [PROGRAM, "flood", "300000"];
-        let truth = bench.run(PROGRAM, &flood[1..]).ok().stdout;
+    with_each_go(|bench, program| {
+        let flood = [program, "flood", "300000"];
+        let truth = bench.run(program, &flood[1..]).ok().stdout;
         assert_eq!(bench.record(&flood).stdout, truth);
         bench.holdup(&["summary"]).ok().prints("`--goroutines all` follows them");
 
-        let program = bench.start(PROGRAM, &flood[1..]);
-        let holdup = bench.attach(&["--goroutines", "all", "-p", &program.pid()]);
+        let running = bench.start(program, &flood[1..]);
+        let holdup = bench.attach(&["--goroutines", "all", "-p", &running.pid()]);
         let size = || bench.path("holdup.trace").metadata().unwrap().len();
         wait_until(|| size() > 50_000);
         holdup.signal(Signal::SIGKILL);
-        assert_eq!(program.finish().ok().stdout, truth);
+        assert_eq!(running.finish().ok().stdout, truth);
     });
 }
 
 #[test]
 fn without_the_hooks_the_summary_says_what_it_cannot_see() {
-    let bench = Bench::new();
-    build_go(&bench, "go", "goroutines");
-    bench.holdup(&["record", "--goroutines", "None", "--", PROGRAM, "alone"]).ok();
+    let (bench, program) = (Bench::new(), &go_builds("goroutines.go")[0]);
+    bench.holdup(&["record", "--goroutines", "None", "--", program, "alone"]).ok();
     bench.holdup(&["summary"]).ok().prints("Waits between Go's goroutines never reach the kernel");
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::support::{Bench, Outcome, cannot_run, runs};
-use crate::workloads::{build, workload};
+use crate::workloads::{build, go_builds, workload};
 
 /// Parts of the names of tests that only a guest can run, or that differ most between kernels.
 const ALWAYS: &[&str] = &[
@@ -21,6 +21,7 @@ const ALWAYS: &[&str] = &[
     "stacks::hard_frames",
     "causes::each_way",
     "objects::each_kind",
+    "goroutines::goroutines_that_were_stuck",
     "file_locks::a_holder_that_exits",
 ];
 /// With `HOLDUP_RUNS` above 1. The rest need more speed than an emulator has, or no kernel at all.
@@ -68,6 +69,7 @@ fn debians_6_1_and_6_12_kernels() {
     let _machine = Bench::new();
     // Compiling is far quicker out here.
     WORKLOADS.into_iter().for_each(|file| drop(workload(file)));
+    go_builds("goroutines.go");
     build("ledger.c", &["-m32"]);
     build("ledger.c", &["-static", "-DMUSL"]);
     let outcomes = std::thread::scope(|threads| {

@@ -1,9 +1,13 @@
 //! Frames of Python, Java, JavaScript and Go, against each runtime's own account.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::support::{Bench, Json, project, runs, wait_until};
-use crate::workloads::source;
+use crate::workloads::{go_builds, source};
 
 /// The system's, and each that `make` has put in `target/runtimes`.
 pub fn every(program: &str) -> Vec<String> {
@@ -13,21 +17,12 @@ pub fn every(program: &str) -> Vec<String> {
     [format!("/usr/bin/{program}")].into_iter().chain(all).collect()
 }
 
-fn path(file: &str) -> String {
+pub fn path(file: &str) -> String {
     source(file).canonicalize().unwrap().to_str().unwrap().into()
 }
 
 fn compile_java(bench: &Bench) {
     bench.run("javac", &["--release", "17", "-d", ".", &path("Nested.java")]).ok();
-}
-
-/// Stripped, into the bench's folder.
-pub fn build_go(bench: &Bench, go: &str, name: &str) {
-    let (cache, source) =
-        (format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR")), path(&format!("{name}.go")));
-    bench
-        .run("env", &[&cache, "CGO_ENABLED=0", go, "build", "-ldflags=-s -w", "-o", name, &source])
-        .ok();
 }
 
 /// Attaches to a program that has printed its stack. `shown` says what that has of a frame.
@@ -108,13 +103,12 @@ fn javascripts_stacks_are_its_own() {
 #[test]
 fn a_stripped_go_programs_stacks_are_its_own_and_its_runtime_is_no_finding() {
     let bench = Bench::new();
-    for go in every("go") {
-        build_go(&bench, &go, "nested");
-        check_account(&bench, &["./nested"], "go", |it| {
+    for program in go_builds("nested.go") {
+        check_account(&bench, &[&program], "go", |it| {
             let is_in_call = |name: &&str| name.contains("yscall");
             with_name(it, it["function"].as_str().filter(|it| !is_in_call(it))?)
         });
-        bench.record(&["./nested", "work"]);
+        bench.record(&[&program, "work"]);
         let summary = bench.json(&["summary"]);
         assert!(summary.list("findings").iter().all(|it| it["kind"] == "cpu"), "{summary}");
     }
@@ -182,14 +176,52 @@ fn no_javascript_frame_is_wrong_while_functions_are_compiled_and_collected() {
 fn a_forked_python_workers_lock_and_its_gil_have_the_function_that_held_them() {
     let bench = Bench::new();
     for python in every("python3") {
-        for (mode, holder) in [("lock", "refresh"), ("gil", "crunch")] {
+        for (mode, holder) in [("lock", "refresh"), ("gil", "crunch"), ("processes", "refresh")] {
             bench.record(&[&python, &path("nested.py"), mode]);
             let lock = bench.user_locks(&[]).remove(0);
             assert_eq!(lock["name"] == "GIL", mode == "gil", "{python}: {lock}");
             let known = lock.list("holders").iter().find(|it| !it["site"].functions().is_empty());
             assert!(known.is_some_and(|it| it["site"].has(holder)), "{python}: {lock}");
-            bench.holdup(&["lock"]).ok().prints(&format!("{holder}  nested.py:"));
+            assert_eq!(known.unwrap()["spot"]["frame"]["function"], holder, "{python}: {lock}");
+            let text = bench.holdup(&["lock"]).ok().prints("← repeat  nested.py:").stdout;
+            assert!(!text.contains("← _Py"), "{text}");
         }
+    }
+}
+
+#[test]
+fn a_python_import_and_a_coroutine_that_hold_others_up_are_named() {
+    let bench = Bench::new();
+    std::fs::write(
+        bench.path("settings.py"),
+        "import time\ndef fetch():\n    time.sleep(0.4)\nfetch()\n",
+    )
+    .unwrap();
+    for python in every("python3") {
+        bench.record(&["env", "PYTHONPATH=.", &python, "-B", &path("nested.py"), "import"]);
+        let lock = bench.user_locks(&[]).remove(0);
+        assert!(
+            lock["name"] == "import lock" && lock["waiters"][0]["site"].has("configure"),
+            "{python}: {lock}"
+        );
+        assert!(lock["holders"][0]["activity"][0]["stack"].has("fetch"), "{python}: {lock}");
+
+        let mut server = bench.start(&python, &[&path("nested.py"), "loop"]);
+        let port = server.stdout_line();
+        let holdup = bench.attach(&["-p", &server.pid()]);
+        let mut client = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+        for request in 0..60 {
+            std::thread::sleep(Duration::from_millis(5));
+            client.write_all(if request % 20 == 10 { b"r" } else { b"q" }).unwrap();
+            client.read_exact(&mut [0]).unwrap();
+        }
+        holdup.interrupt().ok();
+        let summary = bench.json(&["summary"]);
+        let first = summary.list("findings").iter().find(|it| it["kind"] != "cpu");
+        assert!(
+            first.is_some_and(|it| it["title"].to_string().contains("report")),
+            "{python}: {summary}"
+        );
     }
 }
 

@@ -155,16 +155,13 @@ fn python() {
 fn java() {
     let bench = Bench::new();
     bench.run("javac", &["-d", ".", source("Monitors.java").to_str().unwrap()]).ok();
-    let check = |command: &[&str]| {
-        let truth = bench.record(command).lines()[0].number("wait_ns");
-        let mut sites = bench.user_locks(&["--type", "mutex"]);
-        sites.retain(|it| it["by_site"] == true);
-        assert_close(sites.iter().map(|it| it.number("wait_ns")).sum(), truth, 5);
-        sites.remove(0)
-    };
-    for argument in ["monitor", "lock"] {
-        let lock = check(&["java", "Monitors", argument]);
-        assert_eq!(lock["name"], "lock@Monitors.quick");
+    for (argument, name) in
+        [("monitor", "Object@Monitors.quick"), ("lock", "ReentrantLock@Monitors.quick")]
+    {
+        let truth = bench.record(&["java", "Monitors", argument]).lines()[0].number("wait_ns");
+        let lock = bench.user_locks(&["--type", "mutex", "-L", "lock@Monitors.quick"]).remove(0);
+        assert_close(lock.number("wait_ns"), truth, 5);
+        assert_eq!((&lock["name"], &lock["instances"]), (&name.into(), &1.into()));
         check_blame(&lock);
         let summary = bench.json(&["summary"]);
         let first = summary.list("findings").iter().find(|it| it["kind"] != "cpu").unwrap();

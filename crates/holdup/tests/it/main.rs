@@ -26,6 +26,7 @@ mod fuzz;
 mod goroutines;
 mod guests;
 mod hold;
+mod java_locks;
 mod kernel_locks;
 mod languages;
 mod lock_classes;

@@ -22,6 +22,12 @@ pub fn example(name: &str) -> String {
     program.to_str().unwrap().into()
 }
 
+/// Stripped, by each Go that there is.
+pub fn go_builds(file: &str) -> Vec<String> {
+    crate::languages::every("go").iter().map(|go| build(file, &[go])).collect()
+}
+
+/// For Go, `flags` is the toolchain.
 pub fn build(file: &str, flags: &[&str]) -> String {
     let (name, language) = file.split_once('.').unwrap();
     let mut hasher = DefaultHasher::new();
@@ -45,10 +51,15 @@ pub fn build(file: &str, flags: &[&str]) -> String {
             "c" if flags.contains(&"-DMUSL") => ("musl-gcc", &c_flags[..]),
             "c" => ("gcc", &c_flags[..]),
             "cpp" => ("g++", &c_flags[..]),
+            "go" => (flags[0], &["build", "-ldflags=-s -w"][..]),
             _ => (rustc.to_str().unwrap(), &["-O", "-g", "--edition=2024"][..]),
         };
         let mut command = Command::new(compiler);
-        command.args(usual).arg(source(file)).args(flags).arg("-o").arg(&program);
+        command.args(usual).arg("-o").arg(&program).arg(source(file));
+        match language {
+            "go" => command.env("CGO_ENABLED", "0").env("GOCACHE", folder.with_file_name("go")),
+            _ => command.args(flags),
+        };
         assert!(command.status().unwrap().success(), "{command:?} failed");
     }
     program.to_str().unwrap().into()

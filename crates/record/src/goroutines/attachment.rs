@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use holdup_stacks::Module;
-use holdup_stacks::go::{self, Hook, Sleeper, Tier};
+use holdup_stacks::go::{self, Hook, Sleepers, Tier};
 use libbpf_rs::libbpf_sys::{
     BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI, bpf_link_create, bpf_link_create_opts,
 };
@@ -20,8 +20,8 @@ use crate::probe::goroutine_cookie;
 const UPROBE_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 
 /// The kernel takes its hooks out as this closes, however the recorder ends.
-pub struct Link {
-    pub tier: Tier,
+struct Link {
+    tier: Tier,
     _link: OwnedFd,
     _event: Option<Counter>,
 }
@@ -36,9 +36,9 @@ pub struct Program {
 }
 
 pub struct Attachment {
-    pub links: Vec<Link>,
+    pub links: Links,
     /// `None` if the process cannot be read.
-    pub sleepers: Option<Vec<Sleeper>>,
+    pub sleepers: Option<Sleepers>,
 }
 
 pub fn attach(it: &Program, bpf: &OwnedFd, takes_many: bool) -> Result<Attachment> {
@@ -69,18 +69,18 @@ pub fn attach(it: &Program, bpf: &OwnedFd, takes_many: bool) -> Result<Attachmen
             .as_ref()
             .map_or((0, BPF_TRACE_UPROBE_MULTI), |it| (it.as_raw_fd(), BPF_PERF_EVENT));
         // SAFETY: the descriptors are open, and what the options point to outlives the call.
-        match unsafe { bpf_link_create(bpf.as_raw_fd(), target, kind, &options) } {
+        let link = match unsafe { bpf_link_create(bpf.as_raw_fd(), target, kind, &options) } {
             // SAFETY: it is a new descriptor, which nothing else has.
-            link @ 0.. => Ok(Link {
-                tier: all[0].0,
-                _link: unsafe { OwnedFd::from_raw_fd(link) },
-                _event: event,
-            }),
-            error => Err(io::Error::from_raw_os_error(-error).into()),
-        }
+            link @ 0.. => unsafe { OwnedFd::from_raw_fd(link) },
+            error => return Err(io::Error::from_raw_os_error(-error).into()),
+        };
+        Ok(Link { tier: all[0].0, _link: link, _event: event })
     };
-    let links =
-        places.chunk_by(|a, b| takes_many && a.0 == b.0).map(link).collect::<Result<_>>()?;
+    let links = places
+        .chunk_by(|a, b| takes_many && a.0 == b.0)
+        .map(link)
+        .collect::<Result<_>>()
+        .map(Links)?;
     Ok(Attachment { links, sleepers: go::sleepers(it.pid, (&it.module, it.bias), &it.hooks) })
 }
 
@@ -94,10 +94,21 @@ fn event(pid: u32, path: &CStr, offset: u64) -> Result<Counter> {
     Ok(builder.observe_pid(pid as i32).any_cpu().enabled(true).build()?)
 }
 
-/// Each waits for the kernel for a while, which they can do together.
-pub fn detach(links: impl Iterator<Item = Link>) {
-    for link in links {
-        // Without a thread, it is dropped here.
-        let _ = std::thread::Builder::new().spawn(move || drop(link));
+#[derive(Default)]
+pub struct Links(Vec<Link>);
+
+impl Links {
+    /// Each of the rest waits for the kernel for a while, which they can do together.
+    pub fn keep(&mut self, last: Option<Tier>) {
+        for link in self.0.extract_if(.., |it| Some(it.tier) > last) {
+            // Without a thread, it is dropped here.
+            let _ = std::thread::Builder::new().spawn(move || drop(link));
+        }
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.keep(None);
     }
 }

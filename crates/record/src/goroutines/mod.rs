@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::Result;
-use holdup_stacks::go::{self, Deed, Hook, Tier, Wait};
+use holdup_linux::{status, status_field};
+use holdup_stacks::go::{self, Deed, Hook, Sleepers, Tier, Wait};
 use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
     Departure, EventKind, Found, FutexCall, FutexOp, GoroutineAct, ModuleId, Place, StackId, Time,
@@ -19,7 +20,7 @@ use holdup_trace::{
 };
 use rustc_hash::FxHashMap;
 
-use self::attachment::{Attachment, Link, Program};
+use self::attachment::{Attachment, Links, Program};
 use self::budget::Budget;
 use self::roster::{Outlet, Roster};
 use crate::futexes::{Futexes, User};
@@ -30,8 +31,9 @@ use crate::tasks::{Task, Tasks};
 
 /// Each takes some thirty descriptors.
 const MAX_PROCESSES: usize = 256;
-/// A process that has lost all its hooks gets them back after this long.
+/// A process gets its hooks back after this long: if they cost too much, and if events were lost.
 const PAUSE_NS: u64 = 30_000_000_000;
+const PAUSE_AFTER_LOSS_NS: u64 = 1_000_000_000;
 
 /// Which of the goroutines' waits to follow.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,8 +51,18 @@ struct Process {
     memory: Weak<RefCell<Memory>>,
     roster: Roster,
     budget: Budget,
-    links: Vec<Link>,
-    paused_at: Option<Time>,
+    /// `None` until those that were waiting have been found.
+    links: Option<Links>,
+    paused_until: Option<Time>,
+}
+
+/// Gives one process its hooks.
+struct Job {
+    pid: u32,
+    memory: Weak<RefCell<Memory>>,
+    thread: JoinHandle<Result<Attachment>>,
+    /// What it has found counts once all messages before this time have been taken.
+    done_at: Option<Time>,
 }
 
 /// What it takes to describe a goroutine's wait.
@@ -68,7 +80,7 @@ pub struct Goroutines {
     processes: BTreeMap<u32, Process>,
     /// The processes that have no hooks yet, and the one that is being given them.
     queue: VecDeque<u32>,
-    job: Option<(u32, Weak<RefCell<Memory>>, JoinHandle<Result<Attachment>>)>,
+    job: Option<Job>,
     /// For the caller to take, in order.
     pub events: Vec<EventKind>,
     /// Some process has had its hooks.
@@ -101,8 +113,8 @@ impl Goroutines {
             memory: Rc::downgrade(tasks.memory(pid)?),
             roster: Roster::new(tasks.by_tid(pid)?, tasks),
             budget: Budget::new(now),
-            links: Vec::new(),
-            paused_at: None,
+            links: None,
+            paused_until: None,
         };
         self.processes.insert(pid, process);
         self.queue.push_back(pid);
@@ -135,7 +147,7 @@ impl Goroutines {
 
     /// The thread's next switch or sample is its goroutine's too.
     pub fn carried(&mut self, task: Task, raw: &GoroutineMessage, to: Recorder) {
-        if let Some(it) = self.processes.get_mut(&task.pid).filter(|it| it.budget.tier.is_some()) {
+        if let Some(it) = self.processes.get_mut(&task.pid).filter(|it| it.links.is_some()) {
             let out = &mut Outlet { tasks: to.tasks, orders: to.orders, events: &mut self.events };
             it.roster.carried((raw.goroutine, raw.number), task.id, out);
         }
@@ -158,6 +170,15 @@ impl Goroutines {
     ) -> Option<()> {
         let (process, current) = (self.processes.get_mut(&task.pid)?, (raw.goroutine, raw.number));
         let events = &mut self.events;
+        if self.following == Following::Cheap && process.budget.spend(now) {
+            let tier = process.budget.tier;
+            process.narrow(tier, events);
+            process.paused_until = tier.is_none().then(|| Time(now.0 + PAUSE_NS));
+            self.narrowest = Some(self.narrowest.map_or(tier, |it| it.min(tier)));
+            return self
+                .deed(task.pid, raw)
+                .and_then(|_| self.take((task, now), (deed, raw), stack, to));
+        }
         match (deed, stack) {
             (Deed::Sleeps(wait), Some(stack)) => {
                 let place = to.place(task, (wait, raw.goroutine, raw.operand), stack)?;
@@ -173,28 +194,44 @@ impl Goroutines {
             }
             (Deed::Runs, _) => process.roster.run(raw.operand, events),
         }
-        if self.following == Following::Cheap && process.budget.spend(now) {
-            process.narrow(now, events);
-            self.narrowest =
-                Some(self.narrowest.unwrap_or(Some(Tier::Network)).min(process.budget.tier));
-        }
         Some(())
+    }
+
+    /// A wakeup may be missing, so those that wait have to be found anew.
+    pub fn note_loss(&mut self, now: Time) {
+        let mut followed =
+            self.processes.values_mut().filter(|it| it.budget.tier.is_some()).peekable();
+        let has_any = followed.peek().is_some();
+        for process in followed {
+            process.narrow(None, &mut self.events);
+            process.paused_until = Some(Time(now.0 + PAUSE_AFTER_LOSS_NS));
+        }
+        if has_any {
+            self.give_up("they are not followed for a second after events are lost");
+        }
     }
 
     /// For each round, once all messages before `now` have been taken.
     pub fn tend(&mut self, probe: &Probe, now: Time, to: Recorder) {
         self.forget_ended(to.tasks);
         for (&pid, process) in &mut self.processes {
-            if process.paused_at.take_if(|then| now.since(*then) > PAUSE_NS).is_some() {
+            if process.paused_until.take_if(|it| now > *it).is_some() {
                 process.roster.start_afresh();
                 process.budget = Budget::new(now);
                 self.queue.push_back(pid);
             }
         }
-        if let Some((pid, memory, job)) = self.job.take_if(|it| it.2.is_finished())
-            && self.processes.get(&pid).is_some_and(|it| it.memory.ptr_eq(&memory))
+        let is_due = |it: &mut Job| {
+            it.thread.is_finished() && *it.done_at.get_or_insert_with(|| probe.now()) <= now
+        };
+        if let Some(Job { pid, memory, thread, .. }) = self.job.take_if(is_due)
+            && self
+                .processes
+                .get(&pid)
+                .is_some_and(|it| it.memory.ptr_eq(&memory) && it.budget.tier.is_some())
+            && !self.queue.contains(&pid)
         {
-            match job.join() {
+            match thread.join() {
                 Ok(Ok(attachment)) => _ = self.install(pid, attachment, to),
                 Ok(Err(error)) => self.refused(pid, &error),
                 Err(_) => {}
@@ -211,7 +248,7 @@ impl Goroutines {
                     .spawn(move || attachment::attach(&program, &bpf, takes_many))
             });
             match job {
-                Ok(job) => self.job = Some((pid, memory, job)),
+                Ok(thread) => self.job = Some(Job { pid, memory, thread, done_at: None }),
                 Err(error) => self.refused(pid, &error.into()),
             }
         }
@@ -219,8 +256,7 @@ impl Goroutines {
 
     fn refused(&mut self, pid: u32, error: &anyhow::Error) {
         if let Some(process) = self.processes.get_mut(&pid) {
-            process.budget.tier = None;
-            process.roster.narrow(None, &mut self.events);
+            process.narrow(None, &mut self.events);
         }
         match error.downcast_ref::<std::io::Error>().and_then(|it| it.raw_os_error()) {
             Some(libc::ESRCH) => None,
@@ -232,17 +268,21 @@ impl Goroutines {
     }
 
     /// A goroutine that has passed a hook meanwhile is no longer where it was found.
-    fn install(&mut self, pid: u32, attachment: Attachment, mut to: Recorder) -> Option<()> {
+    fn install(&mut self, pid: u32, mut attachment: Attachment, mut to: Recorder) -> Option<()> {
         let (process, task) = (self.processes.get_mut(&pid)?, to.tasks.by_tid(pid)?);
         let (tier, memory) = (process.budget.tier, process.memory.upgrade()?);
-        (process.links, self.are_followed) = (attachment.links, true);
-        attachment::detach(process.links.extract_if(.., |it| Some(it.tier) > tier));
-        let Some(sleepers) = attachment.sleepers else {
-            // It may just have ended.
-            holdup_linux::status_field(&holdup_linux::status(pid)?, "VmSize")?;
-            return self.give_up("those that were waiting from the start could not be read");
-        };
-        for it in sleepers.into_iter().filter(|it| it.wait.tier() <= tier) {
+        attachment.links.keep(tier);
+        (process.links, self.are_followed) = (Some(attachment.links), true);
+        let Sleepers { found, in_kernel, is_cut } =
+            attachment.sleepers.unwrap_or(Sleepers { is_cut: true, ..Sleepers::default() });
+        for goroutine in in_kernel {
+            if !process.roster.has_seen(goroutine.0) {
+                let out =
+                    &mut Outlet { tasks: to.tasks, orders: to.orders, events: &mut self.events };
+                process.roster.doubt(goroutine, out);
+            }
+        }
+        for it in found.into_iter().filter(|it| it.wait.tier() <= tier) {
             if !process.roster.has_seen(it.goroutine) {
                 let stack = to.stacks.of_sample(to.orders, &memory.borrow(), &it.sample);
                 let place = to.place(task, (it.wait, it.goroutine, it.operand), stack)?;
@@ -253,7 +293,10 @@ impl Goroutines {
                 self.events.push(EventKind::Found(Found { thread, cpu: UNKNOWN_CPU, departure }));
             }
         }
-        Some(())
+        // One that cannot be read may just have ended.
+        is_cut.then(|| status_field(&status(pid)?, "VmSize").map(drop))??;
+        process.narrow(tier, &mut self.events);
+        self.give_up("not all of those that were waiting from the start could be read")
     }
 
     fn forget_ended(&mut self, tasks: &Tasks) {
@@ -268,17 +311,12 @@ impl Goroutines {
 }
 
 impl Process {
-    fn narrow(&mut self, now: Time, events: &mut Vec<EventKind>) {
-        let tier = self.budget.tier;
-        attachment::detach(self.links.extract_if(.., |it| Some(it.tier) > tier));
+    /// Follows only the tiers up to this one.
+    fn narrow(&mut self, tier: Option<Tier>, events: &mut Vec<EventKind>) {
+        self.budget.tier = tier;
+        self.links.take_if(|_| tier.is_none());
+        self.links.iter_mut().for_each(|it| it.keep(tier));
         self.roster.narrow(tier, events);
-        self.paused_at = tier.is_none().then_some(now);
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        attachment::detach(self.links.drain(..));
     }
 }
 

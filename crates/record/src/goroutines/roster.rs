@@ -126,6 +126,13 @@ impl Roster {
         }
     }
 
+    /// It is in a system call whose start was not seen.
+    pub fn doubt(&mut self, goroutine: (u64, u64), out: &mut Outlet) {
+        let usual = std::mem::replace(&mut self.template.has_unseen_waits, true);
+        self.meet(goroutine, out);
+        self.template.has_unseen_waits = usual;
+    }
+
     /// After `narrow` has left none.
     pub fn start_afresh(&mut self) {
         self.template.has_unseen_waits = false;

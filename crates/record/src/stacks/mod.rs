@@ -8,7 +8,7 @@ use holdup_stacks::Orders;
 use serde::Serialize;
 
 pub use self::kernel::KernelStacks;
-pub use self::user::UserStacks;
+pub use self::user::{UserStacks, switches_if_asleep};
 use crate::probe::Probe;
 use crate::recognizer::Recognizer;
 

@@ -197,7 +197,7 @@ impl UserStacks {
     }
 }
 
-fn switches_if_asleep(tid: u32) -> Option<u64> {
+pub fn switches_if_asleep(tid: u32) -> Option<u64> {
     let status = status(tid)
         .filter(|it| status_field(it, "State").is_some_and(|it| !it.starts_with('R')))?;
     ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"]

@@ -5,5 +5,5 @@ mod sleepers;
 mod tables;
 
 pub use self::hooks::{Deed, Hook, Operand, Tier, Wait, hooks};
-pub use self::sleepers::{Sleeper, sleepers};
+pub use self::sleepers::{Sleeper, Sleepers, sleepers};
 pub(crate) use self::tables::{GoFrame, GoTables};

@@ -21,6 +21,7 @@ const SAVED_POSITION: usize = 8;
 /// state is a pointer.
 const STATE: usize = 18;
 const WORDS: usize = STATE + 3;
+const IN_SYSCALL: u64 = 3;
 const WAITING: u64 = 4;
 const BEING_SCANNED: u64 = 0x1000;
 
@@ -34,14 +35,28 @@ pub struct Sleeper {
     pub sample: UserSample,
 }
 
+#[derive(Default)]
+pub struct Sleepers {
+    pub found: Vec<Sleeper>,
+    /// The records and numbers of those that are in a system call.
+    pub in_kernel: Vec<(u64, u64)>,
+    /// There were too many to keep.
+    pub is_cut: bool,
+}
+
 /// `None` if the process cannot be read.
-pub fn sleepers(tid: u32, (module, bias): (&Module, u64), hooks: &[Hook]) -> Option<Vec<Sleeper>> {
+pub fn sleepers(tid: u32, (module, bias): (&Module, u64), hooks: &[Hook]) -> Option<Sleepers> {
     let (remote, list) = (Remote::open(tid).ok()?, list(module)?.wrapping_add(bias));
-    let count = remote.u64(list, 8)?.min(MAX_GOROUTINES);
-    let (all, mut room) = (remote.bytes(remote.u64(list, 0)?, 0, 8 * count)?, [MAX_SLEEPERS; 2]);
+    let count = remote.u64(list, 8)?;
+    let all = remote.bytes(remote.u64(list, 0)?, 0, 8 * count.min(MAX_GOROUTINES))?;
+    let (mut room, mut in_kernel, mut is_cut) =
+        ([MAX_SLEEPERS; 2], Vec::new(), count > MAX_GOROUTINES);
     let read = |goroutine: u64| {
         let words = record(goroutine, &remote)?;
         let state = (STATE..=STATE + 1).find(|&at| (1..2 * BEING_SCANNED).contains(&words[at]))?;
+        let number = words[state + 1];
+        in_kernel
+            .extend((words[state] & !BEING_SCANNED == IN_SYSCALL).then_some((goroutine, number)));
         (words[state] & !BEING_SCANNED == WAITING).then_some(())?;
         let parked = module.go_tables()?.frame(words[SAVED_POSITION].wrapping_sub(bias))?;
         let GoFrame::Bytes(bytes) = parked else { return None };
@@ -52,6 +67,7 @@ pub fn sleepers(tid: u32, (module, bias): (&Module, u64), hooks: &[Hook]) -> Opt
             return None;
         };
         let room = &mut room[usize::from(wait == Wait::Semaphore)];
+        is_cut |= *room == 0;
         *room = room.checked_sub(1)?;
         let (size, mut stack) = (words[STACK_END].checked_sub(top)?, StackCopy::default());
         stack.add(top, &remote.bytes(top, 0, size.min(MAX_STACK_BYTES))?);
@@ -63,9 +79,11 @@ pub fn sleepers(tid: u32, (module, bias): (&Module, u64), hooks: &[Hook]) -> Opt
         (registers[RSP], registers[RIP]) = (top, call);
         let sample =
             UserSample { registers, stack, reach: MAX_STACK_BYTES, ..UserSample::default() };
-        Some(Sleeper { goroutine, number: words[state + 1], wait, operand, sample })
+        Some(Sleeper { goroutine, number, wait, operand, sample })
     };
-    Some(all.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)).filter_map(read).collect())
+    let found =
+        all.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)).filter_map(read).collect();
+    Some(Sleepers { found, in_kernel, is_cut })
 }
 
 fn record(goroutine: u64, remote: &Remote) -> Option<[u64; WORDS]> {
