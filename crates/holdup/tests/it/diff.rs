@@ -52,11 +52,12 @@ fn db_bench_with_one_cache_shard_and_with_many() {
     bench
         .shell("db_bench --db=D --benchmarks=fillseq,compact --num=100000 --compression_type=none")
         .ok();
-    // With many threads for each CPU, all soon queue behind one that was preempted in any shard.
+    // With many threads for each CPU, its own or another program's, all soon queue behind one that
+    // was preempted in any shard.
     let threads = 2 * std::thread::available_parallelism().unwrap().get().min(8);
     let read = |bits: u32| {
         bench.record(&words(&format!(
-            "db_bench --db=D --use_existing_db=1 --benchmarks=readrandom --num=100000 --threads={threads} \
+            "nice -n -20 db_bench --db=D --use_existing_db=1 --benchmarks=readrandom --num=100000 --threads={threads} \
              --cache_size=67108864 --cache_numshardbits={bits} --compression_type=none --duration=1"
         )))
     };

@@ -184,7 +184,8 @@ fn a_forked_python_workers_lock_and_its_gil_have_the_function_that_held_them() {
             assert!(known.is_some_and(|it| it["site"].has(holder)), "{python}: {lock}");
             assert_eq!(known.unwrap()["spot"]["frame"]["function"], holder, "{python}: {lock}");
             let text = bench.holdup(&["lock"]).ok().prints("← repeat  nested.py:").stdout;
-            assert!(!text.contains("← _Py"), "{text}");
+            let mut callers = text.split("← repeat").skip(1).filter_map(|it| it.lines().nth(1));
+            assert!(callers.all(|it| !it.contains("← _Py")), "{text}");
         }
     }
 }

@@ -1,29 +1,28 @@
 //! Turns the kernel side's messages, in order of time, into the trace's events.
 
+mod runtimes;
+
 use holdup_stacks::x86::spin::spinning;
-use holdup_stacks::{Awaited, Mapping, Order, Orders};
+use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
-    Birth, Definition, Departure, EventKind, FileLocking, Found, HoldTotals, KernelLockKind,
-    KernelSpins, KernelWait, LockAct, Loss, Migration, Ownership, Place, ResourceId, Sample, Spin,
-    StackId, Switch, TcpDelay, ThreadId, Time, Waker, Wakeup,
+    Birth, Departure, EventKind, FileLocking, Found, HoldTotals, KernelLockKind, KernelSpins,
+    KernelWait, LockAct, Loss, Migration, Ownership, Place, ResourceId, Sample, Spin, StackId,
+    Switch, TcpDelay, ThreadId, Time, Waker, Wakeup,
 };
 
 use crate::files::{self, Files};
 use crate::futexes::{Futexes, User};
-use crate::goroutines::{Following, Goroutines, Recorder};
+use crate::goroutines::{Following, Goroutines};
 use crate::hold::TotalsReader;
 use crate::kernel_locks::KernelLocks;
 use crate::objects::Objects;
 use crate::owners::OwnerReader;
-use crate::probe::{
-    Body, GoroutineMessage, JavaLockMessage, Message, Probe, RawLock, Samples, Sched, Snapshot,
-    ThreadMessage, Tick,
-};
+use crate::probe::{Body, Message, Probe, RawLock, Sched, Snapshot, ThreadMessage, Tick};
 use crate::recognizer::Recognizer;
 use crate::resources;
 use crate::sideband::{Note, Region};
 use crate::sleepers::{self, Sleepers};
-use crate::stacks::{Context, KernelStacks, StackStats, UserStacks, switches_if_asleep};
+use crate::stacks::{Context, KernelStacks, StackStats, UserStacks};
 use crate::tasks::{Task, Tasks};
 
 pub struct Collector {
@@ -160,9 +159,7 @@ impl Collector {
                 None
             }
             Body::Carried(raw) => {
-                let task = self.tasks.get(raw.header.thread)?;
-                let (goroutines, recorder) = self.split();
-                goroutines.carried(task, &raw, recorder);
+                self.carried(&raw);
                 None
             }
             Body::JavaLock(raw) => self.java_lock(time, &raw),
@@ -182,75 +179,11 @@ impl Collector {
         }
     }
 
-    fn goroutine(
-        &mut self,
-        probe: &Probe,
-        time: Time,
-        raw: &GoroutineMessage,
-        samples: Option<&Samples>,
-    ) -> Option<()> {
-        let task = self.tasks.get(raw.header.thread)?;
-        let (deed, memory) = (self.goroutines.deed(task.pid, raw)?, self.tasks.memory(task.pid)?);
-        let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
-        let stack = (raw.goroutine != 0).then(|| {
-            let (memory, capture) =
-                (&mut memory.borrow_mut(), samples.and_then(|it| it.user.as_ref()));
-            self.user_stacks.resolve(cx, memory, (task.tid, time), raw.user_leaf, capture)
-        });
-        let (goroutines, recorder) = self.split();
-        goroutines.take((task, time), (deed, raw), stack, recorder)
-    }
-
-    pub fn tend_goroutines(&mut self, probe: &Probe, now: Time) {
-        let (goroutines, recorder) = self.split();
-        goroutines.tend(probe, now, recorder);
-    }
-
-    fn split(&mut self) -> (&mut Goroutines, Recorder<'_>) {
-        let Self { goroutines, tasks, orders, futexes, user_stacks: stacks, .. } = self;
-        (goroutines, Recorder { tasks, orders, futexes, stacks })
-    }
-
     fn file_locking(&mut self, time: Time, sched: &Sched, act: LockAct) -> Option<EventKind> {
         let (thread, lock) =
             (self.tasks.get(sched.raw.header.thread)?.id, self.objects.named_by(sched)?);
         self.objects.note_try(sched.raw.header.thread, (lock, time), act);
         Some(EventKind::FileLocking(FileLocking { thread, lock, act }))
-    }
-
-    fn java_lock(&mut self, time: Time, raw: &JavaLockMessage) -> Option<EventKind> {
-        let (number, task) = (raw.header.thread, self.tasks.get(raw.header.thread)?);
-        let awaited =
-            Awaited { address: raw.address, class: raw.class, is_monitor: raw.is_monitor != 0 };
-        let (name, lock) =
-            self.java_thread(task, raw.thread_pointer, Some(awaited).filter(|it| it.address != 0))?;
-        self.java_lock = lock.map(|it| (number, time, it));
-        Some(EventKind::Rename(task.id, self.tasks.thread(task, name?)))
-    }
-
-    /// Its whole name, unless the thread pointer is 0, and its lock.
-    fn java_thread(
-        &mut self,
-        task: Task,
-        pointer: u64,
-        awaited: Option<Awaited>,
-    ) -> Option<(Option<String>, Option<ResourceId>)> {
-        let memory = &mut *self.tasks.memory(task.pid)?.borrow_mut();
-        let name = (pointer != 0).then(|| memory.java.meet(task, pointer, &memory.host)).flatten();
-        let lock = awaited.and_then(|it| memory.java.lock(task, it, &memory.host));
-        Some((name, lock.and_then(|it| self.objects.resources.admit(it, &mut self.orders))))
-    }
-
-    /// The same for one that has been found asleep. Returns its lock.
-    fn found_java_thread(&mut self, task: Task, sched: &Sched) -> Option<ResourceId> {
-        let capture = sched.samples.as_ref()?.user.as_ref()?;
-        let pointer = capture.thread_pointer;
-        let awaited = self.tasks.memory(task.pid)?.borrow().host.awaited(pointer);
-        let awaited = awaited.filter(|_| switches_if_asleep(task.tid) == Some(capture.switches));
-        let (name, lock) = self.java_thread(task, pointer, awaited)?;
-        let thread = name.map(|it| Definition::Thread(task.id, self.tasks.thread(task, it)));
-        thread.into_iter().for_each(|it| self.orders.push(Order::Define(it)));
-        lock
     }
 
     fn rename(&self, task: Task, comm: String) -> EventKind {

@@ -1,0 +1,83 @@
+//! The messages about goroutines, and about Java's threads.
+
+use holdup_stacks::{Awaited, Order};
+use holdup_trace::{Definition, EventKind, ResourceId, Time};
+
+use super::Collector;
+use crate::goroutines::{Goroutines, Recorder};
+use crate::probe::{GoroutineMessage, JavaLockMessage, Probe, Samples, Sched};
+use crate::stacks::{Context, switches_if_asleep};
+use crate::tasks::Task;
+
+impl Collector {
+    pub(super) fn goroutine(
+        &mut self,
+        probe: &Probe,
+        time: Time,
+        raw: &GoroutineMessage,
+        samples: Option<&Samples>,
+    ) -> Option<()> {
+        let task = self.tasks.get(raw.header.thread)?;
+        let (deed, memory) = (self.goroutines.deed(task.pid, raw)?, self.tasks.memory(task.pid)?);
+        let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
+        let stack = (raw.goroutine != 0).then(|| {
+            let (memory, capture) =
+                (&mut memory.borrow_mut(), samples.and_then(|it| it.user.as_ref()));
+            self.user_stacks.resolve(cx, memory, (task.tid, time), raw.user_leaf, capture)
+        });
+        let (goroutines, recorder) = self.split();
+        goroutines.take((task, time), (deed, raw), stack, recorder)
+    }
+
+    pub(super) fn carried(&mut self, raw: &GoroutineMessage) -> Option<()> {
+        let task = self.tasks.get(raw.header.thread)?;
+        let (goroutines, recorder) = self.split();
+        goroutines.carried(task, raw, recorder);
+        Some(())
+    }
+
+    pub fn tend_goroutines(&mut self, probe: &Probe, now: Time) {
+        let (goroutines, recorder) = self.split();
+        goroutines.tend(probe, now, recorder);
+    }
+
+    fn split(&mut self) -> (&mut Goroutines, Recorder<'_>) {
+        let Self { goroutines, tasks, orders, futexes, user_stacks: stacks, .. } = self;
+        (goroutines, Recorder { tasks, orders, futexes, stacks })
+    }
+
+    pub(super) fn java_lock(&mut self, time: Time, raw: &JavaLockMessage) -> Option<EventKind> {
+        let (number, task) = (raw.header.thread, self.tasks.get(raw.header.thread)?);
+        let awaited =
+            Awaited { address: raw.address, class: raw.class, is_monitor: raw.is_monitor != 0 };
+        let (name, lock) =
+            self.java_thread(task, raw.thread_pointer, Some(awaited).filter(|it| it.address != 0))?;
+        self.java_lock = lock.map(|it| (number, time, it));
+        Some(EventKind::Rename(task.id, self.tasks.thread(task, name?)))
+    }
+
+    /// Its whole name, unless the thread pointer is 0, and its lock.
+    fn java_thread(
+        &mut self,
+        task: Task,
+        pointer: u64,
+        awaited: Option<Awaited>,
+    ) -> Option<(Option<String>, Option<ResourceId>)> {
+        let memory = &mut *self.tasks.memory(task.pid)?.borrow_mut();
+        let name = (pointer != 0).then(|| memory.java.meet(task, pointer, &memory.host)).flatten();
+        let lock = awaited.and_then(|it| memory.java.lock(task, it, &memory.host));
+        Some((name, lock.and_then(|it| self.objects.resources.admit(it, &mut self.orders))))
+    }
+
+    /// The same for one that has been found asleep. Returns its lock.
+    pub(super) fn found_java_thread(&mut self, task: Task, sched: &Sched) -> Option<ResourceId> {
+        let capture = sched.samples.as_ref()?.user.as_ref()?;
+        let pointer = capture.thread_pointer;
+        let awaited = self.tasks.memory(task.pid)?.borrow().host.awaited(pointer);
+        let awaited = awaited.filter(|_| switches_if_asleep(task.tid) == Some(capture.switches));
+        let (name, lock) = self.java_thread(task, pointer, awaited)?;
+        let thread = name.map(|it| Definition::Thread(task.id, self.tasks.thread(task, it)));
+        thread.into_iter().for_each(|it| self.orders.push(Order::Define(it)));
+        lock
+    }
+}
