@@ -73,13 +73,17 @@ fn db_bench_with_synchronous_writes_and_without() {
     let write = |sync: u32| {
         let folder = format!("--db={}", disk.path().display());
         let rest = format!(
-            "--benchmarks=fillrandom --threads=4 --sync={sync} --duration=1 --compression_type=none"
+            "--benchmarks=fillrandom --threads=4 --sync={sync} --duration=1 --compression_type=none \
+             --enable_write_thread_adaptive_yield=false"
         );
         bench.record(&[&["db_bench", &folder], &words(&rest)[..]].concat())
     };
     write(1);
-    assert_eq!(bench.json(&["summary"])["findings"][0]["kind"], "disk");
-    let chain = &bench.json(&["summary"])["findings"][0]["chain"];
+    // A quick disk syncs in the time that a woken writer waits for a busy CPU.
+    let summary = bench.json(&["summary"]);
+    let first = summary.list("findings").iter().find(|it| it["kind"] != "cpu").unwrap();
+    assert_eq!(first["kind"], "disk", "{summary}");
+    let chain = &first["chain"];
     assert!(chain["root"] == "disk" && chain.to_string().contains("fdatasync"), "{chain}");
     write(0);
     fixed(&bench, "the disk");
