@@ -98,6 +98,9 @@ static __always_inline struct thread_state *claim(struct task_struct *task)
     struct thread_state *thread =
         bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
 
+    // Of two that make it at the same moment, one fails.
+    if (!thread)
+        thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!thread)
         __sync_fetch_and_add(&lost_threads, 1);
     if (!thread || __sync_lock_test_and_set(&thread->claimed, 1))

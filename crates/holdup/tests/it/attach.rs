@@ -85,10 +85,8 @@ fn no_thread_or_child_slips_through_while_attaching() {
         let missed: Vec<_> =
             alive.iter().filter(|it| !recorded.contains(&it.number("tid"))).collect();
         assert!(alive.len() > 10 && missed.is_empty(), "of {}: {missed:?}", alive.len());
-        assert!(
-            summary.list("threads").iter().all(|it| it["comm"] == "spawner")
-                && summary.number("lost_events") == 0
-        );
+        assert!(summary.list("threads").iter().all(|it| it["comm"] == "spawner"));
+        assert_eq!(summary.number("lost_events"), 0);
     }
 }
 
