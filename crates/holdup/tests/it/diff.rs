@@ -1,5 +1,6 @@
 //! Real faults before and after their fixes.
 
+use nix::sched::CpuSet;
 use serde_json::Value;
 
 use crate::support::{Bench, Json, wait_until, words};
@@ -52,14 +53,26 @@ fn db_bench_with_one_cache_shard_and_with_many() {
     bench
         .shell("db_bench --db=D --benchmarks=fillseq,compact --num=100000 --compression_type=none")
         .ok();
-    // With many threads for each CPU, its own or another program's, all soon queue behind one that
-    // was preempted in any shard.
-    let threads = 2 * std::thread::available_parallelism().unwrap().get().min(8);
+    // Threads that share one CPU gain nothing from shards, so they are kept on two.
+    let allowed = nix::sched::sched_getaffinity(nix::unistd::getpid()).unwrap();
+    let cpus =
+        Vec::from_iter((0..CpuSet::count()).filter(|&it| allowed.is_set(it).unwrap()).take(2));
     let read = |bits: u32| {
-        bench.record(&words(&format!(
-            "nice -n -20 db_bench --db=D --use_existing_db=1 --benchmarks=readrandom --num=100000 --threads={threads} \
-             --cache_size=67108864 --cache_numshardbits={bits} --compression_type=none --duration=1"
-        )))
+        let options = format!(
+            "-n -20 db_bench --db=D --use_existing_db=1 --benchmarks=readrandom --num=100000 --threads=4 \
+             --cache_size=67108864 --cache_numshardbits={bits} --compression_type=none --duration=60"
+        );
+        let (server, mut readers) = (bench.start("nice", &words(&options)), Vec::new());
+        let list =
+            format!("ps -Lo tid=,comm= {} | awk '$2 == \"db_bench\" {{print $1}}'", server.pid());
+        wait_until(|| {
+            let now = Vec::from_iter(bench.shell(&list).stdout.lines().map(String::from));
+            now.len() > 4 && std::mem::replace(&mut readers, now) == readers
+        });
+        for (tid, cpu) in readers.iter().rev().take(4).zip(cpus.iter().cycle()) {
+            bench.run("taskset", &["-pc", &cpu.to_string(), tid]).ok();
+        }
+        bench.holdup(&["record", "--debug-dir", "none", "-p", &server.pid(), "-d", "1"]).ok();
     };
     read(0);
     assert!(bench.json(&["summary"])["findings"].to_string().contains("LRUCacheShard"));
