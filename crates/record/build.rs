@@ -37,7 +37,7 @@ fn build_preload(library: &Path) -> Result<(), Box<dyn Error>> {
             "-Wl,--no-as-needed",
             "-l:libdl.so.2",
         ])
-        .args(["preload/hold.c", "-o"])
+        .args(["preload/hold.c", "-lgcc_eh", "-Wl,--exclude-libs,ALL,--wrap=_dl_find_object", "-o"])
         .arg(library)
         .status()?;
     if status.success() { Ok(()) } else { Err("cannot build the library for --hold".into()) }

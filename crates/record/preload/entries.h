@@ -13,11 +13,9 @@
 #include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
-#include <unwind.h>
 
-#include "table.h"
+#include "callers.h"
 
-#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define ADD(place, value) __atomic_fetch_add(&(place), value, __ATOMIC_RELAXED)
@@ -35,8 +33,6 @@ static struct {
 static THREAD_LOCAL bool is_inside;
 
 static char socket_name[64];
-static __typeof__(_Unwind_Backtrace) *walk_stack;
-static __typeof__(_Unwind_GetIP) *frame_address;
 
 static inline uint64_t now(void)
 {
@@ -142,26 +138,9 @@ static inline struct entry *find(const volatile void *lock)
     return NULL;
 }
 
-struct trail {
-    uint64_t frames[FRAMES];
-    int count;
-    bool skipped_own;
-};
-
-static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *data)
-{
-    struct trail *trail = data;
-
-    if (trail->skipped_own) {
-        trail->frames[trail->count++] = frame_address(context);
-    }
-    trail->skipped_own = true;
-    return trail->count < FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
-}
-
 // An entry that was never contended is used again by the same code, so churn takes no memory.
 static struct entry *make_entry(struct table *table, uint64_t address, enum kind kind,
-                                const uint64_t *frames, bool is_init)
+                                const uint64_t *frames, bool is_init, uint64_t time)
 {
     uint32_t *bucket = &table->buckets[bucket_of(address)];
     uint32_t index = *bucket;
@@ -174,7 +153,7 @@ static struct entry *make_entry(struct table *table, uint64_t address, enum kind
             !memcmp(is_init ? old->init_site : old->first_use, frames, sizeof old->init_site)) {
             old->lives++;
             old->depth = 0;
-            old->born = now();
+            old->born = time;
             STORE(old->died, 0);
             return old;
         }
@@ -184,8 +163,8 @@ static struct entry *make_entry(struct table *table, uint64_t address, enum kind
         return NULL;
     }
     struct entry *entry = &table->entries[++table->last_entry];
-    *entry = (struct entry){
-        .address = address, .next = *bucket, .kind = kind, .born = now(), .lives = 1};
+    *entry =
+        (struct entry){.address = address, .next = *bucket, .kind = kind, .born = time, .lives = 1};
     memcpy(is_init ? entry->init_site : entry->first_use, frames, sizeof entry->init_site);
     STORE(*bucket, table->last_entry);
     return entry;
@@ -196,7 +175,7 @@ static struct entry *make_entry(struct table *table, uint64_t address, enum kind
 static __attribute__((noinline)) struct entry *meet(const volatile void *lock, enum kind kind,
                                                     uint64_t *mark, bool is_init, void *caller)
 {
-    struct trail trail = {0};
+    const uint64_t lone_frame[FRAMES] = {(uint64_t)caller};
     struct entry *entry = NULL;
     int saved_errno = errno;
 
@@ -204,23 +183,21 @@ static __attribute__((noinline)) struct entry *meet(const volatile void *lock, e
         return NULL;
     }
     is_inside = true;
-    if (walk_stack && !(own.table && own.table->uncounted)) {
-        walk_stack(add_frame, &trail);
-    }
-    if (trail.count < 2) {
-        trail.frames[0] = (uint64_t)caller;
-    }
+    const uint64_t *frames = own.table && own.table->uncounted ? NULL : callers();
+    frames = frames ? frames : lone_frame;
     struct table *table = begin_change();
     if (table) {
+        uint64_t time = now();
+
         entry = find(lock);
         if (entry && (is_init || entry->kind != kind || (mark && *mark != MARK))) {
-            STORE(entry->died, now());
+            STORE(entry->died, time);
             entry = NULL;
         }
-        entry = entry ? entry : make_entry(table, (uint64_t)lock, kind, trail.frames, is_init);
+        entry = entry ? entry : make_entry(table, (uint64_t)lock, kind, frames, is_init, time);
     }
     if (entry && !is_init && !entry->first_use[0]) {
-        memcpy(entry->first_use, trail.frames, sizeof trail.frames);
+        memcpy(entry->first_use, frames, sizeof entry->first_use);
     }
     if (entry && mark) {
         STORE(*mark, MARK);

@@ -76,12 +76,8 @@ static bool look_up_functions(void)
 __attribute__((constructor)) static void start(void)
 {
     int saved_errno = errno;
-    void *unwinder = dlvsym ? dlopen("libgcc_s.so.1", RTLD_NOW) : NULL;
 
-    if (unwinder) {
-        frame_address = dlsym(unwinder, "_Unwind_GetIP");
-        walk_stack = dlsym(unwinder, "_Unwind_Backtrace");
-    }
+    find_object = dlsym(RTLD_DEFAULT, "_dl_find_object");
     look_up_functions();
     is_inside = true;
     begin_change();

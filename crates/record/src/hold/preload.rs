@@ -1,10 +1,11 @@
 //! The library, in a file that the command and its descendants can load.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
+use procfs::process::Process;
 use tempfile::TempDir;
 
 use super::TableReceiver;
@@ -12,7 +13,10 @@ use super::TableReceiver;
 const NAME: &str = "libholdup-hold.so";
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libholdup-hold.so"));
 
-/// The file is removed when this is dropped.
+/// AddressSanitizer ends a program in which its own library is not the first.
+const SANITIZER_OPTION: &str = "verify_asan_link_order=0";
+
+/// The file is removed when this is dropped, unless a process would miss it.
 pub struct Preload {
     folder: TempDir,
     socket_name: String,
@@ -43,10 +47,38 @@ impl Preload {
     }
 
     /// It goes after the user's own libraries, some of which insist on being first.
-    pub fn environment(&self) -> [(&'static str, OsString); 2] {
-        let mut libraries = std::env::var_os("LD_PRELOAD").unwrap_or_default();
-        libraries.push(if libraries.is_empty() { "" } else { ":" });
-        libraries.push(self.folder.path().join(NAME));
-        [("LD_PRELOAD", libraries), ("HOLDUP_HOLD", self.socket_name.clone().into())]
+    pub fn environment(&self) -> [(&'static str, OsString); 3] {
+        let extended = |variable, more: &OsStr| {
+            let mut list = std::env::var_os(variable).unwrap_or_default();
+            list.push(if list.is_empty() { "" } else { ":" });
+            list.push(more);
+            (variable, list)
+        };
+        [
+            extended("LD_PRELOAD", self.folder.path().join(NAME).as_os_str()),
+            extended("ASAN_OPTIONS", SANITIZER_OPTION.as_ref()),
+            ("HOLDUP_HOLD", self.socket_name.clone().into()),
+        ]
+    }
+
+    /// A static program has it only in its environment, and a server may have written over that.
+    fn is_in_use(&self) -> procfs::ProcResult<bool> {
+        let born = Process::myself()?.stat()?.starttime;
+        let library = self.folder.path().join(NAME);
+        let names_it = |pid: i32, file: &str| {
+            let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+            String::from_utf8_lossy(&bytes).contains(&*library.to_string_lossy())
+        };
+        let all = procfs::process::all_processes()?.filter_map(|it| it.ok()?.stat().ok());
+        let mut younger = all.filter(|it| it.starttime >= born);
+        Ok(younger.any(|it| names_it(it.pid, "environ") || names_it(it.pid, "maps")))
+    }
+}
+
+impl Drop for Preload {
+    /// Without the file, the loader would complain in every program that a daemon starts.
+    fn drop(&mut self) {
+        let is_in_use = self.is_in_use().unwrap_or(true);
+        self.folder.disable_cleanup(is_in_use);
     }
 }
