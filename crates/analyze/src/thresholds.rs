@@ -264,3 +264,6 @@ pub const MAX_LOOSE_PIECES: u32 = 4096;
 pub const MAX_MARKS: u64 = 20_000;
 /// The processes on it whose removal is played through.
 pub const MAX_SAVINGS: usize = 10;
+
+/// A call that is on a stack more often than this is a recursion, whose depth makes no other site.
+pub const RECURSION: usize = 12;

@@ -23,6 +23,7 @@ pub enum Definition {
     Field(FutexId, Field),
     Origin(FutexId, Origin),
     Resource(ResourceId, Resource),
+    Forgotten(Forgotten),
 }
 
 /// Several times what a recorder writes.
@@ -53,6 +54,7 @@ impl Definition {
                     Self::Futex(_, it) => it.variable.as_ref().map_or(0, |it| it.name.len()),
                     Self::KernelLock(_, it) => text(&it.name),
                     Self::Field(_, it) => it.class.len() + it.instance.len(),
+                    Self::Forgotten(it) => it.count() * size_of::<u32>(),
                     Self::Recording(_) | Self::Origin(..) => 0,
                 },
         )
@@ -89,6 +91,9 @@ pub struct Recording {
     /// Goroutines are followed.
     #[serde(skip)]
     pub goroutines: bool,
+    /// The recorder's own process; 0 if that is not known.
+    #[serde(skip)]
+    pub recorder_pid: u32,
 }
 
 impl Recording {
@@ -219,4 +224,31 @@ pub struct Origin {
     /// `None` for a lock that no call initialised.
     pub init_site: Option<StackId>,
     pub first_use: Option<StackId>,
+}
+
+/// No later event or definition names these. Only a recording that is read as it is made says so.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Forgotten {
+    pub threads: Vec<ThreadId>,
+    pub modules: Vec<ModuleId>,
+    pub locations_below: LocationId,
+    pub stacks: Vec<StackId>,
+    pub kernel_locks: Vec<KernelLockId>,
+    pub resources: Vec<ResourceId>,
+}
+
+impl Forgotten {
+    /// Takes in an earlier one.
+    pub(crate) fn extend(&mut self, earlier: Self) {
+        self.threads.extend(earlier.threads);
+        self.modules.extend(earlier.modules);
+        self.stacks.extend(earlier.stacks);
+        self.kernel_locks.extend(earlier.kernel_locks);
+        self.resources.extend(earlier.resources);
+    }
+
+    fn count(&self) -> usize {
+        let Self { threads, modules, stacks, kernel_locks, resources, .. } = self;
+        threads.len() + modules.len() + stacks.len() + kernel_locks.len() + resources.len()
+    }
 }

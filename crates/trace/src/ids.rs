@@ -27,6 +27,7 @@ ids! {
     /// A mapped file, or the kernel or one of its modules.
     ModuleId;
     /// A place in a module's code.
+    #[derive(Default)]
     LocationId;
     /// A kernel stack or a user stack.
     StackId;

@@ -8,6 +8,7 @@ mod event;
 pub mod futex;
 mod ids;
 mod language;
+mod mentions;
 mod reader;
 mod record;
 mod records;

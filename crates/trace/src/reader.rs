@@ -8,7 +8,9 @@ use rustc_hash::FxHashSet;
 
 use crate::record::Record;
 use crate::records::{Batch, Batches};
-use crate::{Definition, Event, EventKind, FORMAT_VERSION, Loss, MAGIC, Tables, Thread, Time};
+use crate::{
+    Definition, Event, EventKind, FORMAT_VERSION, Loss, MAGIC, Tables, Thread, Time, Window,
+};
 
 /// A small file can unpack to definitions without end.
 const MAX_DEFINED_BYTES: usize = 512 << 20;
@@ -142,8 +144,11 @@ impl<R: BufRead> Reader<R> {
         })
     }
 
-    pub fn forget(&mut self, thread: crate::ThreadId) {
-        self.tables.forget(thread);
+    /// Drops the definitions that neither the window nor a later event needs.
+    pub fn keep_only(&mut self, window: &mut Window) {
+        if window.clear_out(&mut self.tables) {
+            self.commands.retain(|it| Arc::strong_count(it) > 1);
+        }
     }
 
     pub fn into_tables(self) -> Tables {

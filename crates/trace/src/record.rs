@@ -22,6 +22,7 @@ const KERNEL_LOCK: u32 = 7;
 const FIELD: u32 = 8;
 const ORIGIN: u32 = 9;
 const RESOURCE: u32 = 10;
+const FORGOTTEN: u32 = 11;
 const SWITCH: u32 = 32;
 const WAKEUP: u32 = 33;
 const BIRTH: u32 = 34;
@@ -55,7 +56,8 @@ impl Encoder {
     pub fn definition(&mut self, definition: &Definition) -> postcard::Result<()> {
         match definition {
             Definition::Recording(it) => {
-                self.put(RECORDING, 0, &(it, it.whole_processes, it.is_command, it.goroutines))
+                let added = (it.whole_processes, it.is_command, it.goroutines, it.recorder_pid);
+                self.put(RECORDING, 0, &(it, added))
             }
             Definition::Thread(id, thread) => self.put_thread(THREAD, 0, (*id, thread)),
             Definition::Resource(id, resource) => self.put(RESOURCE, 0, &(id, resource)),
@@ -65,6 +67,7 @@ impl Encoder {
             Definition::Futex(id, futex) => self.put(FUTEX, 0, &(id, futex)),
             Definition::KernelLock(id, lock) => self.put(KERNEL_LOCK, 0, &(id, lock)),
             Definition::Field(id, field) => self.put(FIELD, 0, &(id, field)),
+            Definition::Forgotten(forgotten) => self.put(FORGOTTEN, 0, forgotten),
             Definition::Origin(id, origin) => self.put(ORIGIN, 0, &(id, origin)),
         }
     }
@@ -146,8 +149,10 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
             let (recording, rest) = postcard::take_from_bytes(body)?;
             let (whole_processes, rest) = take_added(rest)?;
             let (is_command, rest) = take_added(rest)?;
-            let (goroutines, _) = take_added(rest)?;
-            let recording = Recording { whole_processes, is_command, goroutines, ..recording };
+            let (goroutines, rest) = take_added(rest)?;
+            let (recorder_pid, _) = take_added(rest)?;
+            let recording =
+                Recording { whole_processes, is_command, goroutines, recorder_pid, ..recording };
             define(Definition::Recording(recording))
         }
         THREAD => parse_thread(body).map(|(id, it)| define(Definition::Thread(id, it)))?,
@@ -156,6 +161,7 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
             let ((id, module), go) = parse_extended(body)?;
             define(Definition::Module(id, Module { go, ..module }))
         }
+        FORGOTTEN => define(Definition::Forgotten(parse(body)?)),
         FIELD => parse(body).map(|(id, it)| define(Definition::Field(id, it)))?,
         ORIGIN => parse(body).map(|(id, it)| define(Definition::Origin(id, it)))?,
         LOCATION => parse(body).map(|(id, it)| define(Definition::Location(id, it)))?,

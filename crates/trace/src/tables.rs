@@ -1,14 +1,16 @@
 //! The definitions read so far, by id. Every lookup can fail, because a file can be damaged.
 
+use std::hash::Hash;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
+use crate::mentions::Mentions;
 use crate::{
-    Definition, Field, Futex, FutexId, KernelLock, KernelLockId, Language, Location, LocationId,
-    Module, ModuleId, Origin, Recording, Resource, ResourceId, Stack, StackId, Symbol, Thread,
-    ThreadId,
+    Definition, Field, Forgotten, Futex, FutexId, KernelLock, KernelLockId, Language, Location,
+    LocationId, Module, ModuleId, Origin, Recording, Resource, ResourceId, Stack, StackId, Symbol,
+    Thread, ThreadId,
 };
 
 /// Inlined ones included. Analyses recurse over a stack's frames.
@@ -29,6 +31,8 @@ pub struct Tables {
     origins: FxHashMap<FutexId, Origin>,
     resources: FxHashMap<ResourceId, Resource>,
     futexes_kept: usize,
+    /// What the recorder has forgotten, and events that are still kept may name.
+    pub(crate) forgotten: Vec<Forgotten>,
     /// Some module stands for a hosted language.
     has_hosted: bool,
 }
@@ -81,27 +85,71 @@ impl Tables {
             Definition::KernelLock(id, lock) => drop(self.kernel_locks.insert(id, lock)),
             Definition::Field(id, field) => drop(self.fields.insert(id, field)),
             Definition::Origin(id, origin) => _ = self.origins.insert(id, origin),
+            Definition::Forgotten(forgotten) => self.forgotten.push(forgotten),
             Definition::Resource(id, resource) => drop(self.resources.insert(id, resource)),
         }
     }
 
-    /// All but the recording's own.
-    pub(crate) fn definitions(&self) -> impl Iterator<Item = Definition> {
-        fn all<Id: Copy, T: Clone>(
+    /// What it takes to read some events, but for the recording's own.
+    pub(crate) fn definitions(&self, of: &Mentions) -> Vec<Definition> {
+        fn some<Id: Copy + Hash + Eq, T: Clone>(
             table: &FxHashMap<Id, T>,
+            ids: &FxHashSet<Id>,
             define: fn(Id, T) -> Definition,
         ) -> impl Iterator<Item = Definition> {
-            table.iter().map(move |(id, it)| define(*id, it.clone()))
+            ids.iter().filter_map(move |id| Some(define(*id, table.get(id)?.clone())))
         }
-        all(&self.threads, |id, it| Definition::Thread(id, (*it).clone()))
-            .chain(all(&self.modules, Definition::Module))
-            .chain(all(&self.locations, Definition::Location))
-            .chain(all(&self.stacks, Definition::Stack))
-            .chain(all(&self.futexes, Definition::Futex))
-            .chain(all(&self.kernel_locks, Definition::KernelLock))
-            .chain(all(&self.fields, Definition::Field))
-            .chain(all(&self.origins, Definition::Origin))
-            .chain(all(&self.resources, Definition::Resource))
+        // A process has the name of its first thread.
+        let pids =
+            FxHashSet::from_iter(of.threads.iter().filter_map(|&it| Some(self.thread(it)?.pid)));
+        let threads = self.threads().filter(|(id, it)| {
+            of.threads.contains(id) || it.pid == it.tid && pids.contains(&it.pid)
+        });
+        let origins = of.futexes.iter().filter_map(|&it| self.origin(it));
+        let mut stacks = of.stacks.clone();
+        stacks.extend(origins.flat_map(|it| it.init_site.into_iter().chain(it.first_use)));
+        let locations = stacks.iter().filter_map(|&it| self.stack(it)).flat_map(|it| &it.locations);
+        let locations = FxHashSet::from_iter(locations.copied());
+        (threads.map(|(id, it)| Definition::Thread(id, it.clone())))
+            .chain(self.modules.iter().map(|(&id, it)| Definition::Module(id, it.clone())))
+            .chain(some(&self.locations, &locations, Definition::Location))
+            .chain(some(&self.stacks, &stacks, Definition::Stack))
+            .chain(some(&self.futexes, &of.futexes, Definition::Futex))
+            .chain(some(&self.kernel_locks, &of.kernel_locks, Definition::KernelLock))
+            .chain(some(&self.fields, &of.futexes, Definition::Field))
+            .chain(some(&self.origins, &of.futexes, Definition::Origin))
+            .chain(some(&self.resources, &of.resources, Definition::Resource))
+            .collect()
+    }
+
+    /// Drops what has been forgotten, and returns the part of it that is `needed` still.
+    pub(crate) fn remove(&mut self, forgotten: Forgotten, needed: &Mentions) -> Forgotten {
+        fn drop_from<Id: Hash + Eq, T>(
+            table: &mut FxHashMap<Id, T>,
+            mut ids: Vec<Id>,
+            needed: &FxHashSet<Id>,
+        ) -> Vec<Id> {
+            ids.extract_if(.., |id| !needed.contains(id)).for_each(|id| _ = table.remove(&id));
+            ids
+        }
+        let stacks = drop_from(&mut self.stacks, forgotten.stacks, &needed.stacks);
+        let on_stacks = FxHashSet::from_iter(self.stacks.values().flat_map(|it| &it.locations));
+        self.locations.retain(|id, _| *id >= forgotten.locations_below || on_stacks.contains(id));
+        let with_code = self.locations.values().filter_map(|it| it.module);
+        let with_data = self.futexes.values().filter_map(|it| Some(it.variable.as_ref()?.module));
+        let modules = FxHashSet::from_iter(with_code.chain(with_data));
+        Forgotten {
+            stacks,
+            modules: drop_from(&mut self.modules, forgotten.modules, &modules),
+            threads: drop_from(&mut self.threads, forgotten.threads, &needed.threads),
+            kernel_locks: drop_from(
+                &mut self.kernel_locks,
+                forgotten.kernel_locks,
+                &needed.kernel_locks,
+            ),
+            resources: drop_from(&mut self.resources, forgotten.resources, &needed.resources),
+            ..forgotten
+        }
     }
 
     pub(crate) fn forget(&mut self, thread: ThreadId) {
@@ -179,7 +227,26 @@ impl Tables {
     /// than join two frames that never called each other.
     pub fn frames(&self, id: Option<StackId>) -> impl Iterator<Item = Frame<'_>> {
         let stack = id.and_then(|id| self.stack(id));
-        let locations = stack.into_iter().flat_map(|stack| &stack.locations);
+        self.frames_at(stack.into_iter().flat_map(|stack| &stack.locations))
+    }
+
+    /// The same, but a call that is on the stack more than `most` times is there only once.
+    pub fn without_recursion(&self, id: Option<StackId>, most: usize) -> Vec<Frame<'_>> {
+        let all = id.and_then(|id| self.stack(id)).map_or(&[][..], |it| &it.locations);
+        let mut counts = FxHashMap::<_, (usize, usize)>::default();
+        for (depth, location) in all.iter().enumerate() {
+            let (count, outermost) = counts.entry(location).or_default();
+            (*count, *outermost) = (*count + 1, depth);
+        }
+        let is_kept =
+            |&(depth, it): &(usize, &LocationId)| counts[it].0 <= most || counts[it].1 == depth;
+        self.frames_at(all.iter().enumerate().filter(is_kept).map(|it| it.1)).collect()
+    }
+
+    fn frames_at<'i>(
+        &self,
+        locations: impl Iterator<Item = &'i LocationId> + Clone,
+    ) -> impl Iterator<Item = Frame<'_>> {
         let locations = locations.map_while(|id| self.locations.get(id));
         let mut modules = locations.clone().filter_map(|it| self.module(it.module?));
         let is_hosting = self.has_hosted && modules.any(|it| Language::of_module(it).is_hosted());

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 
+use crate::mentions::Mentions;
 use crate::record::{self, Record};
 use crate::writer::{EventBatch, Writer};
 use crate::{
-    Definition, Departure, End, Event, EventKind, Found, GoroutineAct, OtherEnds, Ownership, Place,
-    Recording, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
+    Definition, Departure, End, Event, EventKind, Forgotten, Found, GoroutineAct, OtherEnds,
+    Ownership, Place, Recording, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
 };
 
 /// The stretch is trimmed in this many steps.
@@ -39,11 +40,13 @@ pub struct Window {
     /// each layout that fitted.
     owners: BTreeMap<ThreadId, (Time, Vec<EventKind>)>,
     exited: VecDeque<(Time, ThreadId)>,
+    /// With when the recorder said so.
+    forgotten: VecDeque<(Time, Forgotten)>,
 }
 
 impl Window {
     pub fn new(span_ns: u64, max_bytes: usize) -> Self {
-        let (packed, open, threads, owners, exited) = Default::default();
+        let (packed, open, threads, owners, exited, forgotten) = Default::default();
         Self {
             span_ns,
             max_bytes,
@@ -55,6 +58,7 @@ impl Window {
             threads,
             owners,
             exited,
+            forgotten,
         }
     }
 
@@ -151,12 +155,45 @@ impl Window {
         departure.is_some_and(|it| it.state == TaskState::Sleeping)
     }
 
+    fn is_long_past(&self, time: Time) -> bool {
+        self.start.is_some_and(|start| start.since(time) > KEPT_AFTER_EXIT_NS)
+    }
+
     /// A thread that nothing here or later refers to.
-    pub fn forgotten_thread(&mut self) -> Option<ThreadId> {
-        self.exited
-            .front()
-            .filter(|it| self.start.is_some_and(|start| start.since(it.0) > KEPT_AFTER_EXIT_NS))?;
+    fn forgotten_thread(&mut self) -> Option<ThreadId> {
+        self.exited.front().filter(|it| self.is_long_past(it.0))?;
         self.exited.pop_front().map(|it| it.1)
+    }
+
+    /// Drops the definitions that nothing here or later refers to. True after a thorough look.
+    pub(crate) fn clear_out(&mut self, tables: &mut Tables) -> bool {
+        while let Some(thread) = self.forgotten_thread() {
+            tables.forget(thread);
+        }
+        self.forgotten.extend(tables.forgotten.drain(..).map(|it| (self.now, it)));
+        let is_due = self.forgotten.front().is_some_and(|it| self.is_long_past(it.0));
+        let Some((_, forgotten)) = is_due.then(|| self.forgotten.pop_front()).flatten() else {
+            return false;
+        };
+        let mut needed = Mentions::default();
+        self.opening().for_each(|event| needed.add(&event.what));
+        let left = tables.remove(forgotten, &needed);
+        match self.forgotten.front_mut() {
+            Some((_, next)) => next.extend(left),
+            None => self.forgotten.push_back((self.now, left)),
+        }
+        true
+    }
+
+    /// Where each thread is as the stretch starts.
+    fn opening(&self) -> impl Iterator<Item = Event> {
+        let time = self.start.unwrap_or_default();
+        let found =
+            self.threads.values().map(move |it| Event { time, what: EventKind::Found(it.clone()) });
+        // An owner is believed only of a sleep that began before the reading.
+        let time = Time(time.0.saturating_add(1));
+        let readings = self.owners.values().flat_map(|(_, reading)| reading.clone());
+        found.chain(readings.map(move |what| Event { time, what }))
     }
 
     /// Drops what is too old, and returns where the rest starts: 0 if nothing has fallen out.
@@ -194,16 +231,7 @@ impl Window {
             latest = latest.max(event.time);
             take(Event { time: latest, ..event });
         };
-        if let Some(time) = self.start {
-            self.threads
-                .values()
-                .for_each(|found| take(Event { time, what: EventKind::Found(found.clone()) }));
-            // An owner is believed only of a sleep that began before the reading.
-            let time = Time(time.0.saturating_add(1));
-            for what in self.owners.values().flat_map(|(_, reading)| reading.clone()) {
-                take(Event { time, what });
-            }
-        }
+        self.opening().for_each(&mut take);
         self.packed.iter().try_for_each(|packed| packed.replay(&mut take))?;
         take(Event { time: self.now, what: EventKind::End(End::default()) });
         Ok(())
@@ -211,10 +239,14 @@ impl Window {
 
     /// The stretch as a trace.
     pub fn write(&mut self, out: impl Write, tables: &Tables) -> io::Result<()> {
-        self.seal()?;
+        let mut mentions = Mentions::default();
+        self.replay(|event| mentions.add(&event.what))?;
         let (mut writer, mut batch) = (Writer::new(out)?, EventBatch::default());
         let recording = tables.recording().map(|it| Definition::Recording(self.recording(it)));
-        recording.into_iter().chain(tables.definitions()).try_for_each(|it| writer.define(&it))?;
+        recording
+            .into_iter()
+            .chain(tables.definitions(&mentions))
+            .try_for_each(|it| writer.define(&it))?;
         let mut outcome = Ok(());
         self.replay(|event| {
             if outcome.is_ok() {
@@ -246,7 +278,9 @@ impl Packed {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Owner, OwnerLayout, Switch, Waker, Wakeup};
+    use crate::{
+        Location, LocationId, Owner, OwnerLayout, Reader, Stack, StackId, Switch, Waker, Wakeup,
+    };
 
     fn leaves(time: u64, thread: u32, state: TaskState) -> Event {
         let departure = Some(Departure::new(state, Place::default()));
@@ -309,6 +343,43 @@ mod tests {
         window.replay(|event| events.push(event.what)).unwrap();
         assert!(matches!(events[..2], [EventKind::Found(_), EventKind::Found(_)]));
         assert_eq!(events[2..4], [owned(1, 8), EventKind::Pulse]);
+    }
+
+    #[test]
+    fn what_the_recorder_forgot_goes_once_no_sleeper_has_it_and_is_in_no_snapshot() {
+        let (mut tables, mut window) = (Tables::default(), Window::new(1000, 1 << 20));
+        for id in 0..3 {
+            let location =
+                Location { module: None, offset: 0, guessed: false, symbols: Vec::new() };
+            tables.define(Definition::Location(LocationId(id), location));
+            let stack = Stack { locations: vec![LocationId(id)], whole: true };
+            tables.define(Definition::Stack(StackId(id), stack));
+        }
+        let (stacks, locations_below) = (vec![StackId(0), StackId(1)], LocationId(3));
+        tables.define(Definition::Forgotten(Forgotten {
+            stacks,
+            locations_below,
+            ..Default::default()
+        }));
+        let place = Place { user_stack: Some(StackId(1)), ..Place::default() };
+        let departure = Some(Departure::new(TaskState::Sleeping, place));
+        let mut seconds = 0..;
+        let mut after = |what: EventKind, tables: &mut Tables| {
+            for what in [what].into_iter().chain(vec![EventKind::Pulse; 12]) {
+                let time = Time(seconds.next().unwrap() * KEPT_AFTER_EXIT_NS);
+                window.push(&Event { time, what }).unwrap();
+                window.clear_out(tables);
+            }
+            let mut bytes = Vec::new();
+            window.write(&mut bytes, tables).unwrap();
+            let mut reader = Reader::new(&bytes[..]).unwrap();
+            while reader.next_event().unwrap().is_some() {}
+            [tables, reader.tables()]
+                .map(|it| [0, 1, 2].map(|id| it.frames(Some(StackId(id))).count()))
+        };
+        let found = EventKind::Found(Found { thread: ThreadId(1), cpu: 0, departure });
+        assert_eq!(after(found, &mut tables), [[0, 1, 1], [0, 1, 0]]);
+        assert_eq!(after(leaves(0, 1, TaskState::Dead).what, &mut tables), [[0, 0, 1], [0, 0, 0]]);
     }
 
     #[test]

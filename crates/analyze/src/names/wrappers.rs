@@ -11,8 +11,8 @@ use crate::thresholds::MAX_WRAPPERS;
 /// Functions that several callers wait in, and for different things or by their own account.
 pub struct Wrappers<'a>(FxHashSet<&'a str>);
 
-fn own_frames(stack: Option<StackId>, tables: &Tables) -> Vec<Frame<'_>> {
-    tables.frames(stack).filter(|it| !runtimes::is_runtime(it)).collect()
+fn own_frames(stack: Option<StackId>, tables: &Tables) -> impl Iterator<Item = Frame<'_>> {
+    tables.frames(stack).filter(|it| !runtimes::is_runtime(it))
 }
 
 impl<'a> Wrappers<'a> {
@@ -20,7 +20,9 @@ impl<'a> Wrappers<'a> {
         let mut uses = FxHashMap::<_, (FxHashSet<_>, FxHashSet<_>)>::default();
         for (site, verdict) in pass.turns.evidence.sites.all.iter().zip(&pass.turns.plan.by_site) {
             let frames = own_frames(pass.places[site.point].place.user_stack, tables);
-            for pair in frames.windows(2).take(MAX_WRAPPERS).filter(|_| site.is_exact) {
+            for pair in
+                Vec::from_iter(frames.take(MAX_WRAPPERS + 1)).windows(2).filter(|_| site.is_exact)
+            {
                 let (callers, verdicts) =
                     uses.entry((pair[0].function, pair[0].offset, pair[0].line)).or_default();
                 callers.insert(pair[1].function.ok_or(pair[1].offset));
@@ -59,14 +61,16 @@ fn past<'a>(
     tables: &'a Tables,
     wraps: impl Fn(&Frame) -> bool,
 ) -> (Spot<'a>, usize) {
-    let frames = own_frames(stack, tables);
-    let outwards =
-        frames.iter().skip_while(|it| **it != spot.frame).take_while(|it| !loops::is_opaque(it));
+    if !wraps(&spot.frame) {
+        return (spot, 0);
+    }
+    let outwards = own_frames(stack, tables).skip_while(|it| *it != spot.frame);
     let (mut call, mut named) = (spot.call, 0);
-    for frame in outwards.filter(|_| wraps(&spot.frame)).filter(|it| it.function.is_some()) {
-        if !wraps(frame) {
+    for frame in outwards.take_while(|it| !loops::is_opaque(it)).filter(|it| it.function.is_some())
+    {
+        if !wraps(&frame) {
             let is_entry = matches!(frame.function, Some("_start" | "clone" | "start_thread"));
-            return if is_entry { (spot, 0) } else { (Spot { frame: *frame, call }, named) };
+            return if is_entry { (spot, 0) } else { (Spot { frame, call }, named) };
         }
         (call, named) = (frame.function, named + 1);
     }

@@ -5,6 +5,7 @@ use holdup_trace::{Frame, StackId, Tables, TaskState};
 use rustc_hash::FxHashMap;
 
 use crate::runtimes::{self, Cause, LockKind, loops, vocabulary};
+use crate::thresholds::RECURSION;
 use crate::timeline::Overrides;
 use crate::waits::{Manner, ObjectId, Point, PointId};
 
@@ -126,7 +127,7 @@ impl Sites {
             return None;
         }
         let (stack, cause) = (point.place.user_stack, point.cause);
-        let frames = tables.site(None, stack);
+        let frames = tables.without_recursion(stack, RECURSION);
         let overruled = self.overrides.is_idle(&frames);
         let way = way.or(overruled.filter(|&it| it).map(|_| Way::Sleep))?;
         // A runtime may sleep on a condition variable, so that it can be interrupted.

@@ -98,7 +98,9 @@ pub fn starts(text: Option<&str>, prefixes: &[&str]) -> bool {
 impl Runtime {
     pub fn is_entered_by(&self, frame: &Frame) -> bool {
         let name = frame.function.unwrap_or_default();
-        let name = ["__GI_", "__libc_"].iter().fold(name, |name, it| name.trim_start_matches(it));
+        let name = ["__GI_", "__libc_"]
+            .iter()
+            .fold(name, |name, it| name.strip_prefix(it).unwrap_or(name));
         self.entries.contains(&name)
     }
 }

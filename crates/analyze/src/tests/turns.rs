@@ -359,3 +359,16 @@ fn what_a_busy_servers_clients_are_seen_to_lose_comes_before_the_guess_of_its_qu
     let findings = story.ends().summary().findings.into_iter().map(|it| it.pattern);
     assert_eq!(Vec::from_iter(findings), [Some(Pattern::IoUnderLock), Some(Pattern::NeverIdle)]);
 }
+
+#[test]
+fn every_way_through_a_deep_recursion_is_one_site() {
+    let mut story = Story::running(1);
+    for way in 0..200 {
+        let calls =
+            (0..60).map(|depth| if (way + 1) >> (depth % 8) & 1 == 1 { "left" } else { "right" });
+        let both = "left < right < ".repeat(13);
+        let stack = format!("usleep < leaf < {} < {both}main", Vec::from_iter(calls).join(" < "));
+        story.at(way * MS).sleeps(1, &stack).at(way * MS + 900_000).timer_wakes(1).runs(1);
+    }
+    assert_eq!(story.ends().summary().roles[0].idle_sites.len(), 1);
+}

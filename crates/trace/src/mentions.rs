@@ -1,0 +1,115 @@
+//! The definitions that some events need.
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    Departure, EventKind, FutexId, GoroutineAct, KernelLockId, KernelWait, LockAct, MeasuredLock,
+    Owner, Place, ResourceId, StackId, ThreadId, Waker,
+};
+
+#[derive(Default)]
+pub struct Mentions {
+    pub threads: FxHashSet<ThreadId>,
+    pub stacks: FxHashSet<StackId>,
+    pub futexes: FxHashSet<FutexId>,
+    pub kernel_locks: FxHashSet<KernelLockId>,
+    pub resources: FxHashSet<ResourceId>,
+}
+
+impl Mentions {
+    pub fn add(&mut self, what: &EventKind) {
+        match what {
+            EventKind::Switch(it) => {
+                self.threads.extend(it.prev.into_iter().chain(it.next));
+                self.departure(it.departure);
+            }
+            EventKind::Wakeup(it) => self.waker(it.thread, it.waker),
+            EventKind::Birth(it) => self.threads.extend(it.parent.into_iter().chain([it.thread])),
+            EventKind::Found(it) => {
+                self.threads.insert(it.thread);
+                self.departure(it.departure);
+            }
+            EventKind::Migration(it) => self.threads.extend(it.by.into_iter().chain([it.thread])),
+            EventKind::KernelWait(it) => self.kernel_wait(it),
+            EventKind::KernelSpins(it) => self.kernel_wait(&it.wait),
+            EventKind::KernelHold(it) => {
+                self.threads.insert(it.thread);
+                self.kernel_locks.insert(it.lock);
+            }
+            EventKind::Sample(it) => {
+                self.thread_at(it.thread, it.place);
+                self.futexes.extend(it.spin.and_then(|it| it.word));
+            }
+            EventKind::HoldTotals(it) => {
+                self.stacks.extend(it.holders.iter().map(|it| it.0));
+                match it.lock {
+                    MeasuredLock::Kernel(id, _) => self.kernel_locks.insert(id),
+                    MeasuredLock::Mutex(id)
+                    | MeasuredLock::ReadLock(id)
+                    | MeasuredLock::WriteLock(id)
+                    | MeasuredLock::Spinlock(id) => self.futexes.insert(id),
+                };
+            }
+            EventKind::Ownership(it) => {
+                self.threads.insert(it.waiter);
+                if let Owner::Recorded(owner) = it.owner {
+                    self.threads.insert(owner);
+                }
+            }
+            EventKind::FileLocking(it) => {
+                self.threads.insert(it.thread);
+                self.resources.insert(it.lock);
+                match it.act {
+                    LockAct::Refused(holder) => self.threads.extend(holder),
+                    LockAct::Freed(place) => self.place(place),
+                    LockAct::Missed | LockAct::Taken => {}
+                }
+            }
+            EventKind::OtherEnds(it) => {
+                self.threads.extend(it.processes.iter().chain([&it.waiter]))
+            }
+            &EventKind::Goroutine(id, act) => match act {
+                GoroutineAct::Sleeps(place) => self.thread_at(id, place),
+                GoroutineAct::Woken(waker) => self.waker(id, waker),
+                GoroutineAct::RunsOn(thread) => self.threads.extend([id, thread]),
+            },
+            EventKind::TcpDelay(it) => _ = self.threads.insert(it.thread),
+            EventKind::Rename(id, _) | EventKind::Dismissal(id) | EventKind::Runtime(id, _) => {
+                self.threads.insert(*id);
+            }
+            EventKind::Loss(_) | EventKind::End(_) | EventKind::Pulse => {}
+        }
+    }
+
+    fn departure(&mut self, departure: Option<Departure>) {
+        if let Some(it) = departure {
+            self.place(it.place);
+            self.resources.extend(it.resource);
+        }
+    }
+
+    fn waker(&mut self, woken: ThreadId, waker: Waker) {
+        self.threads.insert(woken);
+        match waker {
+            Waker::Thread(id, place) => self.thread_at(id, place),
+            Waker::Interrupt(stack) => self.stacks.extend(stack),
+            Waker::Unknown => {}
+        }
+    }
+
+    fn kernel_wait(&mut self, wait: &KernelWait) {
+        self.thread_at(wait.thread, wait.place);
+        self.threads.extend(wait.owner);
+        self.kernel_locks.insert(wait.lock);
+    }
+
+    fn thread_at(&mut self, thread: ThreadId, place: Place) {
+        self.threads.insert(thread);
+        self.place(place);
+    }
+
+    fn place(&mut self, place: Place) {
+        self.stacks.extend(place.kernel_stack.into_iter().chain(place.user_stack));
+        self.futexes.extend(place.futex.map(|it| it.futex));
+    }
+}
