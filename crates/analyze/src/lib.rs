@@ -40,7 +40,7 @@ pub use findings::{Finding, FindingKind, Pattern};
 pub use model::{Idle, Model, Object, ObjectKind, ThreadTotals};
 pub use pass::Analysis;
 pub use runtimes::loops::is_opaque;
-pub use runtimes::{Cause, bare, is_host};
+pub use runtimes::{Cause, Spot, bare, is_host};
 pub use timeline::{
     Ending, Exit, Observer, OffCpu, Overrides, Quality, Run, Scope, Task, ThreadFilter, Timeline,
     Wake,

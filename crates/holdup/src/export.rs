@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use holdup_analyze::report::Weight;
 use holdup_analyze::spans::Catalog;
 use holdup_analyze::units::count;
-use holdup_export::Output;
+use holdup_analyze::{Quality, Scope};
+use holdup_export::{Format, Options, Output};
 use tempfile::TempPath;
 
 use crate::args::{ExportArgs, Usage};
@@ -17,7 +18,7 @@ use crate::input::Input;
 use crate::{outfile, say};
 
 pub fn run(args: &ExportArgs) -> Result<()> {
-    let (format, path, mut options) = args.choices()?;
+    let (format, path, options) = args.choices()?;
     let is_stdout = path == Path::new("-");
     if is_stdout && !format.is_text && io::stdout().is_terminal() {
         return Err(Usage(format!("{} is not text: give a file with -o", format.name)).into());
@@ -35,25 +36,9 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     };
 
     let scope = input.scope(&args.read)?;
-    let tables = &mut Default::default();
-    let summary = input.summary_with_path(scope.clone(), format.has_timeline, tables)?;
-    let (mut catalog, mut spans) = (Catalog::new(&summary), Vec::new());
-    if catalog.tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
-        say("this recording has no times, so switches are counted");
-        options.weight = Weight::Count;
-    }
-    let out = Box::new(BufWriter::with_capacity(1 << 16, out));
-    let mut exporter = (format.start)(out, &summary, options).with_context(cannot_write)?;
-    input.pass(scope, catalog.second_pass(), temporary.is_some(), |pass| {
-        catalog.take(pass, &mut spans);
-        spans
-            .drain(..)
-            .try_for_each(|span| exporter.take(&span, &catalog))
-            .with_context(cannot_write)
-    })?;
-    exporter.finish(&catalog).with_context(cannot_write)?;
-
-    holdup_render::caveats(&summary.quality).into_iter().for_each(say);
+    let quality =
+        write((&input, scope), (format, options), (out, &cannot_write), temporary.is_some())?;
+    holdup_render::caveats(&quality).into_iter().for_each(say);
     if let Some(temporary) = temporary {
         temporary.persist(&path).map_err(|it| it.error).with_context(cannot_write)?;
         say(format_args!(
@@ -63,6 +48,32 @@ pub fn run(args: &ExportArgs) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+pub fn write(
+    (input, scope): (&Input, Scope),
+    (format, mut options): (&Format, Options),
+    (out, cannot_write): (Output, &dyn Fn() -> String),
+    shows_progress: bool,
+) -> Result<Quality> {
+    let tables = &mut Default::default();
+    let summary = input.summary_with_path(scope.clone(), format.has_timeline, tables)?;
+    let (mut catalog, mut spans) = (Catalog::new(&summary), Vec::new());
+    if catalog.tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
+        say("this recording has no times, so switches are counted");
+        options.weight = Weight::Count;
+    }
+    let out = Box::new(BufWriter::with_capacity(1 << 16, out));
+    let mut exporter = (format.start)(out, &summary, options).with_context(cannot_write)?;
+    input.pass(scope, catalog.second_pass(), shows_progress, |pass| {
+        catalog.take(pass, &mut spans);
+        spans
+            .drain(..)
+            .try_for_each(|span| exporter.take(&span, &catalog))
+            .with_context(cannot_write)
+    })?;
+    exporter.finish(&catalog).with_context(cannot_write)?;
+    Ok(summary.quality.clone())
 }
 
 /// A file is replaced only once the new one is whole. A pipe or a device is just written to.

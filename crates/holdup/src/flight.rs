@@ -1,7 +1,8 @@
 //! The flight recorder: keeps the latest stretch, and writes it when asked or alarmed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,7 +12,8 @@ use holdup_analyze::alarm::{Alarm, LongWait};
 use holdup_analyze::units::duration;
 use holdup_analyze::{Cause, Overrides};
 use holdup_record::{Finished, Notice, Options, Output, Signals};
-use holdup_trace::{EventKind, Tables, Time, Window};
+use holdup_trace::{Event, EventKind, Tables, Time, Window};
+use jiff::civil::DateTime;
 
 use crate::live::{self, Live};
 use crate::say;
@@ -19,8 +21,11 @@ use crate::say;
 /// Of packed events: some ten million switches.
 const MAX_BYTES: usize = 64 << 20;
 
-/// Older ones of the same run are removed, so that it cannot fill a disk.
+/// Older ones are removed, so that it cannot fill a disk.
 const MAX_SNAPSHOTS: usize = 20;
+
+/// Ends a snapshot's name.
+const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ";
 
 /// An alarm's trace waits this long, for the other threads that the same stall has held up.
 const LINGER_NS: u64 = 200_000_000;
@@ -38,6 +43,66 @@ struct Pending {
     reason: String,
 }
 
+/// Decides when to write the stretch.
+pub struct Watch<'a> {
+    flight: &'a Flight<'a>,
+    /// Set by SIGUSR1.
+    asked: &'a AtomicBool,
+    alarm: Option<Alarm>,
+    pending: Option<Pending>,
+    calm_until: Time,
+    /// The oldest first.
+    snapshots: VecDeque<PathBuf>,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(flight: &'a Flight, asked: &'a AtomicBool, snapshots: VecDeque<PathBuf>) -> Self {
+        let alarm = flight.trigger.map(|limit| Alarm::new(ns(limit), flight.overrides.clone()));
+        Self { flight, asked, alarm, pending: None, calm_until: Time(0), snapshots }
+    }
+
+    /// Says whether it has written a trace.
+    pub fn take(&mut self, event: &Event, live: &mut Live) -> bool {
+        let (now, tables, quarter) = (event.time, live.parts().1, ns(self.flight.last) / 4);
+        self.alarm.iter_mut().for_each(|alarm| alarm.feed(event, tables));
+        if !matches!(event.what, EventKind::Pulse | EventKind::End(_)) {
+            return false;
+        }
+        let wait = self.alarm.as_mut().and_then(|it| it.check(quarter, tables));
+        if let Some(wait) =
+            wait.filter(|it| self.pending.as_ref().is_none_or(|old| it.ns > old.wait.ns))
+        {
+            let soon = Time(now.0 + LINGER_NS.min(quarter)).max(self.calm_until);
+            let due = self.pending.as_ref().map_or(soon, |it| it.due);
+            self.pending = Some(Pending { due, wait, reason: describe(wait, tables) });
+        }
+        let reason = match self.pending.take_if(|it| now >= it.due) {
+            Some(Pending { reason, .. }) => {
+                // Whatever happens meanwhile is still in the stretch afterwards.
+                self.calm_until = Time(now.0.saturating_add(2 * quarter));
+                reason
+            }
+            None if self.asked.swap(false, Ordering::Relaxed) => "on SIGUSR1".into(),
+            None => return false,
+        };
+        self.write(live, &reason)
+    }
+
+    /// Writes what is due still, as the recording ends.
+    pub fn finish(mut self, live: &mut Live) -> bool {
+        self.pending.take().is_some_and(|it| self.write(live, &it.reason))
+    }
+
+    fn write(&mut self, live: &mut Live, reason: &str) -> bool {
+        let written = self.flight.snapshot(live, &mut self.snapshots);
+        match &written {
+            Ok(path) => say(format_args!("wrote {}: {reason}", path.display())),
+            Err(error) => say(format_args!("{error:#}; the recording goes on")),
+        }
+        written.is_ok()
+    }
+}
+
 impl Flight<'_> {
     pub fn record(
         &self,
@@ -47,54 +112,35 @@ impl Flight<'_> {
     ) -> Result<Finished<File>> {
         ensure!(self.path != Path::new("/dev/null"), "--last needs a file to write to");
         let ((output, file), asked) = (Output::create(self.path)?, signals.claim_usr1());
-        let window = Window::new(ns(self.last), MAX_BYTES);
-        let (finished, trace) = live::record(options, signals, notify, window, |mut live| {
-            let mut snapshots = VecDeque::new();
-            self.follow(&mut live, &asked, &mut snapshots)?;
-            self.write(&mut live, output, &file, snapshots.is_empty()).map(|()| file)
-        })?;
+        let (finished, trace) =
+            live::record(options, signals, notify, self.window(), |mut live| {
+                let mut watch = Watch::new(self, &asked, VecDeque::new());
+                while let Some(event) = live.next()? {
+                    watch.take(&event, &mut live);
+                }
+                watch
+                    .pending
+                    .iter()
+                    .for_each(|it| say(format_args!("just before the end, {}", it.reason)));
+                self.write(&mut live, output, &file, watch.snapshots.is_empty()).map(|()| file)
+            })?;
         Ok(Finished { trace, totals: finished.totals, command: finished.command })
     }
 
-    fn follow(
-        &self,
-        live: &mut Live,
-        asked: &AtomicBool,
-        snapshots: &mut VecDeque<PathBuf>,
-    ) -> Result<()> {
-        let mut alarm = self.trigger.map(|limit| Alarm::new(ns(limit), self.overrides.clone()));
-        let (mut pending, mut calm_until) = (None::<Pending>, Time(0));
-        let quarter = ns(self.last) / 4;
-        while let Some(event) = live.next()? {
-            let (now, tables) = (event.time, live.parts().1);
-            alarm.iter_mut().for_each(|alarm| alarm.feed(&event, tables));
-            if !matches!(event.what, EventKind::Pulse | EventKind::End(_)) {
-                continue;
-            }
-            let wait = alarm.as_mut().and_then(|it| it.check(quarter, tables));
-            if let Some(wait) =
-                wait.filter(|it| pending.as_ref().is_none_or(|old| it.ns > old.wait.ns))
-            {
-                let due = pending
-                    .map_or(Time(now.0 + LINGER_NS.min(quarter)).max(calm_until), |it| it.due);
-                pending = Some(Pending { due, wait, reason: describe(wait, tables) });
-            }
-            let reason = match pending.take_if(|it| now >= it.due) {
-                Some(Pending { reason, .. }) => {
-                    // Whatever happens meanwhile is still in the stretch afterwards.
-                    calm_until = Time(now.0.saturating_add(2 * quarter));
-                    reason
-                }
-                None if asked.swap(false, Ordering::Relaxed) => "on SIGUSR1".into(),
-                None => continue,
-            };
-            match self.snapshot(live, snapshots) {
-                Ok(path) => say(format_args!("wrote {}: {reason}", path.display())),
-                Err(error) => say(format_args!("{error:#}; the recording goes on")),
-            }
-        }
-        pending.into_iter().for_each(|it| say(format_args!("just before the end, {}", it.reason)));
-        Ok(())
+    pub fn window(&self) -> Window {
+        Window::new(ns(self.last), MAX_BYTES)
+    }
+
+    /// Those that earlier runs have written, the oldest first.
+    pub fn earlier_snapshots(&self) -> io::Result<VecDeque<PathBuf>> {
+        let path = std::path::absolute(self.path)?;
+        let start = format!("{}.", path.file_name().unwrap_or_default().display());
+        let is_snapshot = |name: &str| {
+            name.strip_prefix(&start).is_some_and(|it| DateTime::strptime(STAMP, it).is_ok())
+        };
+        let all = fs::read_dir(path.parent().unwrap_or(&path))?.filter_map(Result::ok);
+        let own = all.filter(|it| is_snapshot(&it.file_name().to_string_lossy()));
+        Ok(BTreeSet::from_iter(own.map(|it| it.path())).into_iter().collect())
     }
 
     /// What the first replaces is another run's, and is kept.
@@ -110,21 +156,21 @@ impl Flight<'_> {
     fn snapshot(&self, live: &mut Live, snapshots: &mut VecDeque<PathBuf>) -> Result<PathBuf> {
         let (output, file) = Output::create(self.path)?;
         self.write(live, output, &file, snapshots.is_empty())?;
-        let stamp = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+        let stamp = jiff::Timestamp::now().strftime(STAMP);
         let mut path = self.path.to_owned();
         path.as_mut_os_string().push(format!(".{stamp}"));
         fs::hard_link(self.path, &path).with_context(|| {
             format!("cannot keep {} as {}", self.path.display(), path.display())
         })?;
         snapshots.push_back(path.clone());
-        if snapshots.len() > MAX_SNAPSHOTS {
+        while snapshots.len() > MAX_SNAPSHOTS {
             let _ = snapshots.pop_front().map(fs::remove_file);
         }
         Ok(path)
     }
 }
 
-fn ns(time: Duration) -> u64 {
+pub fn ns(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 

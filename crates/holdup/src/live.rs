@@ -4,8 +4,10 @@ use std::io::{self, BufReader, PipeReader};
 use std::os::fd::OwnedFd;
 
 use anyhow::{Result, anyhow};
+use holdup_analyze::summary::Summary;
+use holdup_analyze::{Analysis, Model, Overrides, Scope, Timeline};
 use holdup_record::{Finished, Notice, Options, Signals};
-use holdup_trace::{Event, ReadError, Reader, Tables, Window};
+use holdup_trace::{Event, EventKind, ReadError, Reader, Tables, Time, Window};
 
 pub struct Live {
     reader: Reader<BufReader<PipeReader>>,
@@ -17,8 +19,8 @@ impl Live {
     pub fn next(&mut self) -> io::Result<Option<Event>> {
         let event = self.reader.next_event()?;
         event.iter().try_for_each(|event| self.window.push(event))?;
-        while let Some(thread) = self.window.forgotten_thread() {
-            self.reader.forget(thread);
+        if event.as_ref().is_some_and(|it| it.what == EventKind::Pulse) {
+            self.reader.keep_only(&mut self.window);
         }
         Ok(event)
     }
@@ -26,6 +28,24 @@ impl Live {
     pub fn parts(&mut self) -> (&mut Window, &Tables) {
         (&mut self.window, self.reader.tables())
     }
+}
+
+/// Of what a window has from `since` on.
+pub fn summarise<'a>(
+    (window, tables): (&mut Window, &'a Tables),
+    since: Time,
+    overrides: Overrides,
+) -> io::Result<Summary<'a>> {
+    let mut scope = Scope::with(overrides);
+    scope.from = window.trim()?.max(since);
+    let mut play = |pass| {
+        let mut timeline = Timeline::new(scope.clone(), pass);
+        window.replay(|event| timeline.feed(&event, tables)).map(|()| timeline.finish(tables))
+    };
+    let first = play(Analysis::default())?;
+    let (observer, mut quality) = first.0.again().map_or(Ok(first), play)?;
+    quality.limits.extend(window.shortfall());
+    Ok(Summary::new(Model::new(observer, quality, tables)))
 }
 
 /// Runs `follow` on a thread of its own. If that returns early, the recording ends.
@@ -39,6 +59,7 @@ pub fn record<T: Send>(
     let (input, output) = io::pipe()?;
     std::thread::scope(|threads| {
         let follower = std::thread::Builder::new().spawn_scoped(threads, || {
+            holdup_linux::run_in_background();
             match Reader::new(BufReader::new(input)) {
                 Ok(reader) => follow(Live { reader: reader.without_limit(), window }),
                 Err(ReadError::Io(error)) => Err(error.into()),

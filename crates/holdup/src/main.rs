@@ -13,6 +13,7 @@ mod outfile;
 mod read;
 mod record;
 mod sched;
+mod serve;
 mod terminal;
 mod top;
 
@@ -70,6 +71,7 @@ fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
         }
         Action::Doctor { pid, json } => return doctor(out, pid, json),
         Action::Top(args) => return top::run(&args),
+        Action::Serve(args) => serve::run(&args)?,
         Action::Export(args) => export::run(&args)?,
         Action::Completions { shell } => help::completions(out, shell)?,
         Action::Man => help::man(out)?,

@@ -93,6 +93,7 @@ fn start(
     }
     let (traces, inbox) = sync_channel::<File>(1);
     let search = || {
+        holdup_linux::run_in_background();
         let is_small = |it: &File| it.metadata().is_ok_and(|it| it.len() <= MAX_SEARCHED_BYTES);
         let mut inputs =
             inbox.into_iter().filter(is_small).map(|it| Input::new(it, args.output.clone()));

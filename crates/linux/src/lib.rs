@@ -4,6 +4,8 @@
 mod check;
 mod cpus;
 mod kallsyms;
+mod priority;
+mod service;
 mod status;
 mod target;
 mod tracepoint;
@@ -11,6 +13,8 @@ mod tracepoint;
 pub use check::Check;
 pub use cpus::{default_ring_bytes, online_cpus, parse_cpus, require_online};
 pub use kallsyms::Kallsyms;
+pub use priority::{Niceness, run_in_background};
+pub use service::{Instance, Service};
 pub use status::{status, status_field};
 pub use target::{Resolved, Target};
 pub use tracepoint::{Fields, Layout};

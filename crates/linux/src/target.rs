@@ -1,5 +1,6 @@
 //! What the user pointed holdup at, checked before anything is loaded.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -50,7 +51,7 @@ impl Target {
                 .collect::<Result<_>>()?,
             Self::Cgroups(paths) => paths
                 .iter()
-                .map(|path| Ok((cgroup(path)?, format!("cgroup {}", path.display()))))
+                .map(|path| Ok((cgroup(path)?.1, format!("cgroup {}", path.display()))))
                 .collect::<Result<_>>()?,
         };
         let (ids, mut names): (Vec<_>, Vec<_>) = found.into_iter().unzip();
@@ -79,18 +80,21 @@ fn task(id: u32, noun: &str) -> Result<(u32, String)> {
     Ok((pid, status_field(&status, "Name").unwrap_or_default().into()))
 }
 
-/// A cgroup's id is its folder's inode number.
-fn cgroup(path: &Path) -> Result<u64> {
-    let mounts = Process::myself()?.mountinfo()?;
-    let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2");
-    let root = root.context("-G needs cgroup v2, which is not mounted: use -p")?.mount_point;
+/// A cgroup's folder, and its id, which is that folder's inode number.
+pub(crate) fn cgroup(path: &Path) -> Result<(PathBuf, u64)> {
+    let root = cgroup_root()?;
     let device = root.metadata()?.dev();
     let candidates = [root.join(path.strip_prefix("/").unwrap_or(path)), path.to_owned()];
-    match candidates
-        .iter()
-        .find_map(|it| it.metadata().ok().filter(|it| it.is_dir() && it.dev() == device))
-    {
-        Some(folder) => Ok(folder.ino()),
+    let is_cgroup = |it: &Metadata| it.is_dir() && it.dev() == device;
+    let id = |folder: &Path| folder.metadata().ok().filter(is_cgroup).map(|it| it.ino());
+    match candidates.into_iter().find_map(|it| id(&it).map(|id| (it, id))) {
+        Some(found) => Ok(found),
         None => bail!("there is no cgroup {} under {}", path.display(), root.display()),
     }
+}
+
+pub(crate) fn cgroup_root() -> Result<PathBuf> {
+    let mounts = Process::myself()?.mountinfo()?;
+    let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2");
+    Ok(root.context("-G needs cgroup v2, which is not mounted: use -p")?.mount_point)
 }

@@ -68,7 +68,7 @@ __noinline int copy_stack(u32 context, u64 time, u64 start, u64 end, u32 user)
         bpf_loop(user_reach / PAGE_SIZE + 1, copy_user_page, &scratch, 0);
     else
         bpf_loop(user_reach / PAGE_SIZE + 1, copy_kernel_page, &scratch, 0);
-    return 0;
+    return call_reader();
 }
 
 // Hides from the verifier that a value is a pointer, so that it can be used in sums.

@@ -74,6 +74,41 @@ static __always_inline struct task_struct *owner_of(void *lock, u32 flags)
     return (void *)(owner & ~OWNER_FLAGS);
 }
 
+#define MOST_REPEATS 64
+
+// A bucket of the futex table starts a cache line, with a counter, its lock and a list.
+static __always_inline bool is_futex_bucket(u64 lock, u32 flags)
+{
+    u64 list = lock + 4;
+
+    return flags == LCB_F_SPIN && lock % 64 == 4 &&
+           WORD(WORD(list, list_head, next), list_head, prev) == list;
+}
+
+// 0 outside a futex call.
+static __always_inline u64 futex_word(struct task_struct *task)
+{
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+
+    return regs->orig_ax == SYS_FUTEX ? regs->di : 0;
+}
+
+static __always_inline void tell_repeated_spins(struct thread_state *thread, u64 time)
+{
+    if (!thread->spins.count)
+        return;
+
+    struct repeated_spins_message message = {
+        .header = {.time = time, .kind = MESSAGE_REPEATED_SPINS, .thread = thread->id},
+        .ns = thread->spins.ns,
+        .count = thread->spins.count,
+    };
+
+    thread->spins.ns = thread->spins.count = 0;
+    if (!send(own_ring(), &message, sizeof message))
+        __sync_fetch_and_add(&lost_others, 1);
+}
+
 // The stacks are taken here, where the thread has to wait anyway, and not under the lock.
 SEC("tp_btf/contention_begin")
 int on_contention(u64 *ctx)
@@ -84,10 +119,17 @@ int on_contention(u64 *ctx)
     if (!thread || !thread->described || !is_cpu_wanted())
         return 0;
 
+    u64 time = bpf_ktime_get_ns();
+    u64 word = futex_word(task);
+
+    // Under a contended mutex these outnumber switches many times, and only their sum is reported.
+    if (word && word == thread->spins.word && ctx[0] == thread->spins.lock) {
+        thread->spins.since = time;
+        return 0;
+    }
+
     struct contention_message message = {
-        .sched = {.header = {.time = bpf_ktime_get_ns(),
-                             .kind = MESSAGE_CONTENTION,
-                             .thread = thread->id},
+        .sched = {.header = {.time = time, .kind = MESSAGE_CONTENTION, .thread = thread->id},
                   .place.syscall = -1},
         .lock = {.address = ctx[0], .flags = ctx[1]},
     };
@@ -98,9 +140,16 @@ int on_contention(u64 *ctx)
         identify_unchecked(owner, &message.sched.bystander);
     }
     message.lock.role = role_of(message.lock.address, message.lock.flags);
+    message.may_repeat = word && is_futex_bucket(message.lock.address, message.lock.flags);
+    if (message.may_repeat)
+        tell_repeated_spins(thread, time);
     capture(CONTEXT_CONTENTION, ctx, task, thread, &message.sched);
-    if (!send(own_ring(), &message, sizeof message))
+    if (!send(own_ring(), &message, sizeof message)) {
         __sync_fetch_and_add(&lost_others, 1);
+    } else if (message.may_repeat) {
+        thread->spins.lock = message.lock.address;
+        thread->spins.word = word;
+    }
     return 0;
 }
 
@@ -112,10 +161,18 @@ int on_contention_end(u64 *ctx)
     if (!thread)
         return 0;
 
+    u64 time = bpf_ktime_get_ns();
+
+    if (thread->spins.since && ctx[0] == thread->spins.lock) {
+        thread->spins.ns += time - thread->spins.since;
+        thread->spins.since = 0;
+        if (++thread->spins.count >= MOST_REPEATS)
+            tell_repeated_spins(thread, time);
+        return 0;
+    }
+
     struct contention_end_message message = {
-        .header = {.time = bpf_ktime_get_ns(),
-                   .kind = MESSAGE_CONTENTION_END,
-                   .thread = thread->id},
+        .header = {.time = time, .kind = MESSAGE_CONTENTION_END, .thread = thread->id},
         .address = ctx[0],
     };
 

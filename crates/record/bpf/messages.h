@@ -15,6 +15,7 @@ enum message_kind {
     MESSAGE_MIGRATION,
     MESSAGE_CONTENTION,
     MESSAGE_CONTENTION_END,
+    MESSAGE_REPEATED_SPINS,
     MESSAGE_TICK,
     // What a print stands for. It comes before the first message with that print.
     MESSAGE_RESOURCE,
@@ -156,6 +157,14 @@ struct kernel_lock {
 struct contention_message {
     struct sched_message sched;
     struct kernel_lock lock;
+    u64 may_repeat;
+};
+
+// More waits like the thread's last one that `may_repeat`.
+struct repeated_spins_message {
+    struct header header;
+    u64 ns;
+    u64 count;
 };
 
 struct contention_end_message {
@@ -367,7 +376,7 @@ static __always_inline void *own_ring(void)
     return bpf_map_lookup_elem(&rings, &cpu);
 }
 
-// The reader polls: waking it would cost more than everything else here together.
+// Waking the reader for each would cost more than everything else here together.
 static __always_inline bool send(void *ring, void *message, u64 size)
 {
     return ring && bpf_ringbuf_output(ring, message, size, BPF_RB_NO_WAKEUP) == 0;
@@ -377,4 +386,19 @@ static __always_inline bool send(void *ring, void *message, u64 size)
 static __always_inline bool has_room(void *ring, u64 quarters)
 {
     return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) < ring_bytes / 4 * quarters;
+}
+
+// Set by the reader as it goes to sleep.
+u32 reader_sleeps;
+
+// Wakes the reader if this CPU's ring is a sixteenth full. It skips so short a record.
+__noinline int call_reader(void)
+{
+    void *ring = reader_sleeps ? own_ring() : 0;
+    u64 nothing = 0;
+
+    if (ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) >= ring_bytes / 16 &&
+        __sync_lock_test_and_set(&reader_sleeps, 0))
+        bpf_ringbuf_output(ring, &nothing, sizeof nothing, BPF_RB_FORCE_WAKEUP);
+    return 0;
 }

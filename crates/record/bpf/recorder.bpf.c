@@ -15,6 +15,7 @@ struct sched_message *sched_message_type;
 struct migration_message *migration_message_type;
 struct contention_message *contention_message_type;
 struct contention_end_message *contention_end_message_type;
+struct repeated_spins_message *repeated_spins_message_type;
 struct goroutine_message *goroutine_message_type;
 enum operand *operand_type;
 struct java_lock_message *java_lock_message_type;
@@ -126,6 +127,7 @@ int on_switch(u64 *ctx)
     }
 
     message.header.thread = announced_id(prev, leaving, time);
+    tell_repeated_spins(leaving, time);
     // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
     if (!(bool)ctx[0] && prev->__state)
         message.state = ctx[3] | prev->exit_state;
@@ -259,7 +261,7 @@ int on_exec(u64 *ctx)
     if (!thread)
         return 0;
     note_address_space(task, thread);
-    thread->first_sp = 0;
+    thread->first_sp = thread->spins.word = 0;
     thread->runs_goroutines = thread->java.is_java = thread->java.is_told = false;
     __builtin_memset(&thread->heap, 0, sizeof thread->heap);
     u64 time = bpf_ktime_get_ns();

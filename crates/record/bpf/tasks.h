@@ -11,6 +11,7 @@ struct thread_state {
     // Changed atomically: a hook and the task iterator can meet the same task at once.
     u32 claimed;
     u32 alive;
+    u32 census_slot;
     // The kernel's number for the address space. It is never reused.
     u64 space;
     // The `mm` that `space` stands for. In the midst of exec or exit the task has another.
@@ -52,6 +53,14 @@ struct thread_state {
         // User space has its thread pointer.
         bool is_told;
     } java;
+    // The kernel's lock for a futex word that it has spun on, and its untold spins since.
+    struct {
+        u64 lock;
+        u64 word;
+        u64 since;
+        u32 ns;
+        u32 count;
+    } spins;
     s32 last_syscall;
     // How often its cgroups had been throttled when it became runnable.
     u32 throttlings;
@@ -85,8 +94,16 @@ u64 live_threads;
 // Tasks that could not be followed, for want of memory.
 u64 lost_threads;
 
+// How many recorded threads are alive, by the low bits of their process's number. It spares other
+// tasks the look for their storage.
+#define CENSUS_SLOTS 4096
+u32 census[CENSUS_SLOTS];
+
 static __always_inline struct thread_state *recorded(struct task_struct *task)
 {
+    if (!census[task->tgid & (CENSUS_SLOTS - 1)])
+        return 0;
+
     struct thread_state *thread = bpf_task_storage_get(&threads, task, 0, 0);
 
     return thread && thread->id ? thread : 0;
@@ -106,6 +123,8 @@ static __always_inline struct thread_state *claim(struct task_struct *task)
     if (!thread || __sync_lock_test_and_set(&thread->claimed, 1))
         return 0;
     __sync_fetch_and_add(&live_threads, 1);
+    thread->census_slot = task->tgid;
+    __sync_fetch_and_add(&census[task->tgid & (CENSUS_SLOTS - 1)], 1);
     thread->alive = true;
     thread->last_syscall = SYS_RESTART;
     return thread;
@@ -118,8 +137,10 @@ static __always_inline void publish(struct thread_state *thread)
 
 static __always_inline void mark_ended(struct thread_state *thread)
 {
-    if (__sync_lock_test_and_set(&thread->alive, 0))
-        __sync_fetch_and_add(&live_threads, -1);
+    if (!__sync_lock_test_and_set(&thread->alive, 0))
+        return;
+    __sync_fetch_and_add(&live_threads, -1);
+    __sync_fetch_and_add(&census[thread->census_slot & (CENSUS_SLOTS - 1)], -1);
 }
 
 static __always_inline void note_address_space(struct task_struct *task,

@@ -33,6 +33,7 @@ int on_tick(struct bpf_perf_event_data *ctx)
     u64 period = time - scratch->last_tick;
 
     scratch->last_tick = time;
+    call_reader();
     if (!thread || !thread->described || !has_user_side(task, thread) || !is_cpu_wanted())
         return 0;
 

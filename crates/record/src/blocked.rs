@@ -76,6 +76,10 @@ impl Blocked {
         self.sleepers.values().any(|it| it.is_found && it.question.is_some() && it.is_endless())
     }
 
+    pub fn is_searching(&self) -> bool {
+        self.search.is_some()
+    }
+
     /// Starts a search if one is due, and returns the answers of one that has ended.
     pub fn poll(&mut self, now: Time, tasks: &Tasks) -> Vec<(ThreadId, Answer)> {
         if let Some((search, sleeps, started)) = self.search.take_if(|it| it.0.is_finished()) {
@@ -88,8 +92,7 @@ impl Blocked {
                 let (sleeps, asked) = self.questions(tasks);
                 let search =
                     std::thread::Builder::new().name("holdup-ends".into()).spawn(move || {
-                        // SAFETY: it takes only integers. On Linux it affects the calling thread alone.
-                        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 0) };
+                        let _usual = holdup_linux::Niceness::set(0);
                         other_ends::find(&asked)
                     });
                 self.search = search.ok().map(|it| (it, sleeps, now));

@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Child;
 use std::sync::Arc;
@@ -64,6 +64,7 @@ pub struct Signals {
     inherited_child_handler: SigHandler,
     /// Set by SIGUSR1, if that is for holdup and not for the command.
     usr1: Option<Arc<AtomicBool>>,
+    ended: AtomicBool,
 }
 
 impl Signals {
@@ -79,7 +80,13 @@ impl Signals {
         let inherited_child_handler = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let descriptor =
             SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { descriptor, inherited_mask, inherited_child_handler, usr1: None })
+        Ok(Self {
+            descriptor,
+            inherited_mask,
+            inherited_child_handler,
+            usr1: None,
+            ended: false.into(),
+        })
     }
 
     pub fn claim_usr1(&mut self) -> Arc<AtomicBool> {
@@ -88,8 +95,19 @@ impl Signals {
 
     /// Sleeps until `timeout` or a signal, and passes on those that are meant for the command.
     /// Returns a signal that asks holdup to end.
-    pub fn pause(&self, timeout: Duration, mut command: Option<&mut Command>) -> Option<Signal> {
-        let mut watched = [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)];
+    pub fn pause(&self, timeout: Duration, command: Option<&mut Command>) -> Option<Signal> {
+        self.pause_beside(None, timeout, command)
+    }
+
+    /// The same, but also until `other` can be read.
+    pub(crate) fn pause_beside(
+        &self,
+        other: Option<BorrowedFd>,
+        timeout: Duration,
+        mut command: Option<&mut Command>,
+    ) -> Option<Signal> {
+        let watched = other.into_iter().chain([self.descriptor.as_fd()]);
+        let mut watched = Vec::from_iter(watched.map(|it| PollFd::new(it, PollFlags::POLLIN)));
         if ppoll(&mut watched, Some(timeout.into()), None).unwrap_or(0) == 0 {
             return None;
         }
@@ -103,7 +121,13 @@ impl Signals {
             }
             ending = ending.or(ENDING.contains(&signal).then_some(signal));
         }
+        self.ended.fetch_or(ending.is_some(), Ordering::Relaxed);
         ending
+    }
+
+    /// Whether a pause has ever ended so.
+    pub fn have_asked_to_end(&self) -> bool {
+        self.ended.load(Ordering::Relaxed)
     }
 }
 

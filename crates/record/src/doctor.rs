@@ -104,7 +104,7 @@ fn capabilities() -> Result<u64> {
     Ok(status.context("cannot read /proc/self/status")?.capeff)
 }
 
-pub(crate) fn require_ready() -> Result<()> {
+pub fn require_ready() -> Result<()> {
     QUICK.iter().try_for_each(|(_, examine)| examine().map(drop))
 }
 

@@ -1,6 +1,7 @@
 //! Opens the files that recorded processes map, each once, and makes sure they are the right ones.
 //!
-//! A process is reached through one of its threads, since its leader may have exited.
+//! A process is reached through one of its threads, since its leader may have exited. An open file
+//! keeps its room on the disk, so each is closed once no process has it.
 
 use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
@@ -9,18 +10,41 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use holdup_linux::{status, status_field};
 use holdup_stacks::{Account, JitMap, Module, Order, Orders, open_regular_file};
+use holdup_trace::ModuleId;
 use rustc_hash::FxHashMap;
 
+use crate::recent::Recent;
 use crate::sideband::{FileKey, Region};
 
 const VDSO: &str = "[vdso]";
 
+/// A program that runs again within this time need not be read again, unless there are so many.
+const KEPT_UNUSED: Duration = Duration::from_secs(10);
+const MAX_UNUSED: usize = 512;
+
+/// This table and the namer's.
+const KEEPERS: usize = 2;
+
+type Key = (FileKey, PathBuf);
+
+struct Open {
+    module: Arc<Module>,
+    key: Option<Key>,
+    used: Instant,
+}
+
 #[derive(Default)]
 pub struct Files {
-    modules: FxHashMap<(FileKey, PathBuf), Arc<Module>>,
+    open: FxHashMap<ModuleId, Open>,
+    ids: FxHashMap<Key, ModuleId>,
+    /// A build gets its id back when it is opened again, so that its stacks stay the same.
+    closed_builds: Recent<Key, ModuleId>,
+    /// The other closed ones.
+    ended: Vec<ModuleId>,
     /// By whether it is the one for 32-bit programs.
     vdsos: FxHashMap<bool, Arc<Module>>,
 }
@@ -40,10 +64,13 @@ impl Files {
             return None;
         }
         let key = (region.file.clone(), region.path.clone());
-        if let Some(module) = self.modules.get(&key).filter(|module| module.is_readable()) {
-            return Some(module.clone());
+        let known = self.ids.get(&key).and_then(|id| self.open.get_mut(id));
+        if let Some(known) = known.filter(|it| it.module.is_readable()) {
+            known.used = Instant::now();
+            return Some(known.module.clone());
         }
-        let id = orders.new_module_id();
+        let fresh = orders.new_module_id();
+        let id = self.closed_builds.get(&key).map_or(fresh, |it| *it);
         let path = region.path.as_os_str().as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
         let account = present_account(tid).unwrap_or(account);
@@ -65,10 +92,53 @@ impl Files {
             };
             matches.then_some(module)
         });
-        let module =
-            announce(opened.unwrap_or_else(|| Module::from_file(id, path.into(), None)), orders);
-        self.modules.insert(key, module.clone());
-        Some(module)
+        opened.iter().for_each(|_| _ = self.closed_builds.remove(&key));
+        let module = opened.unwrap_or_else(|| Module::from_file(fresh, path.into(), None));
+        self.ids.insert(key.clone(), module.id);
+        Some(self.keep(module, Some(key), orders))
+    }
+
+    /// What stands for all code in a process that no file backs; `None` if the process is gone.
+    pub fn jit_module(&mut self, tid: u32, orders: &mut Orders) -> Option<Arc<Module>> {
+        let status = status(tid)?;
+        let root = File::open(format!("/proc/{tid}/root")).ok()?;
+        let (pid, owner) = (last_number(&status, "NStgid")?, account_of(&status)?);
+        let module = Module::for_jit(orders.new_module_id(), JitMap { root, pid, owner });
+        Some(self.keep(module, None, orders))
+    }
+
+    fn keep(&mut self, module: Module, key: Option<Key>, orders: &mut Orders) -> Arc<Module> {
+        let module = announce(module, orders);
+        self.open.insert(module.id, Open { module: module.clone(), key, used: Instant::now() });
+        module
+    }
+
+    /// Returns the modules that the rest of the recorder is to let go of too.
+    pub fn close_unused(&mut self) -> Vec<ModuleId> {
+        let (now, mut unused) = (Instant::now(), 0);
+        let is_due = |_: &ModuleId, it: &mut Open| {
+            if Arc::strong_count(&it.module) > KEEPERS {
+                it.used = now;
+                return false;
+            }
+            unused += 1;
+            unused > MAX_UNUSED || now - it.used > KEPT_UNUSED || !it.module.is_on_disk()
+        };
+        let close = |(id, Open { module, key, .. }): (ModuleId, Open)| {
+            let key = key.filter(|key| self.ids.get(key) == Some(&id));
+            key.iter().for_each(|key| _ = self.ids.remove(key));
+            match key.filter(|key| matches!(key.0, FileKey::BuildId(_)) && module.is_readable()) {
+                Some(key) => _ = self.closed_builds.get_or_make(key, |_| id),
+                None => self.ended.push(id),
+            }
+            id
+        };
+        self.open.extract_if(is_due).map(close).collect()
+    }
+
+    /// Forgets the modules that have been closed for a while.
+    pub fn sweep(&mut self) -> Vec<ModuleId> {
+        [self.closed_builds.sweep(|_| false), std::mem::take(&mut self.ended)].concat()
     }
 
     /// The kernel maps the same vDSO into every process of one width.
@@ -95,14 +165,6 @@ impl Files {
         }
         self.vdsos.get(&is_32_bit).cloned()
     }
-}
-
-/// What stands for all code in a process that no file backs; `None` if the process is gone.
-pub fn jit_module(tid: u32, orders: &mut Orders) -> Option<Arc<Module>> {
-    let status = status(tid)?;
-    let root = File::open(format!("/proc/{tid}/root")).ok()?;
-    let map = JitMap { root, pid: last_number(&status, "NStgid")?, owner: account_of(&status)? };
-    Some(announce(Module::for_jit(orders.new_module_id(), map), orders))
 }
 
 fn last_number(status: &str, field: &str) -> Option<u32> {

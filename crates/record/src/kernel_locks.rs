@@ -8,6 +8,7 @@ use holdup_trace::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::probe::{LockRole, Probe, RawLock};
+use crate::recent::Recent;
 
 const ROLES: [(LockRole, &str); 9] = [
     (LockRole::ROLE_MMAP_LOCK, "mmap_lock"),
@@ -29,10 +30,13 @@ const SPIN_UNIT_NS: u64 = 100;
 #[derive(Default)]
 pub struct KernelLocks {
     /// By address and role.
-    ids: FxHashMap<(u64, u32), KernelLockId>,
+    ids: Recent<(u64, u32), KernelLockId>,
+    defined: u32,
     named: FxHashSet<KernelLockId>,
     waited_for: FxHashSet<KernelLockId>,
     waiting: FxHashMap<ThreadId, Vec<Open>>,
+    /// The latest of each thread's waits that the kernel side only counts when they come again.
+    repeatable: FxHashMap<ThreadId, KernelWait>,
     spins: FxHashMap<(ThreadId, KernelLockId, KernelLockKind, Place), Vec<u16>>,
 }
 
@@ -44,8 +48,9 @@ struct Open {
 
 impl KernelLocks {
     pub fn id(&mut self, probe: &Probe, lock: RawLock, orders: &mut Orders) -> KernelLockId {
-        let id = KernelLockId(self.ids.len() as u32);
-        *self.ids.entry((lock.address, lock.role.0)).or_insert_with(|| {
+        *self.ids.get_or_make((lock.address, lock.role.0), |_| {
+            let id = KernelLockId(self.defined);
+            self.defined = id.0.wrapping_add(1);
             let role = ROLES.iter().find(|(role, _)| *role == lock.role);
             let name =
                 role.map(|(_, name)| (*name).to_owned()).or_else(|| variable(probe, lock.address));
@@ -59,7 +64,8 @@ impl KernelLocks {
     }
 
     /// A mutex begins twice, to spin and then to sleep. That is one wait.
-    pub fn begin(&mut self, address: u64, since: Time, wait: KernelWait) {
+    pub fn begin(&mut self, address: u64, since: Time, wait: KernelWait, may_repeat: bool) {
+        self.repeatable.extend(may_repeat.then(|| (wait.thread, wait.clone())));
         let open = self.waiting.entry(wait.thread).or_default();
         if wait.kind == KernelLockKind::Mutex && open.iter().any(|it| it.address == address) {
             return;
@@ -86,6 +92,14 @@ impl KernelLocks {
         None
     }
 
+    /// They took `ns` in all, which is shared out evenly.
+    pub fn repeat(&mut self, thread: ThreadId, count: u64, ns: u64) {
+        let Some(wait) = self.repeatable.get(&thread) else { return };
+        let units = (ns + SPIN_UNIT_NS / 2) / SPIN_UNIT_NS;
+        let shares = (0..count).map(|it| ((units + it) / count).try_into().unwrap_or(u16::MAX));
+        self.spins.entry((thread, wait.lock, wait.kind, wait.place)).or_default().extend(shares);
+    }
+
     pub fn take_spins(&mut self) -> Vec<KernelSpins> {
         let pack = |((thread, lock, kind, place), mut units): (_, Vec<u16>)| {
             units.sort_unstable();
@@ -104,6 +118,22 @@ impl KernelLocks {
         spins
     }
 
+    /// Those that later events can be made of.
+    pub fn under_way(&self) -> impl Iterator<Item = &KernelWait> {
+        self.waiting.values().flatten().map(|it| &it.wait).chain(self.repeatable.values())
+    }
+
+    /// Forgets the locks that nobody has waited for since the last call.
+    pub fn sweep(&mut self) -> Vec<KernelLockId> {
+        let awaited = FxHashSet::from_iter(self.under_way().map(|it| it.lock));
+        let swept = self.ids.sweep(|it| awaited.contains(it));
+        for id in &swept {
+            self.named.remove(id);
+            self.waited_for.remove(id);
+        }
+        swept
+    }
+
     /// Drops the open waits, whose ends may be among events that were lost.
     pub fn forget_all(&mut self) {
         self.waiting.clear();
@@ -111,6 +141,7 @@ impl KernelLocks {
 
     pub fn forget(&mut self, thread: ThreadId) {
         self.waiting.remove(&thread);
+        self.repeatable.remove(&thread);
     }
 
     /// The waits that are still open, as long as they have lasted.

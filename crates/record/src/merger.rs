@@ -11,6 +11,7 @@ use holdup_trace::{Definition, End, Event, EventBatch, EventKind, Loss, Recordin
 use crate::collector::Collector;
 use crate::goroutines::Following;
 use crate::hold::{self, TableReceiver};
+use crate::pace::Need;
 use crate::probe::{Body, Losses, Message, Probe};
 use crate::sideband::Sideband;
 use crate::stacks::StackStats;
@@ -22,6 +23,9 @@ const STRAGGLER_NS: u64 = 100_000;
 
 /// The most that `kill -9` takes from a trace, besides what waits for its symbols.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A live recording has no end, so it forgets what no event has named for this long.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 
 /// A pass over the tasks can miss the child of one that it has not reached yet, so passes are
 /// repeated until one finds nothing new.
@@ -64,6 +68,7 @@ pub struct EventMerger<'obj> {
     losses: Losses,
     cgroup_moves: u64,
     flushed: Instant,
+    swept: Instant,
     write_failed: bool,
     /// Someone reads the events as they come.
     pub is_live: bool,
@@ -95,6 +100,7 @@ impl<'obj> EventMerger<'obj> {
             losses,
             cgroup_moves,
             flushed,
+            swept: flushed,
             write_failed,
             is_live: false,
             totals,
@@ -153,21 +159,21 @@ impl<'obj> EventMerger<'obj> {
         self.writer.written() >= batches
     }
 
-    /// One round. Returns whether a stack had to be unwound.
-    pub fn step(&mut self) -> bool {
+    /// One round.
+    pub fn step(&mut self) -> Need {
         let moves = self.probe.shared().cgroup_moves();
         if moves != self.cgroup_moves && self.adopt(true).is_ok() {
             self.cgroup_moves = moves;
         }
         let until = Time(self.probe.now().0 - STRAGGLER_NS);
-        let has_unwound = self.round(until, false);
+        self.round(until, false);
         for ownership in self.collector.owners_of_long_sleeps(until) {
             self.emit(Event { time: until, what: EventKind::Ownership(ownership) });
         }
         for what in self.collector.other_ends(until, false) {
             self.emit(Event { time: until, what });
         }
-        has_unwound
+        self.collector.need()
     }
 
     pub fn close(mut self) -> (io::Result<File>, Totals) {
@@ -195,7 +201,7 @@ impl<'obj> EventMerger<'obj> {
     }
 
     /// Makes events of everything older than `until`.
-    fn round(&mut self, until: Time, last: bool) -> bool {
+    fn round(&mut self, until: Time, last: bool) {
         let mut messages = std::mem::take(&mut self.backlog);
         self.probe.drain(until, &mut messages);
         self.sources.sideband.drain(until, |time, note| {
@@ -207,9 +213,6 @@ impl<'obj> EventMerger<'obj> {
 
         let flush_due = self.flushed.elapsed() >= FLUSH_INTERVAL;
         let has_lost = self.report_losses(last || flush_due);
-        let unwound =
-            |stats: StackStats| stats.user.unwound + stats.kernel.unwound + stats.user.checked;
-        let before = unwound(self.collector.stats());
         for message in messages.drain(..messages.partition_point(|message| message.time <= until)) {
             let time = message.time;
             if let Some(what) = self.collector.take(&self.probe, message) {
@@ -230,14 +233,18 @@ impl<'obj> EventMerger<'obj> {
             for totals in self.collector.hold_totals(&self.probe, last) {
                 self.emit(Event { time: until, what: EventKind::HoldTotals(totals.into()) });
             }
+            self.collector.close_unused_files();
             if self.is_live && !last {
+                if self.swept.elapsed() >= SWEEP_INTERVAL {
+                    self.collector.forget_unused();
+                    self.swept = Instant::now();
+                }
                 self.describe_anew();
                 self.emit(Event { time: until, what: EventKind::Pulse });
             }
             self.flush();
             self.flushed = Instant::now();
         }
-        unwound(self.collector.stats()) != before
     }
 
     #[inline]

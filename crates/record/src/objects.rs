@@ -27,8 +27,8 @@ impl Objects {
         Self { resources: Resources::new(print_slots), blocked, refusals }
     }
 
-    pub fn named_by(&self, sched: &Sched) -> Option<ResourceId> {
-        self.resources.get(sched.print()?)?.id
+    pub fn named_by(&mut self, sched: &Sched, orders: &mut Orders) -> Option<ResourceId> {
+        self.resources.get(sched.print()?, orders)?.id
     }
 
     pub fn note_try(&mut self, thread: u32, lock: (ResourceId, Time), act: LockAct) {
@@ -44,6 +44,7 @@ impl Objects {
         &mut self,
         (thread, now, is_found): (u32, Time, bool),
         sched: &Sched,
+        orders: &mut Orders,
     ) -> Option<ResourceId> {
         self.blocked.forget(thread);
         if sched.state() == TaskState::Runnable {
@@ -53,7 +54,7 @@ impl Objects {
         }
         let (place, refusal) = (sched.raw.place, self.refusals.remove(&thread));
         let (known, syscall) =
-            (sched.print().and_then(|it| self.resources.get(it)), place.syscall as u32);
+            (sched.print().and_then(|it| self.resources.get(it, orders)), place.syscall as u32);
         if sched.state() == TaskState::Sleeping {
             let question = known.and_then(|it| it.question.clone());
             self.blocked.sleeps((thread, now, is_found), syscall, question);

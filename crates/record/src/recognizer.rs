@@ -44,6 +44,16 @@ impl Recognizer {
         [&self.leaves, &self.old_leaves].get(age as usize)?.get(index as usize).copied()
     }
 
+    /// All that events can name by a leaf.
+    pub fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.leaves.iter().chain(&self.old_leaves).copied()
+    }
+
+    /// It changes when leaves are dropped.
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
     pub fn is_interrupt(&self, leaf: u32) -> bool {
         leaf & self.constants.interrupt_bit != 0
     }

@@ -10,10 +10,10 @@ use holdup_stacks::{Order, Orders};
 use holdup_trace::{
     Definition, FileLock, FileName, LockStyle, Protocol, Resource, ResourceId, Socket,
 };
-use rustc_hash::FxHashMap;
 
 use crate::other_ends::Question;
 use crate::probe::{RawResource, ResourceKind, text};
+use crate::recent::Recent;
 
 /// Of each kind: those that are told apart, and the groups for the rest.
 const MAX_OF_A_KIND: usize = 4096;
@@ -23,7 +23,10 @@ pub const LIMIT: &str = "Only the first 4,096 files, file locks, pipes, peers, c
 #[derive(Clone)]
 pub struct Known {
     print: u64,
+    resource: Rc<Resource>,
     pub id: Option<ResourceId>,
+    /// The id holds until the next sweep.
+    sweeps: u32,
     /// How to find who has its other end, if that is worth knowing.
     pub question: Option<Rc<Question>>,
 }
@@ -31,29 +34,39 @@ pub struct Known {
 pub struct Resources {
     /// The BPF programs' table of prints, slot for slot.
     described: Vec<Option<Known>>,
-    ids: FxHashMap<Resource, ResourceId>,
+    /// With where each is counted.
+    ids: Recent<Resource, (ResourceId, usize, usize)>,
     /// By kind: files, locks, pipes, peers, clients and Java's locks, each apart and in groups.
     counts: [[usize; 2]; 6],
+    admitted: u32,
+    sweeps: u32,
     pub is_full: bool,
 }
 
 impl Resources {
     pub fn new(slots: usize) -> Self {
-        let (ids, counts, is_full) = Default::default();
-        Self { described: vec![None; slots], ids, counts, is_full }
+        let (ids, counts, admitted, sweeps, is_full) = Default::default();
+        Self { described: vec![None; slots], ids, counts, admitted, sweeps, is_full }
     }
 
-    pub fn get(&self, print: u64) -> Option<&Known> {
-        self.described[print as usize % self.described.len()]
-            .as_ref()
-            .filter(|it| it.print == print)
+    pub fn get(&mut self, print: u64, orders: &mut Orders) -> Option<&Known> {
+        let slot = print as usize % self.described.len();
+        let known = self.described[slot].as_ref().filter(|it| it.print == print)?;
+        if known.sweeps != self.sweeps {
+            let known = known.clone();
+            let id = self.admit(Resource::clone(&known.resource), orders);
+            self.described[slot] = Some(Known { id, sweeps: self.sweeps, ..known });
+        }
+        self.described[slot].as_ref()
     }
 
     pub fn describe(&mut self, raw: &RawResource, bytes: &[u8], orders: &mut Orders) {
         let (resource, question) = read(raw, bytes);
-        let (id, slot) = (self.admit(resource, orders), raw.print as usize % self.described.len());
+        let (id, slot) =
+            (self.admit(resource.clone(), orders), raw.print as usize % self.described.len());
+        let (resource, question) = (resource.into(), question.map(Rc::new));
         self.described[slot] =
-            Some(Known { print: raw.print, id, question: question.map(Rc::new) });
+            Some(Known { print: raw.print, resource, id, sweeps: self.sweeps, question });
     }
 
     pub fn admit(&mut self, resource: Resource, orders: &mut Orders) -> Option<ResourceId> {
@@ -65,21 +78,30 @@ impl Resources {
             Resource::Object(_) => 5,
         };
         let mut named = Some(resource);
-        for count in &mut self.counts[kind] {
+        for (level, count) in self.counts[kind].iter_mut().enumerate() {
             let resource = named?;
-            if let Some(&id) = self.ids.get(&resource) {
-                return Some(id);
+            if let Some(known) = self.ids.get(&resource) {
+                return Some(known.0);
             }
             if *count < MAX_OF_A_KIND {
-                let id = ResourceId(self.ids.len() as u32);
-                *count += 1;
+                let id = ResourceId(self.admitted);
+                (*count, self.admitted) = (*count + 1, id.0.wrapping_add(1));
                 orders.push(Order::Define(Definition::Resource(id, resource.clone())));
-                self.ids.insert(resource, id);
+                self.ids.get_or_make(resource, |_| (id, kind, level));
                 return Some(id);
             }
             (named, self.is_full) = (group(resource), true);
         }
         None
+    }
+
+    /// Makes room where that runs short. Elsewhere a lock with a long sleeper is to stay one lock.
+    pub fn sweep(&mut self) -> Vec<ResourceId> {
+        let swept =
+            self.ids.sweep(|&(_, kind, level)| self.counts[kind][level] < MAX_OF_A_KIND / 2);
+        swept.iter().for_each(|&(_, kind, level)| self.counts[kind][level] -= 1);
+        self.sweeps = self.sweeps.wrapping_add(1);
+        swept.into_iter().map(|it| it.0).collect()
     }
 }
 
@@ -182,14 +204,18 @@ mod tests {
             (raw.print, raw.peer) = (client, [client, 0]);
             resources.describe(&raw, &[], &mut orders);
         }
-        assert_eq!((resources.ids.len(), orders.take().len()), (4097, 4097));
-        assert!(resources.is_full && resources.get(999_999).is_some_and(|it| it.id.is_some()));
-        assert!(resources.get(0).is_none());
+        assert_eq!(orders.take().len(), 4097);
+        let mut id = |resources: &mut Resources, print| resources.get(print, &mut orders)?.id;
+        assert!(resources.is_full && id(&mut resources, 999_999) == Some(ResourceId(4096)));
+        assert_eq!(id(&mut resources, 0), None);
 
         let file = RawResource { print: 7, is_whole: 1, ..RawResource::default() };
-        resources.describe(&file, b"wal\0data\0", &mut orders);
+        resources.describe(&file, b"wal\0data\0", &mut Orders::default());
         let named = Resource::File(FileName { path: "/data/wal".into(), deleted: false });
-        assert_eq!(resources.get(7).and_then(|it| it.id), resources.ids.get(&named).copied());
-        assert_eq!(resources.ids.len(), 4098);
+        assert_eq!(resources.ids.get(&named).map(|it| it.0), Some(ResourceId(4097)));
+
+        assert_eq!([resources.sweep().len(), resources.sweep().len()], [0, 4096]);
+        assert_eq!(id(&mut resources, 7), Some(ResourceId(4097)));
+        assert_eq!(id(&mut resources, 999_999), Some(ResourceId(4098)));
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use holdup_linux::{Target, default_ring_bytes, online_cpus, require_online};
+use holdup_linux::{Niceness, Target, default_ring_bytes, online_cpus, require_online};
 use holdup_trace::{Recording, Time};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -23,15 +23,14 @@ use crate::goroutines::Following;
 use crate::hold::{self, Preload};
 use crate::merger::{EventMerger, Sources, Totals, rounded};
 use crate::output::Output;
+use crate::pace::{self, Need};
 use crate::probe::{Probe, Settings};
 use crate::sideband::Sideband;
 use crate::ticker::Ticker;
 use crate::writer::TraceWriter;
 
-/// The rings are read this often: soon while stacks are being learned, since each is copied
-/// whole until it is, and seldom otherwise.
-const SHORT_PAUSE: Duration = Duration::from_millis(1);
-const LONG_PAUSE: Duration = Duration::from_millis(8);
+/// The reader must keep up with a busy target.
+const READER_NICENESS: i32 = -15;
 
 /// How long the recording goes on after an interrupt, to take in the command's last moments.
 const GRACE: Duration = Duration::from_millis(500);
@@ -44,6 +43,9 @@ const DAEMON_DELAY: Duration = Duration::from_millis(100);
 /// When to tell of threads that have slept ever since they were attached to.
 const LONG_SLEEP_NOTICES: [Duration; 3] =
     [Duration::from_millis(700), Duration::from_millis(1500), Duration::from_secs(3)];
+
+/// With more, the target is busy, and reading the trace so far would cost it.
+const QUIET_SWITCHES: u64 = 20_000;
 
 #[derive(Default)]
 pub struct Options {
@@ -201,7 +203,9 @@ fn run(
         (spawn().transpose()?, Some(adopted))
     };
     let named = output.map_or(Ok(()), Output::commit);
-    claim_resources();
+    // After the command has started, so that it inherits neither.
+    let _priority = Niceness::set(READER_NICENESS);
+    allow_many_files();
     merger.catch_up();
     if named.is_ok() {
         adopted.into_iter().for_each(|threads| notify(Notice::Attached(threads)));
@@ -222,7 +226,7 @@ fn follow(
     mut notify: impl FnMut(Notice),
 ) {
     let is_launched = options.target == Target::Command;
-    let mut pause = SHORT_PAUSE;
+    let mut pause = pace::next_pause(Duration::ZERO, Need::Haste, Duration::ZERO);
     let (mut interrupted, mut exited, mut told) = (None, None, false);
     let mut reported = Instant::now();
     let waited = |since: Option<Instant>, time| since.is_some_and(|it| it.elapsed() >= time);
@@ -236,7 +240,10 @@ fn follow(
         if left.is_zero() {
             return;
         }
-        if signals.pause(pause.min(left), command.as_deref_mut()).is_some() {
+        let (timeout, hearer) = (pause.min(left), command.as_deref_mut());
+        let signal =
+            merger.probe().await_messages(|bell| signals.pause_beside(Some(bell), timeout, hearer));
+        if signal.is_some() {
             interrupted.get_or_insert_with(Instant::now);
         }
         if command.as_ref().is_some_and(|command| command.status().is_some()) {
@@ -256,7 +263,8 @@ fn follow(
             reported = Instant::now();
             notify(Notice::Progress(started.elapsed(), merger.totals()));
         }
-        pause = if merger.step() { SHORT_PAUSE } else { LONG_PAUSE.min(pause * 2) };
+        // The command's last threads end a moment after it.
+        pause = pace::next_pause(pause, merger.step(), exited.unwrap_or(started).elapsed());
         if !told && interrupted.is_none() && waited(exited, DAEMON_DELAY) {
             told = true;
             notify(Notice::Outlived(merger.pids()));
@@ -279,7 +287,10 @@ impl LongSleepNotices {
 
     fn poll(&mut self, merger: &mut EventMerger) -> Option<File> {
         let due = *LONG_SLEEP_NOTICES.get(self.given)?;
-        if !merger.has_slept_since_attach() || self.attached.elapsed() < due {
+        if !merger.has_slept_since_attach()
+            || merger.totals().switches > QUIET_SWITCHES
+            || self.attached.elapsed() < due
+        {
             return None;
         }
         let awaited = *self.awaited.get_or_insert_with(|| merger.hand_over());
@@ -311,6 +322,7 @@ fn describe(
         whole_machine: options.target == Target::Machine,
         only_cpus: options.cpus.clone(),
         kernel_locks: true,
+        recorder_pid: std::process::id(),
         is_command: options.target == Target::Command,
         whole_processes: options.inherit
             && options.cpus.is_empty()
@@ -319,12 +331,9 @@ fn describe(
     })
 }
 
-/// Takes a descriptor for each mapped file, and the CPU ahead of a busy target. This comes after
-/// the command has started, so that it inherits neither. The recorder works without them too.
-fn claim_resources() {
+/// Each mapped file takes a descriptor.
+fn allow_many_files() {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
-    // SAFETY: it takes only integers. On Linux it affects the calling thread alone.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -15) };
 }

@@ -78,6 +78,10 @@ impl Sleepers {
         !self.found_endless.is_empty()
     }
 
+    pub fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
     /// One round's share of the readings that are due.
     pub fn read_owners(&mut self, now: Time, tasks: &Tasks) -> Vec<Ownership> {
         if self.unread.is_empty() && now >= self.next_look {

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::memory::{Memory, SharedMemory};
 use crate::probe::{Identity, ThreadMessage};
+use crate::recent::Recent;
 use crate::sideband::Region;
 
 /// As much of a command line as the BPF programs send.
@@ -46,7 +47,7 @@ pub struct Tasks {
     threads: FxHashMap<u32, Task>,
     by_tid: FxHashMap<u32, Task>,
     processes: FxHashMap<u32, Process>,
-    bystanders: FxHashMap<(u32, u32, [u8; 16]), ThreadId>,
+    bystanders: Recent<(u32, u32, [u8; 16]), ThreadId>,
     /// By pid: the first threads of other processes, and when they were last looked up.
     outsiders: FxHashMap<u32, (ThreadId, Instant)>,
     last_id: u32,
@@ -203,14 +204,19 @@ impl Tasks {
 
     pub fn bystander(&mut self, identity: &Identity, orders: &mut Orders) -> ThreadId {
         let key = (identity.pid, identity.tid, identity.comm);
-        if let Some(&id) = self.bystanders.get(&key) {
+        if let Some(&mut id) = self.bystanders.get(&key) {
             return id;
         }
         let (id, Identity { pid, tid, .. }) = (self.new_id(), *identity);
         let thread = Thread { pid, tid, comm: identity.name(), ..Thread::default() };
         orders.push(Order::Define(Definition::Thread(id, thread)));
-        self.bystanders.insert(key, id);
-        id
+        *self.bystanders.get_or_make(key, |_| id)
+    }
+
+    /// Forgets the bystanders that have not been met since the last call.
+    pub fn sweep_bystanders(&mut self) -> Vec<ThreadId> {
+        self.outsiders.clear();
+        self.bystanders.sweep(|_| false)
     }
 
     /// The same for one that has woken a recorded thread. Its process gets a name too.

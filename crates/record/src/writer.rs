@@ -31,6 +31,7 @@ impl TraceWriter {
         let written = Arc::<AtomicU64>::default();
         let progress = written.clone();
         let thread = std::thread::Builder::new().name("holdup-writer".into()).spawn(move || {
+            holdup_linux::run_in_background();
             let mut namer = Namer::new(debug_dirs);
             for (orders, events) in inbox {
                 for order in orders {

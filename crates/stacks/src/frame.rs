@@ -21,6 +21,12 @@ impl RawFrame {
         Self { module, offset: number, kind: FrameKind::Call, guessed: false }
     }
 
+    /// All of it, in a form that is quick to hash.
+    pub fn words(&self) -> [u64; 2] {
+        let module = self.module.map_or(0, |it| u64::from(it.0) + 1);
+        [self.offset, module << 16 | (self.kind as u64) << 8 | u64::from(self.guessed)]
+    }
+
     pub fn is_named(&self) -> bool {
         self.module.is_some_and(|it| LANGUAGES.contains(&it.0))
     }

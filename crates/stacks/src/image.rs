@@ -45,6 +45,11 @@ impl Image {
         })
     }
 
+    /// False once the file has been deleted.
+    pub fn is_on_disk(&self) -> bool {
+        self.source.as_ref().is_some_and(|it| it.0.metadata().is_ok_and(|it| it.nlink() > 0))
+    }
+
     /// It holds for as long as this does.
     pub fn path(&self) -> Option<PathBuf> {
         Some(format!("/proc/self/fd/{}", self.source.as_ref()?.0.as_raw_fd()).into())

@@ -96,6 +96,11 @@ impl Module {
         self.image.as_ref().is_some_and(Image::is_intact)
     }
 
+    /// Whether it has a file that can be run again.
+    pub fn is_on_disk(&self) -> bool {
+        self.image.as_ref().is_some_and(Image::is_on_disk)
+    }
+
     /// What to subtract from an address in a mapping of `file_range` at `start` to get the
     /// address as the file numbers it.
     pub fn bias(&self, start: u64, file_range: Range<u64>) -> u64 {

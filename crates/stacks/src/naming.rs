@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use holdup_trace::{
-    self as trace, Definition, Futex, FutexId, Language, Location, LocationId, ModuleId,
+    self as trace, Definition, Forgotten, Futex, FutexId, Language, Location, LocationId, ModuleId,
     SIGNAL_RETURN, Stack, StackId, Symbol,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,6 +18,10 @@ const KERNEL: &str = "[kernel.kallsyms]";
 pub enum Order {
     Define(Definition),
     Module(Arc<Module>),
+    /// No process has this module any more.
+    Close(ModuleId),
+    /// The namer adds its locations.
+    Forget(Forgotten),
     UserStack {
         id: StackId,
         frames: Vec<RawFrame>,
@@ -85,7 +89,9 @@ pub struct Namer {
     kernel_modules: FxHashMap<Option<String>, ModuleId>,
     user_locations: FxHashMap<RawFrame, LocationId>,
     kernel_locations: FxHashMap<Arc<KernelFrame>, LocationId>,
-    jit_locations: Vec<(LocationId, RawFrame, Vec<Symbol>)>,
+    jit_locations: FxHashMap<ModuleId, Vec<(LocationId, RawFrame, Vec<Symbol>)>>,
+    /// What runtimes have called their frames.
+    named: FxHashMap<RawFrame, Symbol>,
     languages: FxHashSet<Language>,
     locations: u32,
     done: Vec<Definition>,
@@ -99,8 +105,26 @@ impl Namer {
 
     /// What the order defines, after the definitions that this refers to.
     pub fn fulfil(&mut self, order: Order) -> impl Iterator<Item = Definition> {
-        let definition = match order {
+        let definition = self.last_definition(order);
+        self.done.drain(..).chain(definition)
+    }
+
+    fn last_definition(&mut self, order: Order) -> Option<Definition> {
+        Some(match order {
             Order::Define(definition) => definition,
+            Order::Close(id) => {
+                self.revise_jit(id);
+                self.modules.remove(&id);
+                self.symbolizer.forget(id);
+                return None;
+            }
+            Order::Forget(forgotten) => {
+                self.revise_jits();
+                self.user_locations.clear();
+                self.kernel_locations.clear();
+                let locations_below = LocationId(self.locations);
+                Definition::Forgotten(Forgotten { locations_below, ..forgotten })
+            }
             Order::Module(module) => {
                 let (path, build_id) =
                     (module.path.to_string_lossy().into(), module.build_id.clone());
@@ -131,9 +155,8 @@ impl Namer {
                     };
                     self.done.push(Definition::Module(id, module));
                 }
-                let id = LocationId(next(&mut self.locations));
-                self.user_locations.insert(frame, id);
-                Definition::Location(id, location(RawFrame { offset: 0, ..frame }, vec![symbol]))
+                self.named.insert(frame, symbol);
+                return None;
             }
             Order::KernelStack { id, frames, whole } => {
                 let locations = frames.into_iter().map(|it| self.kernel_location(it)).collect();
@@ -146,20 +169,30 @@ impl Namer {
                 self.done.extend(field.map(|field| Definition::Field(id, field)));
                 Definition::Futex(id, Futex { pid, address, variable })
             }
-        };
-        self.done.drain(..).chain([definition])
+        })
     }
 
-    /// Looks at JIT code again, since a JIT can write its map late. An address that has had two
-    /// names in the meantime is left with none.
+    /// Looks at JIT code again, since a JIT can write its map late.
     pub fn revise(&mut self) -> Vec<Definition> {
-        let locations = std::mem::take(&mut self.jit_locations);
-        let revise = |(id, frame, before): (_, RawFrame, Vec<_>)| {
+        self.revise_jits();
+        std::mem::take(&mut self.done)
+    }
+
+    fn revise_jits(&mut self) {
+        Vec::from_iter(self.jit_locations.keys().copied())
+            .into_iter()
+            .for_each(|it| self.revise_jit(it));
+    }
+
+    /// An address that has had two names in the meantime is left with none.
+    fn revise_jit(&mut self, module: ModuleId) {
+        for (id, frame, before) in self.jit_locations.remove(&module).into_iter().flatten() {
             let now = self.symbols(frame);
-            let symbols = if before.is_empty() { now.clone() } else { Vec::new() };
-            (now != before).then(|| Definition::Location(id, location(frame, symbols)))
-        };
-        locations.into_iter().filter_map(revise).collect()
+            if now != before {
+                let symbols = if before.is_empty() { now } else { Vec::new() };
+                self.done.push(Definition::Location(id, location(frame, symbols)));
+            }
+        }
     }
 
     fn symbols(&mut self, frame: RawFrame) -> Vec<Symbol> {
@@ -175,14 +208,14 @@ impl Namer {
         if let Some(&id) = self.user_locations.get(&frame) {
             return id;
         }
-        let symbols = self.symbols(frame);
-        let id = self.define(location(frame, symbols.clone()));
-        if frame
-            .module
-            .and_then(|id| self.modules.get(&id))
-            .is_some_and(|it| it.jit_map().is_some())
-        {
-            self.jit_locations.push((id, frame, symbols));
+        let (shown, symbols) = match self.named.get(&frame) {
+            Some(symbol) => (RawFrame { offset: 0, ..frame }, vec![symbol.clone()]),
+            None => (frame, self.symbols(frame)),
+        };
+        let id = self.define(location(shown, symbols.clone()));
+        let module = frame.module.and_then(|id| self.modules.get(&id));
+        if let Some(jit) = module.filter(|it| it.jit_map().is_some()) {
+            self.jit_locations.entry(jit.id).or_default().push((id, frame, symbols));
         }
         self.user_locations.insert(frame, id);
         id

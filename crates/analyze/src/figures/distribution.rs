@@ -57,15 +57,20 @@ impl Distribution {
         }
     }
 
-    /// From the shortest value's to the longest's.
-    pub fn buckets(&self) -> Vec<Bucket> {
-        let mut counts = [0; 64];
+    /// Each with its count, in no order.
+    pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
         let rough = self
             .rough
             .iter()
             .flat_map(|it| it.iter_recorded())
             .map(|it| (it.value_iterated_to(), it.count_at_value()));
-        for (value, count) in self.exact.iter().map(|&value| (value, 1)).chain(rough) {
+        self.exact.iter().map(|&value| (value, 1)).chain(rough)
+    }
+
+    /// From the shortest value's to the longest's.
+    pub fn buckets(&self) -> Vec<Bucket> {
+        let mut counts = [0; 64];
+        for (value, count) in self.values() {
             counts[value.max(1).ilog2() as usize] += count;
         }
         let used = counts.iter().position(|&it| it > 0).zip(counts.iter().rposition(|&it| it > 0));

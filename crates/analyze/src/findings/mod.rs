@@ -59,7 +59,9 @@ pub(crate) fn outweighs_path(finding: &Finding, path_ns: u64) -> bool {
 /// By what requests lose, if that is more than a trifle, and then by what threads do. A busy machine
 /// stretches any fault of the program's own, so it must cost far more to come first.
 fn rank(finding: &Finding) -> (bool, u64, u64) {
-    let stretch = if finding.pattern == Some(Pattern::BusyMachine) { MAX_STRETCH } else { 1 };
+    let is_others =
+        matches!(finding.pattern, Some(Pattern::BusyMachine | Pattern::CostOfRecording));
+    let stretch = if is_others { MAX_STRETCH } else { 1 };
     let request_ns = if finding.request_ns >= STALLS_NS { finding.request_ns } else { 0 };
     (finding.kind == FindingKind::Deadlock, request_ns / stretch, finding.lost_ns / stretch)
 }

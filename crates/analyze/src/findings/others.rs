@@ -83,6 +83,11 @@ fn cpu<'a>(queued: Vec<(ThreadId, u64)>, accounted_for: u64, model: &Model) -> F
         .recording()
         .map(|it| format!(" (the machine has {})", counted(it.cpus.into(), "CPU")));
     let (behind, pattern) = match hog.filter(|&it| !is_own(it)).map(task) {
+        Some(hog)
+            if tables.recording().is_some_and(|it| it.recorder_pid == hog.pid && hog.pid != 0) =>
+        {
+            ("holdup itself".into(), Pattern::CostOfRecording)
+        }
         Some(hog) => (format!("{} (pid {})", hog.comm, hog.pid), Pattern::BusyMachine),
         None if own > all / 2 => {
             (format!("other recorded threads{}", cpus.unwrap_or_default()), Pattern::TooManyThreads)

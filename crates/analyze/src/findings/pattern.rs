@@ -17,6 +17,7 @@ pub enum Pattern {
     ThunderingHerd,
     TooManyThreads,
     BusyMachine,
+    CostOfRecording,
     QuotaThrottling,
     Polling,
     LockCycle,
@@ -99,6 +100,10 @@ impl Pattern {
                 "size busy pools to the number of CPUs, or add CPUs",
             ),
             BusyMachine => ("a busy machine", "move the other work away, or lower its priority"),
+            CostOfRecording => (
+                "the cost of recording",
+                "record fewer processes, or give holdup a CPU of its own with taskset",
+            ),
             QuotaThrottling => (
                 "quota throttling",
                 "raise cpu.max (the container's CPU limit), or run fewer threads at once",

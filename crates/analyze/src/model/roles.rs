@@ -37,7 +37,7 @@ fn between<'m>(sample: &Sample<'m>, from: f64, until: f64) -> Sample<'m> {
 
 impl<'a> Model<'a> {
     /// For each role of the plan, the books of the turns that count.
-    pub(super) fn books(&self) -> Vec<Vec<&Book>> {
+    pub(crate) fn books(&self) -> Vec<Vec<&Book>> {
         let roles = &self.pass.turns.plan.roles;
         let mut books = vec![Vec::new(); roles.len()];
         for (role, kind, book) in self.pass.turns.books() {

@@ -5,6 +5,7 @@ pub mod breakdown;
 pub mod calls;
 pub mod diff;
 pub mod locks;
+pub mod meters;
 pub mod overview;
 pub mod path;
 pub mod report;

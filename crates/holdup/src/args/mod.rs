@@ -7,6 +7,7 @@ mod lock;
 mod path;
 mod read;
 mod record;
+mod serve;
 mod target;
 mod top;
 mod values;
@@ -25,6 +26,7 @@ pub use self::lock::{LockAction, LockArgs};
 pub use self::path::PathArgs;
 pub use self::read::ReadArgs;
 pub use self::record::{RecordArgs, RecordOptions};
+pub use self::serve::ServeArgs;
 pub use self::top::TopArgs;
 pub use self::values::{DEFAULT_TRACE, Usage};
 pub use self::views::{LatencyArgs, MapArgs, ReportArgs, ScriptArgs, TimehistArgs};
@@ -96,6 +98,8 @@ pub enum Action {
     Export(ExportArgs),
     /// A live view of locks, threads, causes, requests, files and peers
     Top(TopArgs),
+    /// Record a service without end, and serve metrics, profiles and a page over HTTP
+    Serve(ServeArgs),
     /// The kernel functions that a thread or process runs
     #[command(args_conflicts_with_subcommands = true)]
     Ftrace {

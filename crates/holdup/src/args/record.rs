@@ -123,7 +123,7 @@ fn events(text: &str) -> Result<List<()>, String> {
     })
 }
 
-fn following(text: &str) -> Result<Following, &'static str> {
+pub fn following(text: &str) -> Result<Following, &'static str> {
     match &*text.trim().to_ascii_lowercase() {
         "cheap" => Ok(Following::Cheap),
         "all" => Ok(Following::All),

@@ -5,12 +5,11 @@ mod view;
 
 use std::io::{self, Write};
 use std::sync::mpsc::sync_channel;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use holdup_analyze::breakdown::Breakdown;
 use holdup_analyze::summary::Summary;
-use holdup_analyze::{Analysis, Model, Scope, Timeline};
 use holdup_record::{Options, Signals};
 use holdup_render::Board;
 use holdup_trace::{EventKind, Time, Window};
@@ -115,17 +114,8 @@ fn each_interval(
         if !is_due {
             continue;
         }
-        let ((window, tables), began) = (live.parts(), std::time::Instant::now());
-        let mut scope = Scope::with(idle.overrides());
-        scope.from = window.trim()?.max(reported.filter(|_| follows_on).unwrap_or_default());
-        let mut play = |pass| {
-            let mut timeline = Timeline::new(scope.clone(), pass);
-            window.replay(|event| timeline.feed(&event, tables)).map(|()| timeline.finish(tables))
-        };
-        let first = play(Analysis::default())?;
-        let (observer, mut quality) = first.0.again().map_or(Ok(first), play)?;
-        quality.limits.extend(window.shortfall());
-        take(&Summary::new(Model::new(observer, quality, tables)))?;
+        let (since, began) = (reported.filter(|_| follows_on).unwrap_or_default(), Instant::now());
+        take(&live::summarise(live.parts(), since, idle.overrides())?)?;
         // It skips turns rather than fall behind, or take more than half a CPU.
         let earliest = event.time.0.saturating_add(2 * began.elapsed().as_nanos() as u64);
         (*due, reported) = (due.saturating_add(interval_ns).max(earliest), Some(event.time));

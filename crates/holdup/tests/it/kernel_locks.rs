@@ -52,6 +52,19 @@ fn mmap_lock_has_the_tracepoints_count_both_stacks_and_its_holders() {
 }
 
 #[test]
+fn every_spin_under_a_contended_mutex_is_counted() {
+    let bench = Bench::new();
+    let command = "perf stat -x , -o counted -e lock:contention_end -- sysbench mutex --threads=4 --mutex-num=1 --mutex-loops=0 --mutex-locks=2000000 run";
+    bench.record(&words(command));
+    let counted =
+        bench.shell("grep contention_end counted | cut -d, -f1").lines()[0].as_u64().unwrap();
+    let report = bench.json(&["lock", "--comm", "sysbench"]);
+    let field = |it: &Value| if it["space"] == "kernel" { "waits" } else { "futex_hash_waits" };
+    let found: u64 = report.list("locks").iter().map(|it| it.number(field(it))).sum();
+    assert!(found.abs_diff(counted) <= counted / 50 + 10, "{found} against {counted}");
+}
+
+#[test]
 fn an_inodes_lock_has_its_name_and_its_owner() {
     let bench = Bench::new();
     let writer = "dd if=/dev/zero of=/dev/shm/holdup-$$ bs=32M count=1 conv=notrunc status=none";

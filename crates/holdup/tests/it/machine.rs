@@ -89,6 +89,22 @@ fn a_cgroup_has_its_members_for_as_long_as_they_are_in_it() {
 
 #[test]
 #[ignore = "runs in a guest"]
+fn serve_follows_a_cgroup_that_is_made_anew() {
+    let bench = guest();
+    let mut holdup =
+        bench.start(crate::support::HOLDUP, &words("serve --listen 0 --debug-dir none -G unit"));
+    assert!(holdup.stderr_line().contains("serving"));
+    for _ in 0..2 {
+        assert_eq!(holdup.stderr_line(), "holdup: waiting for cgroup unit");
+        bench.shell("mkdir /sys/fs/cgroup/unit").ok();
+        assert!(holdup.stderr_line().contains("recording"));
+        bench.shell("rmdir /sys/fs/cgroup/unit").ok();
+    }
+    holdup.interrupt().ok();
+}
+
+#[test]
+#[ignore = "runs in a guest"]
 fn a_cpu_quota_is_told_from_a_busy_cpu() {
     let bench = guest();
     bench.shell("cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control; mkdir -p capped").ok();

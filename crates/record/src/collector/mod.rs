@@ -1,6 +1,7 @@
 //! Turns the kernel side's messages, in order of time, into the trace's events.
 
 mod runtimes;
+mod upkeep;
 
 use holdup_stacks::x86::spin::spinning;
 use holdup_stacks::{Mapping, Orders};
@@ -124,9 +125,12 @@ impl Collector {
                 }
                 Some(self.rename(task, message.identity.name()))
             }
-            Body::Contention(both) => {
-                let (sched, lock) = *both;
-                self.contention(probe, time, sched, lock);
+            Body::Contention(both, may_repeat) => {
+                self.contention(probe, time, *both, may_repeat);
+                None
+            }
+            Body::RepeatedSpins(raw) => {
+                self.kernel_locks.repeat(self.tasks.get(raw.header.thread)?.id, raw.count, raw.ns);
                 None
             }
             Body::ContentionEnd(end) => {
@@ -180,8 +184,10 @@ impl Collector {
     }
 
     fn file_locking(&mut self, time: Time, sched: &Sched, act: LockAct) -> Option<EventKind> {
-        let (thread, lock) =
-            (self.tasks.get(sched.raw.header.thread)?.id, self.objects.named_by(sched)?);
+        let (thread, lock) = (
+            self.tasks.get(sched.raw.header.thread)?.id,
+            self.objects.named_by(sched, &mut self.orders)?,
+        );
         self.objects.note_try(sched.raw.header.thread, (lock, time), act);
         Some(EventKind::FileLocking(FileLocking { thread, lock, act }))
     }
@@ -251,8 +257,8 @@ impl Collector {
         &mut self,
         probe: &Probe,
         time: Time,
-        mut sched: Sched,
-        lock: RawLock,
+        (mut sched, lock): (Sched, RawLock),
+        may_repeat: bool,
     ) -> Option<()> {
         let task = self.tasks.get(sched.raw.header.thread)?;
         let (stack, interrupt) = self.kernel_stack(probe, &sched, true).unzip();
@@ -267,11 +273,8 @@ impl Collector {
         let (owner, kind) =
             (recorded.or_else(|| self.bystander(&sched)), KernelLockKind::from_flags(lock.flags));
         let id = self.kernel_locks.id(probe, lock, &mut self.orders);
-        self.kernel_locks.begin(
-            lock.address,
-            time,
-            KernelWait { thread: task.id, lock: id, kind, wait_ns: 0, place, owner },
-        );
+        let wait = KernelWait { thread: task.id, lock: id, kind, wait_ns: 0, place, owner };
+        self.kernel_locks.begin(lock.address, time, wait, may_repeat);
         Some(())
     }
 
@@ -318,7 +321,11 @@ impl Collector {
             let place = self.place(probe, time, task, sched, Some(kernel_stack));
             self.sleepers.found(snapshot.thread.header.thread, time, sched);
             let (io_wait, endless) = (sched.raw.io_wait != 0, sleepers::is_endless(sched));
-            let resource = self.objects.left((snapshot.thread.header.thread, time, true), sched);
+            let resource = self.objects.left(
+                (snapshot.thread.header.thread, time, true),
+                sched,
+                &mut self.orders,
+            );
             let resource = resource.or(self.found_java_thread(task, sched));
             Departure { io_wait, endless, resource, ..Departure::new(sched.state(), place) }
         });
@@ -361,7 +368,8 @@ impl Collector {
         let mapping = match self.files.module((tid, account), &region, &mut self.orders) {
             Some(module) => Mapping::new(region.range, region.file_offset, Some(module)),
             None => {
-                memory.jit = memory.jit.take().or_else(|| files::jit_module(tid, &mut self.orders));
+                memory.jit =
+                    memory.jit.take().or_else(|| self.files.jit_module(tid, &mut self.orders));
                 Mapping::new(region.range.clone(), region.range.start, memory.jit.clone())
             }
         };
@@ -394,7 +402,10 @@ impl Collector {
                 skipped: 0,
                 niceness: raw.niceness,
                 endless: sleepers::is_endless(&sched),
-                resource: self.objects.left((raw.header.thread, time, false), &sched).or(java_lock),
+                resource: self
+                    .objects
+                    .left((raw.header.thread, time, false), &sched, &mut self.orders)
+                    .or(java_lock),
                 place: self.place(probe, time, task, &mut sched, kernel_stack),
             }
         });

@@ -121,6 +121,14 @@ impl Goroutines {
         Some(())
     }
 
+    pub fn is_attaching(&self) -> bool {
+        self.job.is_some()
+    }
+
+    pub fn forget_module(&mut self, id: ModuleId) {
+        self.hooks.remove(&id);
+    }
+
     fn give_up(&mut self, reason: &str) -> Option<()> {
         self.refusals.insert(format!("Some goroutines' waits are missing: {reason}."));
         None

@@ -7,8 +7,8 @@ use holdup_trace::{TaskState, TcpReason, Time};
 use super::skeleton::types::{
     contention_end_message, contention_message, goroutine_message, header, heap_frame, identity,
     java_lock_message, kernel_lock, kernel_sample, message_kind as kind, migration_message,
-    page_header, resource_message, sched_message, snapshot, tcp_delay, tcp_delay_message,
-    thread_message, tick_message, user_sample,
+    page_header, repeated_spins_message, resource_message, sched_message, snapshot, tcp_delay,
+    tcp_delay_message, thread_message, tick_message, user_sample,
 };
 use crate::hold_table::HoldTable;
 use crate::sideband::Note;
@@ -28,7 +28,9 @@ pub enum Body {
     LateBirth(thread_message),
     Exec(thread_message),
     Migration(u32, migration_message),
-    Contention(Box<(Sched, kernel_lock)>),
+    /// With whether `RepeatedSpins` can follow.
+    Contention(Box<(Sched, kernel_lock)>, bool),
+    RepeatedSpins(repeated_spins_message),
     ContentionEnd(contention_end_message),
     Tick(Box<Tick>),
     /// With its text.
@@ -174,6 +176,7 @@ impl Plain for migration_message {}
 impl Plain for snapshot {}
 impl Plain for contention_message {}
 impl Plain for contention_end_message {}
+impl Plain for repeated_spins_message {}
 impl Plain for tick_message {}
 impl Plain for java_lock_message {}
 impl Plain for goroutine_message {}
@@ -258,10 +261,11 @@ impl Assembler {
             kind::MESSAGE_LATE_BIRTH => Some(Body::LateBirth(parse(bytes)?.0)),
             kind::MESSAGE_EXEC => Some(Body::Exec(parse(bytes)?.0)),
             kind::MESSAGE_MIGRATION => Some(Body::Migration(self.cpu, parse(bytes)?.0)),
-            kind::MESSAGE_CONTENTION => Some(Body::Contention(Box::new((
-                self.sched(bytes)?,
-                parse::<contention_message>(bytes)?.0.lock,
-            )))),
+            kind::MESSAGE_CONTENTION => {
+                let contention_message { lock, may_repeat, .. } = parse(bytes)?.0;
+                Some(Body::Contention(Box::new((self.sched(bytes)?, lock)), may_repeat != 0))
+            }
+            kind::MESSAGE_REPEATED_SPINS => Some(Body::RepeatedSpins(parse(bytes)?.0)),
             kind::MESSAGE_CONTENTION_END => Some(Body::ContentionEnd(parse(bytes)?.0)),
             kind::MESSAGE_TICK => {
                 let tick_message { period_ns, in_kernel, registers, .. } = parse(bytes)?.0;

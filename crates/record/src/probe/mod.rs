@@ -20,6 +20,7 @@ use holdup_trace::Time;
 use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramAttachType, ProgramInput};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::time::ClockId;
 use procfs::KernelVersion;
 
@@ -46,6 +47,8 @@ const MANY_UPROBES: (u8, u8) = (6, 10);
 pub struct Probe<'obj> {
     links: Vec<Link>,
     rings: RefCell<Vec<(Ring, Assembler)>>,
+    /// It can be read once a program has called for the reader.
+    bell: Epoll,
     skeleton: RecorderSkel<'obj>,
     shared: Shared<'obj>,
     /// The kernel's clock minus this process's, which differ in a time namespace.
@@ -159,6 +162,11 @@ impl<'obj> Probe<'obj> {
             MapFlags::ANY,
         )?;
 
+        let bell = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for (ring, _) in &rings {
+            bell.add(&ring.map, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+        }
+
         let programs = &skeleton.progs;
         programs.note_caller.test_run(ProgramInput::default())?;
         let difference = shared.caller_time().wrapping_sub(own_clock());
@@ -181,7 +189,7 @@ impl<'obj> Probe<'obj> {
         for hook in hooks {
             links.push(hook.attach()?);
         }
-        Ok(Self { links, rings: rings.into(), skeleton, shared, clock_offset, constants })
+        Ok(Self { links, rings: rings.into(), bell, skeleton, shared, clock_offset, constants })
     }
 
     pub fn kernel_holds(&self) -> Vec<(RawLock, hold_totals)> {
@@ -269,6 +277,15 @@ impl<'obj> Probe<'obj> {
         let spawned = spawn();
         self.shared.set_launching(false);
         spawned
+    }
+
+    /// Gives `sleep` a descriptor that can be read as soon as a ring needs draining.
+    pub fn await_messages<T>(&self, sleep: impl FnOnce(BorrowedFd) -> T) -> T {
+        self.shared.set_reader_sleeps(true);
+        let outcome = sleep(self.bell.0.as_fd());
+        self.shared.set_reader_sleeps(false);
+        let _ = self.bell.wait(&mut [EpollEvent::empty(); 4], EpollTimeout::ZERO);
+        outcome
     }
 
     /// Takes all messages that are older than `until`, and maybe a few more. Each CPU's are in

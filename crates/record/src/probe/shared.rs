@@ -61,6 +61,10 @@ impl<'obj> Shared<'obj> {
         store!(self, adopting.into() => adopting);
     }
 
+    pub(super) fn set_reader_sleeps(&self, sleeps: bool) {
+        store!(self, sleeps.into() => reader_sleeps);
+    }
+
     pub(super) fn announce_heap_layout(&self) {
         store!(self, load!(self, heap_layout_changes).wrapping_add(1) => heap_layout_changes);
     }

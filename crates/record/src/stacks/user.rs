@@ -1,5 +1,6 @@
 //! User stacks.
 
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use holdup_linux::{status, status_field};
@@ -12,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Context, StackCounts};
 use crate::memory::Memory;
 use crate::probe::UserCapture;
+use crate::recent::Recent;
 use crate::recognizer::LeafRef;
 
 /// A stack outside a system call is learned only once it has been seen this often. Preemption
@@ -22,22 +24,24 @@ const SIGHTINGS_TO_LEARN: u8 = 3;
 /// cut short. So code that has just replaced other code, and may go the same way, is not learned.
 const SETTLING_NS: u64 = 1_000_000_000;
 
-type Key = (Rc<[RawFrame]>, bool);
+/// Stands for a stack's frames, which can take kilobytes. It is keyed, so no target can choose it.
+type Digest = [u64; 2];
 
 #[derive(Default)]
 pub struct UserStacks {
     unwinder: Unwinder,
     pub languages: Languages,
-    ids: FxHashMap<Key, StackId>,
-    known: FxHashMap<StackId, Known>,
+    hashers: [RandomState; 2],
+    /// With how often each has been unwound.
+    ids: Recent<Digest, (StackId, u8)>,
+    /// The frames of those that have leaves, and the tree's generation when they were last pruned.
+    learned: FxHashMap<StackId, Rc<[RawFrame]>>,
+    generation: u32,
     /// The stacks that stand in for those of withdrawn leaves.
     stubs: FxHashSet<StackId>,
     pub counts: StackCounts,
-}
-
-struct Known {
-    frames: Rc<[RawFrame]>,
-    sightings: u8,
+    /// Set when a stack has needed a runtime's memory.
+    pub has_read_runtime: bool,
 }
 
 impl UserStacks {
@@ -95,17 +99,18 @@ impl UserStacks {
         // A copy that was cut short cannot dispute the part that it lacks. Nor can one whose
         // runtime has freed or moved its code since, from the first frame of that runtime on.
         if unwound.recipe.is_none()
-            && let Some(known) = recognised.and_then(|id| self.known.get(&id))
-            && (known.frames.iter().take_while(|it| !it.is_named()).zip(&unwound.frames))
+            && let Some(known) = recognised.and_then(|id| self.learned.get(&id))
+            && (known.iter().take_while(|it| !it.is_named()).zip(&unwound.frames))
                 .all(|(a, b)| a == b)
-            && (known.frames.len() >= unwound.frames.len()
-                || known.frames.iter().any(RawFrame::is_named))
+            && (known.len() >= unwound.frames.len() || known.iter().any(RawFrame::is_named))
         {
             return None;
         }
-        let id = self.intern(cx.orders, memory, &unwound.frames, unwound.whole);
-        let sightings = &mut self.known.get_mut(&id)?.sightings;
+        let is_hosted = unwound.frames.iter().any(RawFrame::is_named);
+        self.has_read_runtime |= is_hosted && capture.sample.syscall.is_some();
+        let (id, sightings) = self.entry(cx.orders, memory, &unwound.frames, unwound.whole);
         *sightings = sightings.saturating_add(1);
+        let id = *id;
         let repeats = capture.sample.syscall.is_some() || *sightings >= SIGHTINGS_TO_LEARN;
         let settled = unwound.replaced_at.is_none_or(|then| time.since(then) > SETTLING_NS);
         if let Some(recipe) = unwound.recipe.filter(|_| recognised.is_none() && repeats && settled)
@@ -121,11 +126,33 @@ impl UserStacks {
                 memory.leaves.retain(|&leaf| cx.recognizer.is_live(leaf));
             }
             memory.leaves.extend(leaf);
+            self.prune_learned(cx);
             if let Some(leaf) = leaf {
+                self.learned.entry(id).or_insert_with(|| unwound.frames.into());
                 memory.witnesses.add(leaf, witnesses, |it| cx.recognizer.is_live(it));
             }
         }
         Some(id)
+    }
+
+    fn prune_learned(&mut self, cx: &Context) {
+        let generation = cx.recognizer.generation();
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            let named = FxHashSet::from_iter(cx.recognizer.stacks());
+            self.learned.retain(|id, _| named.contains(id));
+            self.stubs.retain(|id| named.contains(id));
+        }
+    }
+
+    /// Forgets the stacks that have not been unwound since the last call, but for the `needed`.
+    pub fn sweep(&mut self, needed: &FxHashSet<StackId>) -> Vec<StackId> {
+        self.unwinder = Unwinder::default();
+        self.ids.sweep(|it| needed.contains(&it.0)).into_iter().map(|it| it.0).collect()
+    }
+
+    pub fn forget_modules(&mut self, modules: &[ModuleId]) {
+        self.unwinder.forget(modules);
+        self.languages.forget(modules);
     }
 
     /// Withdraws the stacks that run through replaced code. One that the kernel side has
@@ -145,10 +172,11 @@ impl UserStacks {
         is_unsure: impl Fn(&RawFrame) -> bool,
     ) -> bool {
         cx.recognizer.revise(cx.probe, leaf, |id| {
-            let frames = self.known.get(&id)?.frames.clone();
+            let frames = self.learned.get(&id)?.clone();
             let sure = frames.iter().position(is_unsure)?;
             let stub = self.intern(cx.orders, memory, &frames[..sure], false);
             self.stubs.insert(stub);
+            self.learned.entry(stub).or_insert_with(|| frames[..sure].into());
             Some(stub)
         })
     }
@@ -188,11 +216,22 @@ impl UserStacks {
         frames: &[RawFrame],
         whole: bool,
     ) -> StackId {
-        *self.ids.entry((frames.into(), whole)).or_insert_with_key(|(shared, _)| {
+        self.entry(orders, memory, frames, whole).0
+    }
+
+    fn entry(
+        &mut self,
+        orders: &mut Orders,
+        memory: &Memory,
+        frames: &[RawFrame],
+        whole: bool,
+    ) -> &mut (StackId, u8) {
+        let words = Vec::from_iter(frames.iter().map(RawFrame::words));
+        let digest = self.hashers.each_ref().map(|it| it.hash_one((words.as_flattened(), whole)));
+        self.ids.get_or_make(digest, |_| {
             let (id, modules) = (orders.new_stack_id(), memory.code.modules());
-            self.known.insert(id, Known { frames: shared.clone(), sightings: 0 });
             orders.push(Order::UserStack { id, frames: frames.to_vec(), whole, modules });
-            id
+            (id, 0)
         })
     }
 }

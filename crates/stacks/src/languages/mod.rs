@@ -27,6 +27,7 @@ const KINDS: [&Kind; 3] = [&python::PYTHON, &java::HOTSPOT, &v8::V8];
 pub struct Host {
     is_settled: bool,
     runtime: Option<(Box<dyn Runtime>, Remote)>,
+    _counted: Option<Rc<()>>,
 }
 
 impl Host {
@@ -72,6 +73,8 @@ impl Host {
 pub struct Languages {
     exports: FxHashMap<ModuleId, Option<(&'static Kind, Rc<Exports>)>>,
     names: Names,
+    /// Each host with a runtime has a copy.
+    hosts: Rc<()>,
     /// A sentence for each runtime that could not be read.
     pub refusals: BTreeSet<String>,
 }
@@ -94,7 +97,7 @@ impl Languages {
             remote.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::PermissionDenied);
         let refusal = match remote.map(|it| ((kind.open)(library, &it), it)) {
             Ok((Some(Ok(runtime)), remote)) => {
-                host.runtime = Some((runtime, remote));
+                (host.runtime, host._counted) = (Some((runtime, remote)), Some(self.hosts.clone()));
                 return true;
             }
             Ok((Some(Err(version)), _)) => format!("holdup does not know {version}"),
@@ -105,6 +108,15 @@ impl Languages {
         };
         self.refusals.insert(format!("{} frames have no names: {refusal}.", kind.language));
         false
+    }
+
+    /// Whether a process with a runtime is alive.
+    pub fn has_hosts(&self) -> bool {
+        Rc::strong_count(&self.hosts) > 1
+    }
+
+    pub fn forget(&mut self, modules: &[ModuleId]) {
+        modules.iter().for_each(|id| _ = self.exports.remove(id));
     }
 
     fn library(&mut self, mapping: &Mapping) -> Option<(&'static Kind, Library)> {

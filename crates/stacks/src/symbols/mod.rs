@@ -53,6 +53,12 @@ impl Symbolizer {
         self.tail_calls.restore(frames, modules)
     }
 
+    pub fn forget(&mut self, module: ModuleId) {
+        self.modules.remove(&module);
+        self.jits.remove(&module);
+        self.tail_calls.forget(module);
+    }
+
     /// The functions at a frame, inlined ones first. Empty if nothing names it.
     pub fn symbols(&mut self, module: &Module, frame: RawFrame) -> Vec<Symbol> {
         if let Some(map) = module.jit_map() {

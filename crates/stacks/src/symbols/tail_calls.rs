@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use holdup_trace::ModuleId;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::linkage::Linkage;
 use crate::x86::calls::{self, Target};
@@ -21,23 +21,31 @@ const MAX_VISITS: usize = 200;
 /// A function, by its module and first address.
 type Start = (ModuleId, u64);
 
+/// Past so many entries, what has been worked out is dropped.
+const MAX_REMEMBERED: usize = 50_000;
+
 #[derive(Default)]
 pub struct TailCalls {
     linkage: FxHashMap<ModuleId, Rc<Linkage>>,
     exits: FxHashMap<Start, Rc<[(u64, Target)]>>,
+    /// Callees and callers with nothing between them, as nearly all are.
+    direct: FxHashSet<[RawFrame; 2]>,
 }
 
 struct Search<'a> {
     cache: &'a mut TailCalls,
-    modules: FxHashMap<ModuleId, &'a Module>,
+    modules: &'a [Arc<Module>],
+    /// Those that have been asked for, if they can be read. That takes a system call.
+    readable: FxHashMap<ModuleId, Option<&'a Module>>,
     visits: usize,
 }
 
 impl TailCalls {
     pub fn restore(&mut self, frames: &[RawFrame], modules: &[Arc<Module>]) -> Vec<RawFrame> {
-        let readable = modules.iter().filter(|module| module.is_readable());
-        let modules = readable.map(|module| (module.id, &**module)).collect();
-        let mut search = Search { cache: self, modules, visits: 0 };
+        if self.direct.len() + self.exits.len() > MAX_REMEMBERED {
+            (self.direct, self.exits) = Default::default();
+        }
+        let mut search = Search { cache: self, modules, readable: FxHashMap::default(), visits: 0 };
         let mut restored = Vec::from_iter(frames.first().copied());
         for pair in frames.windows(2) {
             restored.extend(search.between(pair[0], pair[1]).into_iter().flatten().rev());
@@ -45,22 +53,39 @@ impl TailCalls {
         }
         restored
     }
+
+    pub fn forget(&mut self, module: ModuleId) {
+        self.linkage.remove(&module);
+    }
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn module(&mut self, id: ModuleId) -> Option<&'a Module> {
+        let find =
+            || self.modules.iter().find(|it| it.id == id && it.is_readable()).map(|it| &**it);
+        *self.readable.entry(id).or_insert_with(find)
+    }
+
     /// The frames missing between a callee and its caller, outermost first.
     fn between(&mut self, callee: RawFrame, caller: RawFrame) -> Option<Vec<RawFrame>> {
-        if caller.kind != FrameKind::Call || callee.kind == FrameKind::SignalReturn {
+        if caller.kind != FrameKind::Call
+            || callee.kind == FrameKind::SignalReturn
+            || self.cache.direct.contains(&[callee, caller])
+        {
             return None;
         }
-        let (from, to) = (*self.modules.get(&caller.module?)?, *self.modules.get(&callee.module?)?);
-        let target = calls::call_target(from, caller.offset.wrapping_add(1))?;
+        let (from, to) = (self.module(caller.module?)?, self.module(callee.module?)?);
+        let Some(target) = calls::call_target(from, caller.offset.wrapping_add(1)) else {
+            self.cache.direct.insert([callee, caller]);
+            return None;
+        };
         let Some(function) = to.tables().and_then(|tables| tables.function(callee.offset)) else {
             return left_by_a_jump(from, target).map(|frame| vec![frame]);
         };
         let goal = (to.id, function.range.start);
         let called = self.resolve(from, target, goal);
         if called.contains(&goal) {
+            self.cache.direct.insert([callee, caller]);
             return None;
         }
         self.visits = 0;
@@ -98,7 +123,7 @@ impl Search<'_> {
         paths: &mut Vec<Vec<(Start, u64)>>,
     ) {
         self.visits += 1;
-        let Some(&module) = self.modules.get(&start.0) else { return };
+        let Some(module) = self.module(start.0) else { return };
         if path.len() == MAX_JUMPS
             || self.visits > MAX_VISITS
             || path.iter().any(|step| step.0 == start)
@@ -136,18 +161,17 @@ impl Search<'_> {
             Target::Slot(slot) => {
                 let linkage = self.linkage(from);
                 let Some(name) = linkage.import(slot) else { return Vec::new() };
-                let modules: Vec<&Module> = self.modules.values().copied().collect();
-                let mut exported = |module: &Module| -> Vec<Start> {
-                    self.linkage(module).exports(name).iter().map(|&at| (module.id, at)).collect()
+                let modules = self.modules;
+                let mut exported = |id: ModuleId| -> Vec<Start> {
+                    let linkage = self.module(id).map(|it| self.linkage(it));
+                    linkage.iter().flat_map(|it| it.exports(name)).map(|&at| (id, at)).collect()
                 };
                 // Nearly always it is the callee itself, and no other module need be read.
-                if modules
-                    .iter()
-                    .any(|module| module.id == goal.0 && exported(module).contains(&goal))
-                {
+                if exported(goal.0).contains(&goal) {
                     return vec![goal];
                 }
-                modules.into_iter().flat_map(exported).collect()
+                let ids = FxHashSet::from_iter(modules.iter().map(|it| it.id));
+                ids.into_iter().flat_map(exported).collect()
             }
         }
     }

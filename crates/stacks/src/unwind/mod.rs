@@ -82,6 +82,13 @@ impl Default for Unwinder {
 }
 
 impl Unwinder {
+    /// A rule can keep its module's file mapped.
+    pub fn forget(&mut self, modules: &[ModuleId]) {
+        if !modules.is_empty() {
+            self.steps.retain(|(module, _), _| !modules.contains(module));
+        }
+    }
+
     pub fn unwind(&mut self, sample: &UserSample, space: &AddressSpace) -> Unwound {
         self.unwind_with(sample, space, &mut |_, _| None)
     }

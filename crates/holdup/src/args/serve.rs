@@ -1,0 +1,92 @@
+//! The options of `holdup serve`.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args};
+use holdup_linux::{Service, Target};
+use holdup_record::{Following, Options};
+
+use super::idle::IdleArgs;
+use super::record::{following, ring_bytes};
+use super::target::duration;
+use super::values::{DEBUG_DIR, DEFAULT_TRACE, List, all, names};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("service").required(true))]
+pub struct ServeArgs {
+    /// The processes of this name and their descendants, also after a restart; or one pid
+    #[arg(short, long = "pid", value_name = "NAME|PID", group = "service")]
+    process: Option<String>,
+    /// This cgroup and those below it, also after a restart
+    #[arg(short = 'G', long, value_name = "PATH", group = "service")]
+    cgroup: Option<PathBuf>,
+    /// The whole machine
+    #[arg(short, long, group = "service")]
+    all_cpus: bool,
+    /// Where to listen. A port alone is on loopback
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9477", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Also answer requests for these host names, besides localhost and IP addresses
+    #[arg(long, value_name = "NAME,…", value_parser = names)]
+    host: Vec<List<String>>,
+    /// How much time the page and a trace cover
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    pub last: Duration,
+    /// Write a trace when a request, or a wait for a lock, a CPU, the disk or memory, takes longer
+    /// than this
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub trigger: Option<Duration>,
+    /// Where to write traces. The latest 20 are kept, each with its time in its name
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
+    pub output: PathBuf,
+    /// Keep command lines out of the page and the traces, since they can hold secrets
+    #[arg(long)]
+    no_arguments: bool,
+    /// Which waits of a Go program to follow: those that cost it under 2% (cheap), all, or none
+    #[arg(long, value_name = "WHICH", default_value = "cheap", value_parser = following)]
+    goroutines: Following,
+    /// Look for separate debug files here
+    #[arg(long, value_name = "DIR", default_value = DEBUG_DIR)]
+    debug_dir: Vec<PathBuf>,
+    /// Each CPU's buffer, in pages or with K, M or G
+    #[arg(short, long, value_name = "SIZE", value_parser = ring_bytes)]
+    mmap_pages: Option<u32>,
+    #[command(flatten)]
+    pub idle: IdleArgs,
+}
+
+impl ServeArgs {
+    pub fn service(&self) -> Service {
+        match (self.process.as_deref().map(str::trim), &self.cgroup) {
+            (Some(text), _) => text.parse().map_or(Service::Named(text.into()), Service::Process),
+            (_, Some(path)) => Service::Cgroup(path.clone()),
+            _ => Service::Machine,
+        }
+    }
+
+    pub fn hosts(&self) -> Vec<String> {
+        all(&self.host)
+    }
+
+    pub fn options(&self, target: Target) -> Options {
+        Options {
+            target,
+            inherit: true,
+            debug_dirs: self.debug_dir.clone(),
+            ring_bytes: self.mmap_pages,
+            no_arguments: self.no_arguments,
+            goroutines: self.goroutines,
+            ..Options::default()
+        }
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim();
+    let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>().ok();
+    (port.map(|it| (Ipv4Addr::LOCALHOST, it).into()))
+        .or_else(|| text.to_socket_addrs().ok()?.next())
+        .ok_or("give a port, or an address and a port, such as 127.0.0.1:9477")
+}

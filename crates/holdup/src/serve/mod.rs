@@ -1,0 +1,143 @@
+//! Runs `holdup serve`: one recording after another of a service, with a web server beside them.
+
+mod http;
+mod metrics;
+mod reports;
+mod series;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use holdup_analyze::units::counted;
+use holdup_linux::Instance;
+use holdup_record::{Notice, Output, Signals};
+use holdup_trace::{EventKind, Time, Window};
+
+use self::metrics::Metrics;
+use self::reports::{Ask, Reports};
+use crate::args::ServeArgs;
+use crate::flight::{Flight, Watch, ns};
+use crate::live::{self, Live};
+use crate::say;
+
+/// The metrics take in this much time at once.
+const INTERVAL: Duration = Duration::from_secs(5);
+/// A pulse can come this late.
+const SLACK: Duration = Duration::from_millis(500);
+/// Of an interval's packed events.
+const MAX_BYTES: usize = 16 << 20;
+
+const LOOK_FOR_SERVICE: Duration = Duration::from_millis(500);
+
+struct Server<'a> {
+    args: &'a ServeArgs,
+    flight: Flight<'a>,
+    usr1: Arc<AtomicBool>,
+    metrics: Arc<Metrics>,
+    asks: Receiver<Ask>,
+}
+
+pub fn run(args: &ServeArgs) -> Result<()> {
+    holdup_record::doctor::require_ready()?;
+    if args.trigger.is_some() {
+        Output::create(&args.output)?;
+    }
+    let mut signals = Signals::block()?;
+    let listener = TcpListener::bind(args.listen).with_context(|| {
+        format!("cannot listen on {} (choose another address with --listen)", args.listen)
+    })?;
+    let (address, metrics, (asker, asks)) =
+        (listener.local_addr()?, Arc::new(Metrics::new()?), mpsc::channel());
+    let reports = Reports::new(asker, args.last, args.idle.overrides());
+    http::start(listener, http::Site { hosts: args.hosts(), metrics: metrics.clone(), reports })?;
+    say(format_args!("serving http://{address}/"));
+    if !address.ip().is_loopback() {
+        say("anyone who can reach that address sees the service's stacks, files and peers");
+    }
+    let overrides = args.idle.overrides();
+    let flight = Flight { path: &args.output, last: args.last, trigger: args.trigger, overrides };
+    Server { args, flight, usr1: signals.claim_usr1(), metrics, asks }.follow_service(&signals)
+}
+
+impl Server<'_> {
+    fn follow_service(&mut self, signals: &Signals) -> Result<()> {
+        let (service, mut has_said) = (self.args.service(), false);
+        loop {
+            if let Some(instance) = service.find()? {
+                let outcome = self.record(&instance, signals);
+                self.metrics.recording.set(0);
+                // It can end while holdup attaches.
+                outcome.or_else(|error| instance.is_outdated().then_some(()).ok_or(error))?;
+                if signals.have_asked_to_end() {
+                    return Ok(());
+                } else if !service.can_restart() {
+                    say(
+                        "the target has exited; with its name in place of its pid, holdup would wait for it",
+                    );
+                    return Ok(());
+                }
+                has_said = false;
+            } else if !std::mem::replace(&mut has_said, true) {
+                say(format_args!("waiting for {service}"));
+            }
+            self.asks.try_iter().for_each(drop);
+            if signals.pause(LOOK_FOR_SERVICE, None).is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn record(&mut self, instance: &Instance, signals: &Signals) -> Result<()> {
+        let (options, metrics) = (self.args.options(instance.target.clone()), self.metrics.clone());
+        let notify = |notice| match notice {
+            Notice::Attached(threads) => {
+                metrics.recording.set(1);
+                say(format_args!("recording {}", counted(threads as u64, "thread")));
+            }
+            Notice::Progress(..) if instance.is_outdated() => {
+                options.stop.store(true, Ordering::Relaxed)
+            }
+            _ => {}
+        };
+        let window = self.flight.window();
+        live::record(&options, signals, notify, window, |live| self.follow(live))?.1
+    }
+
+    fn follow(&mut self, mut live: Live) -> Result<()> {
+        let earlier = self.flight.earlier_snapshots().unwrap_or_default();
+        let mut watch = Watch::new(&self.flight, &self.usr1, earlier);
+        let (mut latest, mut metered) =
+            (Window::new(ns(INTERVAL + SLACK), MAX_BYTES), None::<Time>);
+        while let Some(event) = live.next()? {
+            latest.push(&event)?;
+            if watch.take(&event, &mut live) {
+                self.metrics.traces.inc();
+            }
+            let since = *metered.get_or_insert(event.time);
+            let is_due = match event.what {
+                EventKind::Pulse => {
+                    self.asks.try_iter().for_each(|it| it.answer(&mut live, event.time));
+                    event.time.since(since) >= ns(INTERVAL)
+                }
+                EventKind::Loss(loss) => {
+                    self.metrics.lost_events.inc_by(loss.events);
+                    false
+                }
+                what => matches!(what, EventKind::End(_)),
+            };
+            if is_due {
+                let (parts, overrides) =
+                    ((&mut latest, live.parts().1), self.flight.overrides.clone());
+                self.metrics
+                    .add(&live::summarise(parts, since, overrides)?, event.time.since(since));
+                metered = Some(event.time);
+            }
+        }
+        self.metrics.traces.inc_by(watch.finish(&mut live).into());
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Makes the page and the profiles from the recording's latest stretch.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use holdup_analyze::report::Weight;
+use holdup_analyze::{Overrides, Scope};
+use holdup_export::{FORMATS, Options};
+use holdup_trace::Time;
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::export;
+use crate::flight::ns;
+use crate::input::Input;
+use crate::live::Live;
+
+/// That wait, or are being made. They are made one at a time.
+const MAX_REPORTS: usize = 4;
+
+/// For the stretch as a trace, and the time at which it ends.
+pub struct Ask(oneshot::Sender<io::Result<(File, Time)>>);
+
+impl Ask {
+    pub fn answer(self, live: &mut Live, now: Time) {
+        let (window, tables) = live.parts();
+        let trace =
+            tempfile::tempfile().and_then(|it| window.write(&it, tables).map(|()| (it, now)));
+        let _ = self.0.send(trace);
+    }
+}
+
+pub enum Refusal {
+    Busy,
+    NotRecording,
+    Failed(anyhow::Error),
+}
+
+pub struct Reports {
+    asker: mpsc::Sender<Ask>,
+    turns: Arc<Semaphore>,
+    /// How much time the stretch has.
+    pub last: Duration,
+    overrides: Overrides,
+}
+
+impl Reports {
+    pub fn new(asker: mpsc::Sender<Ask>, last: Duration, overrides: Overrides) -> Self {
+        Self { asker, turns: Arc::new(Semaphore::new(MAX_REPORTS)), last, overrides }
+    }
+
+    /// Of the `coming` time, or else of the whole stretch.
+    pub async fn make(
+        &self,
+        format: &'static str,
+        coming: Option<Duration>,
+    ) -> Result<Vec<u8>, Refusal> {
+        let turn = self.turns.clone().try_acquire_owned().map_err(|_| Refusal::Busy)?;
+        tokio::time::sleep(coming.unwrap_or_default()).await;
+        let (sender, answer) = oneshot::channel();
+        self.asker.send(Ask(sender)).map_err(|_| Refusal::NotRecording)?;
+        let stretch = answer.await.map_err(|_| Refusal::NotRecording)?;
+        let mut scope = Scope::with(self.overrides.clone());
+        let job = tokio::task::spawn_blocking(move || {
+            // A client that hangs up does not make room for more work.
+            let _turn = turn;
+            let (trace, end) = stretch.context("cannot write a temporary file")?;
+            scope.from = coming.map_or(scope.from, |it| Time(end.0.saturating_sub(ns(it))));
+            render(trace, scope, format)
+        });
+        job.await.map_err(Into::into).and_then(|it| it).map_err(Refusal::Failed)
+    }
+}
+
+fn render(trace: File, scope: Scope, format: &str) -> Result<Vec<u8>> {
+    let format = FORMATS.iter().find(|it| it.name == format).context("there is no such format")?;
+    let options = Options { weight: Weight::Time, with_idle: true, with_kernel: false };
+    let (input, mut file, mut bytes) =
+        (Input::new(trace, "the latest stretch".into()), tempfile::tempfile()?, Vec::new());
+    let cannot_write = || "cannot write a temporary file".into();
+    export::write(
+        (&input, scope),
+        (format, options),
+        (Box::new(file.try_clone()?), &cannot_write),
+        false,
+    )?;
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,148 @@
+//! `holdup serve`, read by Prometheus, `go tool pprof` and curl.
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::support::{Bench, HOLDUP, Json, Running, assert_close, project, wait_until, words};
+use crate::workloads::workload;
+
+struct Server<'b> {
+    bench: &'b Bench,
+    holdup: Running,
+    address: String,
+}
+
+impl<'b> Server<'b> {
+    fn start(bench: &'b Bench, options: &str) -> Self {
+        let mut holdup = bench.start(HOLDUP, &words(&format!("serve --listen 0 {options}")));
+        let line = holdup.stderr_line();
+        let address =
+            line.strip_prefix("holdup: serving http://").expect(&line).trim_end_matches('/');
+        Self { bench, holdup, address: address.into() }
+    }
+
+    fn says(&mut self, words: &str) {
+        while !self.holdup.stderr_line().contains(words) {}
+    }
+
+    /// The body, and then the status.
+    fn get(&self, path: &str, options: &[&str]) -> String {
+        let url = format!("http://{}{path}", self.address);
+        let usual = ["-s", "--noproxy", "*", "--path-as-is", "-w", "%{http_code}", &url];
+        self.bench.run("curl", &[&usual, options].concat()).stdout
+    }
+
+    /// The sum of the series that start so.
+    fn metric(&self, start: &str) -> f64 {
+        let text = self.get("/metrics", &[]);
+        let lines = text.lines().filter(|it| it.starts_with(&format!("holdup_{start}")));
+        lines.map(|it| it.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+}
+
+/// No other process on the machine has the name.
+fn renamed(bench: &Bench, program: &str) -> String {
+    let name = format!("shop{}", std::process::id());
+    std::fs::copy(workload(program), bench.path(&name)).unwrap();
+    name
+}
+
+#[test]
+fn it_follows_a_name_across_restarts_and_keeps_few_traces() {
+    let bench = Bench::new();
+    let name = renamed(&bench, "stall.c");
+    bench.shell("touch t.20200101T0000{10..39}.000Z t.notes").ok();
+    let mut server = Server::start(&bench, &format!("-p {name} --trigger 150ms -o t"));
+    server.says("waiting for a process named");
+    assert!(server.get("/", &[]).ends_with("503") && server.metric("recording") == 0.0);
+    for run in 1..=2 {
+        let service = bench.start(bench.path(&name).to_str().unwrap(), &["4000", "60000"]);
+        server.says(" ms for a lock");
+        drop(service);
+        server.says("waiting for a process named");
+        // Four threads wait for 200 ms.
+        let blame =
+            server.metric(r#"lock_blame_seconds_total{holder="flush_cache",lock="cache_lock"}"#);
+        assert_close((blame * 1000.0) as u64, 800 * run, 15);
+    }
+    let waited = server.metric(r#"wait_seconds_total{cause="lock",site="serve"}"#);
+    assert_close((waited * 1e3) as u64, (server.metric("lock_wait_seconds_total") * 1e3) as u64, 5);
+    assert_eq!([server.metric("traces_total"), server.metric("skipped")], [2.0, 0.0]);
+    bench.shell("ls t.2* | wc -l; ls t.notes").ok().prints("20\nt.notes");
+    assert!(bench.user_locks(&["-i", "t"])[0]["holders"][0]["site"].has("flush_cache"));
+    server.holdup.signal(Signal::SIGTERM);
+    server.holdup.finish().ok();
+}
+
+#[test]
+fn its_histogram_has_the_servers_own_requests_and_stalls() {
+    let bench = Bench::new();
+    let program = workload("service.c");
+    let service = bench.serve(&[&program, "thread", "sleep"]);
+    let mut server = Server::start(&bench, &format!("-p {}", service.pid()));
+    server.says("recording");
+    bench.run(&program, &["ask", "2", "200"]).ok();
+    let count = r#"request_duration_seconds_count{role="converse"}"#;
+    wait_until(|| server.metric(count) > 392.0);
+    let quick = server.metric(r#"request_duration_seconds_bucket{role="converse",le="0.03"}"#);
+    let (all, truth) = (server.metric(count), service.finish().ok().lines().remove(0));
+    assert_close(all as u64, truth.number("requests"), 2);
+    assert!(
+        (all - quick) as u64 >= truth.number("stalls") - 1 && quick > 0.9 * all,
+        "{quick} of {all}"
+    );
+}
+
+#[test]
+fn prometheus_and_pprof_read_it_and_other_requests_are_refused() {
+    let bench = Bench::new();
+    let service = bench.start(&workload("ledger.c"), &["200000"]);
+    let mut server = Server::start(&bench, &format!("-p {} --host shop.test", service.pid()));
+    server.says("recording");
+    let own = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (rules, target) = (project("packaging/alerts.yml"), &server.address);
+    let settings = format!(
+        "global: {{scrape_interval: 1s}}\nrule_files: ['{rules}']\n\
+         scrape_configs: [{{job_name: holdup, static_configs: [{{targets: ['{target}']}}]}}]"
+    );
+    std::fs::write(bench.path("settings.yml"), settings).unwrap();
+    bench.run("promtool", &["check", "config", "settings.yml"]).ok().prints("5 rules found");
+    let listen = format!("--web.listen-address={own}");
+    let _prometheus = bench.start(
+        "prometheus",
+        &["--config.file=settings.yml", "--storage.tsdb.path=data", "--log.level=error", &listen],
+    );
+
+    let url = format!("http://{target}/debug/pprof/wait?seconds=2");
+    let top = bench.shell(&format!(
+        "no_proxy='*' PPROF_TMPDIR=. go tool pprof -top -cum -symbolize=none '{url}'"
+    ));
+    top.ok().prints("post_entry").prints("Duration: 2s");
+    let query = |text: &str| {
+        let said = bench
+            .run("promtool", &["query", "instant", "-o", "json", &format!("http://{own}"), text]);
+        serde_json::from_str::<Value>(&said.stdout).unwrap_or_default()
+    };
+    wait_until(|| {
+        query("topk(1, holdup_lock_blame_seconds_total)")[0]["metric"]["holder"] == "rebuild_index"
+    });
+    assert_eq!(query("holdup_findings")[0]["metric"]["kind"], "lock");
+    server.get("/metrics", &["-o", "metrics"]);
+    bench.shell("promtool check metrics <metrics").ok();
+
+    let page = server.get("/", &["-H", "Host: shop.test"]);
+    assert!(page.to_lowercase().starts_with("<!doctype html") && page.ends_with("200"));
+    let long = format!("Cookie: {}", "x".repeat(40_000));
+    for (path, options, status) in [
+        ("/metrics", &["-H", "Host: other.test"][..], "403"),
+        ("/metrics", &["-X", "POST"], "405"),
+        ("/metrics", &["-H", &long], "431"),
+        ("/../settings.yml", &[], "404"),
+        ("/debug/pprof/wait?seconds=61", &[], "400"),
+    ] {
+        let answer = server.get(path, options);
+        assert!(answer.ends_with(status), "{path}: {answer}");
+    }
+    drop(service);
+    server.holdup.finish().ok().says("the target has exited");
+}

@@ -1,0 +1,50 @@
+//! What the collector does between rounds: it lets go of what is no longer used.
+
+use holdup_stacks::Order;
+use holdup_trace::Forgotten;
+use rustc_hash::FxHashSet;
+
+use super::Collector;
+use crate::pace::Need;
+
+impl Collector {
+    /// For the time until the next round.
+    pub fn need(&mut self) -> Need {
+        if std::mem::take(&mut self.user_stacks.has_read_runtime) || self.sleepers.has_unread() {
+            Need::Haste
+        } else if self.holds.is_some()
+            || self.user_stacks.languages.has_hosts()
+            || self.goroutines.is_attaching()
+            || self.objects.blocked.is_searching()
+        {
+            Need::Attention
+        } else {
+            Need::Nothing
+        }
+    }
+
+    pub fn close_unused_files(&mut self) {
+        let closed = self.files.close_unused();
+        self.user_stacks.forget_modules(&closed);
+        for id in closed {
+            self.goroutines.forget_module(id);
+            self.orders.push(Order::Close(id));
+        }
+    }
+
+    /// Drops what no event has named since the last call, and tells the reader so.
+    pub fn forget_unused(&mut self) {
+        let waits = Vec::from_iter(self.kernel_locks.under_way());
+        let needed =
+            self.recognizer.stacks().chain(waits.iter().filter_map(|it| it.place.user_stack));
+        let stacks = self.user_stacks.sweep(&FxHashSet::from_iter(needed));
+        self.orders.push(Order::Forget(Forgotten {
+            stacks,
+            threads: self.tasks.sweep_bystanders(),
+            modules: self.files.sweep(),
+            kernel_locks: self.kernel_locks.sweep(),
+            resources: self.objects.resources.sweep(),
+            ..Forgotten::default()
+        }));
+    }
+}
