@@ -8,7 +8,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS,HOLD
 HOLDUP := target/release/holdup
 PAGE := crates/export/page
 BUILT := target/workloads
-PARTS := overhead descriptors languages goroutines throughput scaling uncontended bystanders readers why fixes page
+PARTS := overhead descriptors languages goroutines servers hooks throughput scaling uncontended bystanders readers why fixes page
 BENCH := $(SUDO) target/release/examples/holdup-bench $(HOLDUP) $(BUILT)
 TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 C_SOURCES := $(wildcard workloads/*.c)
@@ -78,13 +78,13 @@ bench-ftrace: bench-tools
 	for series in 6.1 6.12; do GUEST_TIMEOUT=900 scripts/guest-run $$series target/release/examples/holdup-bench $(HOLDUP) $(BUILT) ftrace || exit; done
 
 verify: bench-tools $(addprefix target/runtimes/,python@3.10 python@3.12 python@3.13 openjdk@21 nodejs@22 go-nocgo@1.23)
-	$(BENCH) verify flight
+	$(BENCH) verify flight soak
 	HOLDUP_RUNS=10 $(TEST) findings::
 	HOLDUP_RUNS=30 $(TEST) languages::
 	HOLDUP_RUNS=50 $(TEST) fuzz::
 	HOLDUP_RUNS=2 $(TEST) guests::
 
-bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong relay uncontended ledger frames extremes stall dovecot-load.sh crunch.py memcached-client.py nested.py Nested.java goroutines.go)
+bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong relay uncontended ledger frames extremes stall dovecot-load.sh crunch.py servers.sh churn.sh nested.py Nested.java goroutines.go)
 	cargo build --release --locked --workspace --bins --example holdup-bench
 
 $(BUILT)/%: workloads/%.c $(wildcard workloads/*.h) | deps

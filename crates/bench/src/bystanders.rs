@@ -11,6 +11,7 @@ use crate::overhead::{PERF_CS, median};
 use crate::process::{run, words};
 
 const ROUNDS: usize = 15;
+const MOST_NS: f64 = 100.0;
 
 pub fn measure(setup: &mut Setup) -> Result<()> {
     let program = setup.workload("ping_pong");
@@ -40,9 +41,9 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
     let (ours, theirs) = (median(beside), median(under_perf));
     println!("\nping-pong beside a recording of something else ({ROUNDS} rounds)");
     let what = format_args!(
-        "{ours:.0} ns a switch, {:.3}× the {theirs:.0} ns that perf adds to recorded ones (at most 0.1)",
+        "{ours:.0} ns a switch, {:.3}× the {theirs:.0} ns that perf adds to recorded ones (at most {MOST_NS} ns, and 0.1×)",
         ours / theirs
     );
-    setup.target(ours <= theirs / 10.0, what);
+    setup.target(ours <= MOST_NS.min(theirs / 10.0), what);
     Ok(())
 }

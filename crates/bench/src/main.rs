@@ -6,12 +6,16 @@ mod fixes;
 mod flight;
 mod ftrace;
 mod goroutines;
+mod hooks;
 mod languages;
+mod loaded;
 mod overhead;
 mod page;
 mod process;
 mod readers;
 mod scaling;
+mod servers;
+mod soak;
 mod throughput;
 mod uncontended;
 mod verify;
@@ -44,6 +48,9 @@ enum Part {
     Why,
     Fixes,
     Throughput,
+    Servers,
+    Hooks,
+    Soak,
     Scaling,
     Page,
     Flight,
@@ -74,6 +81,11 @@ impl Setup {
     }
 }
 
+/// `HOLDUP_RUNS` overrules it.
+fn runs(usual: usize) -> usize {
+    std::env::var("HOLDUP_RUNS").ok().and_then(|it| it.parse().ok()).unwrap_or(usual)
+}
+
 fn main() -> Result<()> {
     let args = Args::parse();
     let absolute = |path: &PathBuf| anyhow::Ok(path.canonicalize()?.to_string_lossy().into_owned());
@@ -96,6 +108,9 @@ fn main() -> Result<()> {
             Part::Why => why::measure(&mut setup)?,
             Part::Fixes => fixes::measure(&mut setup)?,
             Part::Throughput => throughput::measure(&mut setup)?,
+            Part::Servers => servers::measure(&mut setup)?,
+            Part::Hooks => hooks::measure(&setup)?,
+            Part::Soak => soak::check(&mut setup)?,
             Part::Scaling => scaling::measure(&mut setup)?,
             Part::Page => page::measure(&mut setup)?,
             Part::Flight => flight::check(&mut setup)?,

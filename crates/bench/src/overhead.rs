@@ -133,9 +133,9 @@ fn compare(setup: &mut Setup, workload: &Workload) -> Result<()> {
         );
     } else {
         setup.target(
-            ours <= theirs / 3.0,
+            ours <= theirs / 4.0,
             format_args!(
-                "added time is {:.2}× that of perf -e cs -c 1 -g (at most 1/3)",
+                "added time is {:.2}× that of perf -e cs -c 1 -g (at most 1/4)",
                 ours / theirs
             ),
         );

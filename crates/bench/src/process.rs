@@ -34,10 +34,14 @@ impl Process {
         ))
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.0.id() as i32), signal)?)
+    }
+
     pub fn interrupt(mut self) -> Result<String> {
-        kill(Pid::from_raw(self.0.id() as i32), Signal::SIGINT)?;
+        self.signal(Signal::SIGINT)?;
         self.0.wait()?;
-        Ok(fs::read_to_string("recorder")?)
+        Ok(fs::read_to_string("recorder").unwrap_or_default())
     }
 }
 

@@ -1,4 +1,4 @@
-//! How much work real programs lose while each recorder is attached to them.
+//! How much work two programs that do little but switch lose under each recorder.
 
 use std::fs::{self, File};
 use std::process::Stdio;
@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::Setup;
 use crate::overhead::{estimate, median};
 use crate::process::{Process, numbers_before, run, words};
-use crate::{DB_READ, Setup};
 
 const ROUNDS: usize = 7;
 /// Of each run. What a recorder does once, at its first sight of a program, falls within it.
@@ -22,8 +22,6 @@ const USUAL_LOSS: f64 = 3.0;
 struct Load<'a> {
     title: &'a str,
     command: String,
-    /// What is recorded, if not the command.
-    server: Option<&'a Process>,
     /// Put before the command and the recorder.
     confinement: &'a str,
     /// Work a second, and for how many seconds.
@@ -31,8 +29,6 @@ struct Load<'a> {
 }
 
 pub fn measure(setup: &mut Setup) -> Result<()> {
-    let memcached =
-        Process::start("exec memcached -u $(id -un) -s memcached.socket -t 4", Stdio::null())?;
     let ping_pong = setup.workload("ping_pong");
     let turn_ns = |steps: u64| {
         let truth: serde_json::Value =
@@ -40,29 +36,10 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         anyhow::Ok(truth["elapsed_ns"].as_f64().context("no time")? / 2000.0)
     };
     let steps = 100_000.0 * (1e9 / USUAL_RATE - turn_ns(0)?) / (turn_ns(100_000)? - turn_ns(0)?);
-    let a_second = |said: &str| Some((numbers_before(said, " ops/sec").pop()?, SECONDS));
     let loads = [
-        Load {
-            title: "db_bench",
-            command: format!("{DB_READ} --duration={SECONDS}"),
-            server: None,
-            confinement: "",
-            rate: a_second,
-        },
-        Load {
-            title: "memcached",
-            command: format!(
-                "python3 {} memcached.socket {SECONDS}",
-                setup.workload("memcached-client.py")
-            ),
-            server: Some(&memcached),
-            confinement: "",
-            rate: a_second,
-        },
         Load {
             title: "sysbench threads",
             command: format!("sysbench threads --threads=8 --time={SECONDS} run"),
-            server: None,
             confinement: "",
             rate: |said| {
                 Some((
@@ -79,7 +56,6 @@ pub fn measure(setup: &mut Setup) -> Result<()> {
         Load {
             title: "computing and switching, on one CPU with the recorder",
             command: format!("{ping_pong} {} {steps:.0}", SECONDS * USUAL_RATE / 2.0),
-            server: None,
             confinement: "taskset -c 0",
             rate: |said| {
                 let ns =
@@ -103,7 +79,7 @@ fn compare(setup: &mut Setup, load: &Load) -> Result<()> {
                 &format!("read x; exec {confinement} {command}"),
                 File::create("work")?.into(),
             )?;
-            let pid = load.server.unwrap_or(&work).0.id();
+            let pid = work.0.id();
             let recorder = Process::start(
                 &format!("exec {confinement} {recorder} {pid} 2>recorder"),
                 Stdio::null(),
