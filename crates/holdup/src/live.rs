@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, PipeReader};
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use holdup_analyze::summary::Summary;
@@ -56,7 +57,7 @@ pub fn record<T: Send>(
     window: Window,
     follow: impl FnOnce(Live) -> Result<T> + Send,
 ) -> Result<(Finished<()>, Result<T>)> {
-    let (input, output) = io::pipe()?;
+    let ((input, output), kept) = (io::pipe()?, Duration::from_nanos(window.span_ns()));
     std::thread::scope(|threads| {
         let follower = std::thread::Builder::new().spawn_scoped(threads, || {
             holdup_linux::run_in_background();
@@ -67,7 +68,7 @@ pub fn record<T: Send>(
             }
         })?;
         let finished =
-            holdup_record::stream(options, OwnedFd::from(output).into(), signals, notify);
+            holdup_record::stream(options, (OwnedFd::from(output).into(), kept), signals, notify);
         let followed = follower.join().unwrap_or_else(|_| Err(anyhow!("the analysis crashed")));
         Ok((finished?, followed))
     })

@@ -75,6 +75,8 @@ static __always_inline struct task_struct *owner_of(void *lock, u32 flags)
 }
 
 #define MOST_REPEATS 64
+// A longer spin is told alone.
+#define BRIEF_NS 200000
 
 // A bucket of the futex table starts a cache line, with a counter, its lock and a list.
 static __always_inline bool is_futex_bucket(u64 lock, u32 flags)
@@ -93,8 +95,10 @@ static __always_inline u64 futex_word(struct task_struct *task)
     return regs->orig_ax == SYS_FUTEX ? regs->di : 0;
 }
 
+// The next spin has its own stacks again.
 static __always_inline void tell_repeated_spins(struct thread_state *thread, u64 time)
 {
+    thread->spins.word = 0;
     if (!thread->spins.count)
         return;
 
@@ -164,9 +168,13 @@ int on_contention_end(u64 *ctx)
     u64 time = bpf_ktime_get_ns();
 
     if (thread->spins.since && ctx[0] == thread->spins.lock) {
-        thread->spins.ns += time - thread->spins.since;
+        u64 ns = time - thread->spins.since;
+
+        if (ns > BRIEF_NS)
+            tell_repeated_spins(thread, time);
+        thread->spins.ns += ns;
         thread->spins.since = 0;
-        if (++thread->spins.count >= MOST_REPEATS)
+        if (++thread->spins.count >= MOST_REPEATS || ns > BRIEF_NS)
             tell_repeated_spins(thread, time);
         return 0;
     }

@@ -261,7 +261,7 @@ int on_exec(u64 *ctx)
     if (!thread)
         return 0;
     note_address_space(task, thread);
-    thread->first_sp = thread->spins.word = 0;
+    thread->first_sp = 0;
     thread->runs_goroutines = thread->java.is_java = thread->java.is_told = false;
     __builtin_memset(&thread->heap, 0, sizeof thread->heap);
     u64 time = bpf_ktime_get_ns();

@@ -58,8 +58,8 @@ struct thread_state {
         u64 lock;
         u64 word;
         u64 since;
-        u32 ns;
-        u32 count;
+        u64 ns;
+        u64 count;
     } spins;
     s32 last_syscall;
     // How often its cgroups had been throttled when it became runnable.

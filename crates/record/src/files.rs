@@ -47,6 +47,8 @@ pub struct Files {
     ended: Vec<ModuleId>,
     /// By whether it is the one for 32-bit programs.
     vdsos: FxHashMap<bool, Arc<Module>>,
+    /// Set when a file could not be opened, as when its process had gone with its container.
+    pub was_late: bool,
 }
 
 impl Files {
@@ -92,6 +94,7 @@ impl Files {
             };
             matches.then_some(module)
         });
+        self.was_late |= opened.is_none();
         opened.iter().for_each(|_| _ = self.closed_builds.remove(&key));
         let module = opened.unwrap_or_else(|| Module::from_file(fresh, path.into(), None));
         self.ids.insert(key.clone(), module.id);

@@ -2,14 +2,15 @@
 
 use holdup_stacks::{Order, Orders};
 use holdup_trace::{Definition, FutexCall, FutexId, Origin, futex};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use crate::hold_table::CountedLock;
 use crate::memory::Memory;
 use crate::probe::RawPlace;
+use crate::recent::Recent;
 use crate::sideband::FileKey;
 use crate::stacks::UserStacks;
-use crate::tasks::Task;
+use crate::tasks::{Task, Tasks};
 
 /// In one process. Further ones are not told apart, which bounds the recorder's memory.
 const MAX_FUTEXES: usize = 1 << 20;
@@ -17,7 +18,7 @@ const MAX_FUTEXES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Futexes {
     /// By file and offset, as the kernel knows them.
-    shared: FxHashMap<(FileKey, u64), FutexId>,
+    shared: Recent<(FileKey, u64), FutexId>,
 }
 
 impl Futexes {
@@ -63,15 +64,24 @@ impl Futexes {
         id
     }
 
+    /// Forgets the shared words that no living process has used.
+    pub fn sweep(&mut self, tasks: &Tasks) {
+        let mut used = FxHashSet::<FutexId>::default();
+        for memory in tasks.pids().into_iter().filter_map(|it| tasks.memory(it)) {
+            used.extend(memory.borrow().futexes.values());
+        }
+        self.shared.sweep(|it| used.contains(it));
+    }
+
     /// Also says whether it is new, and not known from another process.
     fn define(&mut self, address: u64, shared: bool, user: &mut User) -> (FutexId, bool) {
         let key = shared.then(|| user.memory.shared.locate(user.task.tid, address)).flatten();
-        if let Some(&id) = key.as_ref().and_then(|key| self.shared.get(key)) {
+        if let Some(&mut id) = key.as_ref().and_then(|key| self.shared.get(key)) {
             return (id, false);
         }
         let (id, data) = (user.orders.new_futex_id(), user.memory.code.data_at(address));
         user.orders.push(Order::Futex { id, pid: user.task.pid, address, data });
-        self.shared.extend(key.map(|key| (key, id)));
+        key.into_iter().for_each(|key| _ = self.shared.get_or_make(key, |_| id));
         (id, true)
     }
 }

@@ -93,11 +93,15 @@ impl KernelLocks {
     }
 
     /// They took `ns` in all, which is shared out evenly.
-    pub fn repeat(&mut self, thread: ThreadId, count: u64, ns: u64) {
-        let Some(wait) = self.repeatable.get(&thread) else { return };
+    pub fn repeat(&mut self, thread: ThreadId, count: u64, ns: u64) -> Option<KernelWait> {
+        let wait = self.repeatable.get(&thread)?;
+        if count == 1 && ns > BRIEF_NS {
+            return Some(KernelWait { wait_ns: ns, ..*wait });
+        }
         let units = (ns + SPIN_UNIT_NS / 2) / SPIN_UNIT_NS;
         let shares = (0..count).map(|it| ((units + it) / count).try_into().unwrap_or(u16::MAX));
         self.spins.entry((thread, wait.lock, wait.kind, wait.place)).or_default().extend(shares);
+        None
     }
 
     pub fn take_spins(&mut self) -> Vec<KernelSpins> {

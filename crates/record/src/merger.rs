@@ -24,7 +24,7 @@ const STRAGGLER_NS: u64 = 100_000;
 /// The most that `kill -9` takes from a trace, besides what waits for its symbols.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A live recording has no end, so it forgets what no event has named for this long.
+/// A live recording has no end, so it forgets what no event has named for at least this long.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 
 /// A pass over the tasks can miss the child of one that it has not reached yet, so passes are
@@ -72,6 +72,8 @@ pub struct EventMerger<'obj> {
     write_failed: bool,
     /// Someone reads the events as they come.
     pub is_live: bool,
+    /// For how long that one keeps them.
+    pub kept: Duration,
     totals: Totals,
 }
 
@@ -103,6 +105,7 @@ impl<'obj> EventMerger<'obj> {
             swept: flushed,
             write_failed,
             is_live: false,
+            kept: Duration::MAX,
             totals,
         }
     }
@@ -173,7 +176,7 @@ impl<'obj> EventMerger<'obj> {
         for what in self.collector.other_ends(until, false) {
             self.emit(Event { time: until, what });
         }
-        self.collector.need()
+        self.collector.need(until)
     }
 
     pub fn close(mut self) -> (io::Result<File>, Totals) {
@@ -235,7 +238,7 @@ impl<'obj> EventMerger<'obj> {
             }
             self.collector.close_unused_files();
             if self.is_live && !last {
-                if self.swept.elapsed() >= SWEEP_INTERVAL {
+                if self.swept.elapsed() >= SWEEP_INTERVAL.max(self.kept) {
                     self.collector.forget_unused();
                     self.swept = Instant::now();
                 }

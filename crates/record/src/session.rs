@@ -108,7 +108,8 @@ pub fn record(
 ) -> Result<Finished<File>> {
     doctor::require_ready()?;
     let (output, file) = Output::create(path)?;
-    let Finished { trace, totals, command } = run(options, file, Some(output), signals, notify)?;
+    let Finished { trace, totals, command } =
+        run(options, file, (Some(output), Duration::MAX), signals, notify)?;
     Ok(Finished {
         trace: trace.with_context(|| format!("cannot write the trace to {}", path.display())),
         totals,
@@ -116,22 +117,23 @@ pub fn record(
     })
 }
 
-/// The same into a pipe, which is closed at the end. It also ends if the reader closes it.
+/// The same into a pipe, which is closed at the end. It also ends if the reader closes it. Within the
+/// time that the reader has `kept`, one thing has one id.
 pub fn stream(
     options: &Options,
-    pipe: File,
+    (pipe, kept): (File, Duration),
     signals: &Signals,
     notify: impl FnMut(Notice),
 ) -> Result<Finished<()>> {
     doctor::require_ready()?;
-    let Finished { trace, totals, command } = run(options, pipe, None, signals, notify)?;
+    let Finished { trace, totals, command } = run(options, pipe, (None, kept), signals, notify)?;
     Ok(Finished { trace: trace.map(drop), totals, command })
 }
 
 fn run(
     options: &Options,
     file: File,
-    output: Option<Output>,
+    (output, kept): (Option<Output>, Duration),
     signals: &Signals,
     mut notify: impl FnMut(Notice),
 ) -> Result<Finished<File>> {
@@ -179,7 +181,7 @@ fn run(
     let following = if recording.whole_processes { options.goroutines } else { Following::None };
     let recording = Recording { limits, ..recording };
     let mut merger = EventMerger::new(probe, sources, writer, recording, (options.hold, following));
-    merger.is_live = output.is_none();
+    (merger.is_live, merger.kept) = (output.is_none(), kept);
     let spawn = || {
         let (program, arguments) = options.command.split_first()?;
         let mut command = command::prepare(program, arguments, signals);

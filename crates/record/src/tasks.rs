@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use holdup_stacks::{Account, Order, Orders};
 use holdup_trace::{Definition, Thread, ThreadId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::memory::{Memory, SharedMemory};
 use crate::probe::{Identity, ThreadMessage};
@@ -213,10 +213,10 @@ impl Tasks {
         *self.bystanders.get_or_make(key, |_| id)
     }
 
-    /// Forgets the bystanders that have not been met since the last call.
-    pub fn sweep_bystanders(&mut self) -> Vec<ThreadId> {
+    /// Forgets the bystanders that have not been met since the last call, but for the `needed`.
+    pub fn sweep_bystanders(&mut self, needed: &FxHashSet<ThreadId>) -> Vec<ThreadId> {
         self.outsiders.clear();
-        self.bystanders.sweep(|_| false)
+        self.bystanders.sweep(|it| needed.contains(it))
     }
 
     /// The same for one that has woken a recorded thread. Its process gets a name too.

@@ -155,6 +155,15 @@ impl Window {
         departure.is_some_and(|it| it.state == TaskState::Sleeping)
     }
 
+    pub fn span_ns(&self) -> u64 {
+        self.span_ns
+    }
+
+    /// For a window whose definitions a longer one looks after.
+    pub fn drop_exits(&mut self) {
+        self.exited.clear();
+    }
+
     fn is_long_past(&self, time: Time) -> bool {
         self.start.is_some_and(|start| start.since(time) > KEPT_AFTER_EXIT_NS)
     }

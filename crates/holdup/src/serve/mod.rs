@@ -19,7 +19,7 @@ use holdup_trace::{EventKind, Time, Window};
 
 use self::metrics::Metrics;
 use self::reports::{Ask, Reports};
-use crate::args::ServeArgs;
+use crate::args::{ServeArgs, Usage};
 use crate::flight::{Flight, Watch, ns};
 use crate::live::{self, Live};
 use crate::say;
@@ -42,6 +42,11 @@ struct Server<'a> {
 }
 
 pub fn run(args: &ServeArgs) -> Result<()> {
+    if args.last <= INTERVAL + SLACK {
+        return Err(
+            Usage("--last must be 6s or more, since the metrics are made from it".into()).into()
+        );
+    }
     holdup_record::doctor::require_ready()?;
     if args.trigger.is_some() {
         Output::create(&args.output)?;
@@ -104,7 +109,9 @@ impl Server<'_> {
             _ => {}
         };
         let window = self.flight.window();
-        live::record(&options, signals, notify, window, |live| self.follow(live))?.1
+        let (finished, followed) =
+            live::record(&options, signals, notify, window, |live| self.follow(live))?;
+        followed.and(finished.trace)
     }
 
     fn follow(&mut self, mut live: Live) -> Result<()> {
@@ -120,7 +127,8 @@ impl Server<'_> {
             let since = *metered.get_or_insert(event.time);
             let is_due = match event.what {
                 EventKind::Pulse => {
-                    self.asks.try_iter().for_each(|it| it.answer(&mut live, event.time));
+                    let asks = Vec::from_iter(self.asks.try_iter());
+                    asks.into_iter().for_each(|it| it.answer(&mut live, event.time));
                     event.time.since(since) >= ns(INTERVAL)
                 }
                 EventKind::Loss(loss) => {
@@ -135,6 +143,7 @@ impl Server<'_> {
                 self.metrics
                     .add(&live::summarise(parts, since, overrides)?, event.time.since(since));
                 metered = Some(event.time);
+                latest.drop_exits();
             }
         }
         self.metrics.traces.inc_by(watch.finish(&mut live).into());

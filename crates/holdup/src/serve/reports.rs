@@ -10,7 +10,7 @@ use holdup_analyze::report::Weight;
 use holdup_analyze::{Overrides, Scope};
 use holdup_export::{FORMATS, Options};
 use holdup_trace::Time;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::export;
 use crate::flight::ns;
@@ -20,15 +20,20 @@ use crate::live::Live;
 /// That wait, or are being made. They are made one at a time.
 const MAX_REPORTS: usize = 4;
 
-/// For the stretch as a trace, and the time at which it ends.
-pub struct Ask(oneshot::Sender<io::Result<(File, Time)>>);
+/// The stretch as a trace, and the time at which it ends.
+type Stretch = io::Result<(File, Time)>;
+
+/// Its turn goes with it, so that a client who hangs up makes no room for more work.
+pub struct Ask(oneshot::Sender<(Stretch, OwnedSemaphorePermit)>, OwnedSemaphorePermit);
 
 impl Ask {
     pub fn answer(self, live: &mut Live, now: Time) {
-        let (window, tables) = live.parts();
-        let trace =
-            tempfile::tempfile().and_then(|it| window.write(&it, tables).map(|()| (it, now)));
-        let _ = self.0.send(trace);
+        if !self.0.is_closed() {
+            let (window, tables) = live.parts();
+            let trace =
+                tempfile::tempfile().and_then(|it| window.write(&it, tables).map(|()| (it, now)));
+            let _ = self.0.send((trace, self.1));
+        }
     }
 }
 
@@ -60,11 +65,10 @@ impl Reports {
         let turn = self.turns.clone().try_acquire_owned().map_err(|_| Refusal::Busy)?;
         tokio::time::sleep(coming.unwrap_or_default()).await;
         let (sender, answer) = oneshot::channel();
-        self.asker.send(Ask(sender)).map_err(|_| Refusal::NotRecording)?;
-        let stretch = answer.await.map_err(|_| Refusal::NotRecording)?;
+        self.asker.send(Ask(sender, turn)).map_err(|_| Refusal::NotRecording)?;
+        let (stretch, turn) = answer.await.map_err(|_| Refusal::NotRecording)?;
         let mut scope = Scope::with(self.overrides.clone());
         let job = tokio::task::spawn_blocking(move || {
-            // A client that hangs up does not make room for more work.
             let _turn = turn;
             let (trace, end) = stretch.context("cannot write a temporary file")?;
             scope.from = coming.map_or(scope.from, |it| Time(end.0.saturating_sub(ns(it))));

@@ -143,6 +143,7 @@ fn prometheus_and_pprof_read_it_and_other_requests_are_refused() {
         let answer = server.get(path, options);
         assert!(answer.ends_with(status), "{path}: {answer}");
     }
+    bench.holdup(&words("serve -p nothing --last 1s")).exits(2).says("6s or more");
     drop(service);
     server.holdup.finish().ok().says("the target has exited");
 }

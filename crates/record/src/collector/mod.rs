@@ -42,6 +42,7 @@ pub struct Collector {
     recognizer: Recognizer,
     user_stacks: UserStacks,
     kernel_stacks: KernelStacks,
+    attentive_until: Time,
 }
 
 impl Collector {
@@ -65,6 +66,7 @@ impl Collector {
             recognizer,
             user_stacks,
             kernel_stacks,
+            attentive_until: Time(0),
         }
     }
 
@@ -130,8 +132,8 @@ impl Collector {
                 None
             }
             Body::RepeatedSpins(raw) => {
-                self.kernel_locks.repeat(self.tasks.get(raw.header.thread)?.id, raw.count, raw.ns);
-                None
+                let thread = self.tasks.get(raw.header.thread)?.id;
+                self.kernel_locks.repeat(thread, raw.count, raw.ns).map(EventKind::KernelWait)
             }
             Body::ContentionEnd(end) => {
                 let thread = self.tasks.get(end.header.thread)?.id;

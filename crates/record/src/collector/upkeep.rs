@@ -1,18 +1,27 @@
 //! What the collector does between rounds: it lets go of what is no longer used.
 
+use std::mem::take;
+
 use holdup_stacks::Order;
-use holdup_trace::Forgotten;
+use holdup_trace::{Forgotten, Time};
 use rustc_hash::FxHashSet;
 
 use super::Collector;
 use crate::pace::Need;
 
+/// Where one process was too brief to be read, more like it will come.
+const ATTENTIVE_NS: u64 = 10_000_000_000;
+
 impl Collector {
     /// For the time until the next round.
-    pub fn need(&mut self) -> Need {
-        if std::mem::take(&mut self.user_stacks.has_read_runtime) || self.sleepers.has_unread() {
+    pub fn need(&mut self, now: Time) -> Need {
+        if take(&mut self.files.was_late) | take(&mut self.user_stacks.languages.was_late) {
+            self.attentive_until = Time(now.0 + ATTENTIVE_NS);
+        }
+        if take(&mut self.user_stacks.has_read_runtime) || self.sleepers.has_unread() {
             Need::Haste
         } else if self.holds.is_some()
+            || now < self.attentive_until
             || self.user_stacks.languages.has_hosts()
             || self.goroutines.is_attaching()
             || self.objects.blocked.is_searching()
@@ -38,9 +47,11 @@ impl Collector {
         let needed =
             self.recognizer.stacks().chain(waits.iter().filter_map(|it| it.place.user_stack));
         let stacks = self.user_stacks.sweep(&FxHashSet::from_iter(needed));
+        let owners = FxHashSet::from_iter(waits.iter().filter_map(|it| it.owner));
+        self.futexes.sweep(&self.tasks);
         self.orders.push(Order::Forget(Forgotten {
             stacks,
-            threads: self.tasks.sweep_bystanders(),
+            threads: self.tasks.sweep_bystanders(&owners),
             modules: self.files.sweep(),
             kernel_locks: self.kernel_locks.sweep(),
             resources: self.objects.resources.sweep(),

@@ -75,6 +75,8 @@ pub struct Languages {
     names: Names,
     /// Each host with a runtime has a copy.
     hosts: Rc<()>,
+    /// Set when a runtime's process had gone before it could be read.
+    pub was_late: bool,
     /// A sentence for each runtime that could not be read.
     pub refusals: BTreeSet<String>,
 }
@@ -104,7 +106,10 @@ impl Languages {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 "holdup needs CAP_SYS_PTRACE to read another user's process".into()
             }
-            Ok((None, _)) | Err(_) => return false,
+            Ok((None, _)) | Err(_) => {
+                self.was_late = true;
+                return false;
+            }
         };
         self.refusals.insert(format!("{} frames have no names: {refusal}.", kind.language));
         false
