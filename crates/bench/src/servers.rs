@@ -82,16 +82,14 @@ fn compare([one, other]: [&Server; 2], setup: &mut Setup) -> Result<()> {
     }
     for (peer, theirs) in &rows[1..] {
         let share = if *peer == "perf" { 0.5 } else { 1.0 };
-        let gaps = rows[0].1.iter().zip(theirs).map(|(&(what, own), &(_, other))| {
-            (what, own.0 - share * other.0, own.1.hypot(share * other.1))
-        });
-        match { gaps }.find(|(_, gap, error)| gap.abs() >= 2.0 * error) {
-            Some((what, gap, _)) => {
-                setup.target(gap <= 0.0, format_args!("{what}: at most {share}× {peer}'s"))
-            }
-            None => {
-                println!("unsure  at most {share}× {peer}'s cost: it is within the noise of that")
-            }
+        let (lost, error) = rows[0].1[0].1;
+        let measure = usize::from(lost < 2.0 * error);
+        let ((what, own), (_, other)) = (rows[0].1[measure], theirs[measure]);
+        let (gap, what) = (own.0 - share * other.0, format!("{what}: at most {share}× {peer}'s"));
+        if gap.abs() < 2.0 * own.1.hypot(share * other.1) {
+            println!("unsure  {what}: it is within the noise of that");
+        } else {
+            setup.target(gap <= 0.0, format_args!("{what}"));
         }
     }
     Ok(())
