@@ -19,8 +19,9 @@ pub struct Method {
     code: Range<u64>,
     /// Where each line starts in the bytecode, and its number.
     lines: Vec<(u32, u32)>,
-    /// Classes are unloaded, and others of the same shape get their addresses.
-    pub witnesses: [Witness; 3],
+    /// Classes are unloaded, and others of the same shape get their addresses. What is freed can
+    /// stay as it was, so each step from the method to its class's name is here.
+    pub witnesses: [Witness; 5],
 }
 
 #[derive(Default)]
@@ -65,6 +66,8 @@ impl Method {
             },
             witnesses: [
                 remote.witness(address, layout.constant_method)?,
+                remote.witness(constant, layout.pool)?,
+                remote.witness(pool, layout.pool_class)?,
                 remote.witness(class, layout.class_name)?,
                 // Its random hash and its length.
                 remote.witness(class_name, layout.symbol_length.wrapping_sub(2))?,
