@@ -9,7 +9,7 @@ use super::pattern::Pattern;
 use crate::blame::{DeadlockKind, State};
 use crate::figures::units::{counted, duration, percent};
 use crate::figures::{add, sum};
-use crate::model::{Chain, Deadlock, Lock, Object, ObjectKind, Root, Stuck};
+use crate::model::{Chain, Deadlock, Lock, Object, ObjectKind, Root, Space, Stuck};
 use crate::names::Class;
 use crate::runtimes::{Cause, LockKind, kernel};
 use crate::thresholds::*;
@@ -84,8 +84,12 @@ fn matters(sides: &[&Lock], is_stalling: bool, facts: &Facts) -> bool {
                 None | Some(Pattern::HolderPreempted | Pattern::LockConvoy)
             )
     };
-    let own_ns =
-        || ns.saturating_sub(sum(facts.chains.iter().filter(is_for_cpu).map(|it| it.lost_ns)));
+    let own_ns = || {
+        let for_cpu_ns = sum(facts.chains.iter().filter(is_for_cpu).map(|it| it.lost_ns));
+        // The kernel does not say who reads under its locks, and those may have had no CPU either.
+        let doubted = sides.iter().filter(|it| for_cpu_ns > 0 && it.space == Space::Kernel);
+        ns.saturating_sub(for_cpu_ns).saturating_sub(sum(doubted.map(|it| it.unknown_ns())))
+    };
     let floor_ns = BUSY_MACHINE.0.min(facts.model.quality.duration_ns / BUSY_MACHINE.1);
     // Each brief collision on a lock that is tried for costs a whole sleep.
     let is_trifle =
