@@ -55,12 +55,14 @@ fn the_whole_machine_agrees_with_proc_stat() {
 #[ignore = "runs in a guest"]
 fn only_the_chosen_cpu_is_reported() {
     let bench = guest();
-    bench.holdup(&["record", "--debug-dir", "none", "-C", "1", "--", &workload("counts.c")]).ok();
+    // Left to the scheduler, all of its threads can stay on one CPU.
+    let on_each = format!("taskset -c 0 {0}; taskset -c 1 {0}", workload("counts.c"));
+    bench.holdup(&["record", "--debug-dir", "none", "-C", "1", "--", "sh", "-c", &on_each]).ok();
     let script = bench.script();
-    assert!(
-        script.iter().any(|line| line["comm"] == "counts")
-            && script.iter().all(|line| line["cpu"] == 1)
-    );
+    assert_eq!(script.iter().find(|line| line["cpu"] != 1), None);
+    let own = script.iter().filter(|line| line["comm"] == "counts");
+    let pids = Vec::from_iter(own.map(|line| line.number("pid")));
+    assert!(pids.len() > 200 && pids.iter().all(|it| *it == pids[0]), "{pids:?}");
     bench.holdup(&["record", "-C", "9", "-d", "1"]).exits(1).says("no CPU 9");
 }
 
