@@ -168,7 +168,7 @@ fn no_javascript_frame_is_wrong_while_functions_are_compiled_and_collected() {
     let bench = Bench::new();
     for node in every("node") {
         let command = [&node, "--no-turbo-inlining", "--no-maglev-inlining", &path("nested.js")];
-        assert!(churn(&bench, &command, (6, 2000), &["FutexEmulation"]) >= 90);
+        assert!(churn(&bench, &command, (16, 2000), &["FutexEmulation"]) >= 90);
     }
 }
 

@@ -8,6 +8,7 @@ mod python;
 mod runtime;
 mod v8;
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::rc::Rc;
@@ -148,12 +149,14 @@ impl Languages {
         let Some((runtime, remote)) = &mut host.runtime else {
             return (unwinder.unwind(sample, space), Vec::new());
         };
+        let is_stale = LazyCell::new(|| heap.is_late && !(heap.is_unmoved)());
         let mut notes = Notes {
             remote,
             names: &mut self.names,
             orders,
             witnesses: Vec::new(),
             may_learn: true,
+            is_stale: &|| *is_stale,
         };
         let mut unwound = unwinder.unwind_with(sample, space, &mut |position, machine| {
             runtime.step(position, machine, &mut notes)

@@ -114,6 +114,8 @@ pub struct Notes<'a> {
     pub witnesses: Vec<Witness>,
     /// The same inputs would give the same frames again.
     pub may_learn: bool,
+    /// A collector may have put other objects where the stack points.
+    pub is_stale: &'a dyn Fn() -> bool,
 }
 
 impl Notes<'_> {
@@ -172,6 +174,8 @@ pub struct HeapEvidence<'a> {
     /// As the kernel side walked them.
     pub copy: Option<&'a HeapStack>,
     pub thread_pointer: u64,
+    /// The sample has waited long to be read.
+    pub is_late: bool,
     /// The thread has slept ever since, so they are still there.
     pub is_unmoved: &'a dyn Fn() -> bool,
 }

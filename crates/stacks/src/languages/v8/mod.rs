@@ -70,6 +70,7 @@ impl Runtime for Engine {
         let size = base.checked_sub(top)?;
         let context = machine.peek(base.wrapping_sub(CONTEXT))?;
         let frame = match size >= FUNCTION && heap::is_object(context) {
+            true if (notes.is_stale)() => None,
             true => self.function((base, context), at, machine, notes),
             false => Some(None),
         };
