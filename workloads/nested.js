@@ -32,7 +32,7 @@ function churn(count, naps) {
   for (let number = 0; number < count; number++) {
     const digits = String(number).padStart(5, "0");
     const outer = vm.runInThisContext(`(() => {
-      function inner${digits}() { nap(0.05); return new Array(500); }
+      function inner${digits}() { nap(${process.env.NAP_MS ?? 0.05}); return new Array(500); }
       return function outer${digits}() { return inner${digits}(); };
     })()`);
     fs.writeFileSync("/proc/thread-self/comm", `gen${digits}`);
