@@ -9,7 +9,7 @@ use super::base::Model;
 use super::chain::{Deadlock, Stuck};
 use crate::blame::{DeadlockKind, Hang, Hangs};
 use crate::figures::sum;
-use crate::runtimes::{self, Cause, LockKind};
+use crate::runtimes::{self, Cause, LockKind, go};
 use crate::thresholds::STUCK_FACTOR;
 use crate::timeline::Task;
 use crate::waits::ObjectId;
@@ -42,6 +42,7 @@ impl<'a> Model<'a> {
                     && (point.may_be_lock()
                         || point.is_on_full_pipe()
                         || point.cause == Cause::Child)
+                    && !go::is_runtimes_own(&self.tables.site(None, point.place.user_stack))
             };
             others.extend(hangs.waits.iter().filter(is_stuck).map(|(_, hang)| self.stuck(hang)));
         }

@@ -92,6 +92,12 @@ pub fn is_waiting(frame: &Frame) -> bool {
     starts(frame.function, WAITING)
 }
 
+/// The runtime has started the goroutine, for work of its own.
+pub fn is_runtimes_own(frames: &[Frame]) -> bool {
+    frames.last().is_some_and(|it| it.function == Some("runtime.goexit"))
+        && frames.iter().all(|it| starts(it.function, &["runtime."]))
+}
+
 /// It accepts connections, and no server that has known handlers is seen to.
 pub fn may_serve_otherwise(tables: &Tables) -> bool {
     let has = |end: &str| tables.functions().any(|it| it.ends_with(end));
