@@ -13,6 +13,8 @@ enum test {
     TEST_LEAF,
     TEST_INPUT,
     TEST_SLOT,
+    // `value` is an address in the process, and `at` what must be there.
+    TEST_MEMORY,
 };
 
 // When its test holds, the walk goes on to the next node in the array.
@@ -41,6 +43,9 @@ struct walk {
     u64 start;
     u64 span;
     u64 leaf;
+    // What was read last for TEST_MEMORY. Each code that has had an address asks for it again.
+    u64 address;
+    u32 contents;
 };
 
 struct heap_walk {
@@ -157,6 +162,14 @@ static __always_inline bool holds(struct scratch *scratch, struct walk *walk, st
         word = *(u64 *)&scratch->page.bytes[offset & (PAGE_SIZE - 1)];
     } else if (node->test == TEST_INPUT) {
         word = scratch->user.inputs[node->at & (INPUTS - 1)];
+    } else if (node->test == TEST_MEMORY && user) {
+        if (walk->address != node->value) {
+            walk->address = 0;
+            if (bpf_probe_read_user(&walk->contents, sizeof walk->contents, (void *)node->value))
+                return false;
+            walk->address = node->value;
+        }
+        return walk->contents == node->at;
     } else {
         return false;
     }

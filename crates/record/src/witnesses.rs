@@ -2,16 +2,21 @@
 //!
 //! The kernel side knows a stack by its return addresses, and would go on giving the old names.
 //! Events are read after they happen, so code that is unchanged now was so for all of them.
+//!
+//! Code that has changed leaves some events without names. Room that was used again once is likely
+//! to be so again. So from then on the kernel side reads those words itself, at each event.
 
-use holdup_stacks::{Host, Witness};
+use holdup_stacks::{Check, Host, Witness};
 use holdup_trace::Time;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::recognizer::LeafRef;
 
 /// Code that has been the same for the first of these is trusted for the second without a look.
 const SETTLED_NS: u64 = 2_000_000_000;
 const TRUST_NS: u64 = 100_000_000;
+
+const MAX_CHANGING: usize = 4096;
 
 struct Watched {
     leaf: LeafRef,
@@ -26,9 +31,19 @@ pub struct Witnesses {
     /// Since when each has been watched, and until when it is sure.
     seen: FxHashMap<Witness, (Time, Time)>,
     kept: usize,
+    /// The addresses of those that have changed.
+    changing: FxHashSet<u64>,
 }
 
 impl Witnesses {
+    /// Takes out those that belong in the recipe.
+    pub fn checks(&self, witnesses: &mut Vec<Witness>) -> Vec<Check> {
+        witnesses
+            .extract_if(.., |it| self.changing.contains(&it.address))
+            .map(Witness::check)
+            .collect()
+    }
+
     pub fn add(
         &mut self,
         leaf: LeafRef,
@@ -61,6 +76,11 @@ impl Witnesses {
             if *sure_until < time {
                 if !host.still_has(witness) {
                     self.seen.remove(&witness);
+                    if self.changing.len() > MAX_CHANGING {
+                        self.changing.clear();
+                    }
+                    let changed = watched.witnesses.iter().filter(|&&it| !host.still_has(it));
+                    self.changing.extend(changed.map(|it| it.address));
                     return self.leaves.remove(&leaf).map(|it| it.leaf);
                 }
                 *sure_until =

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use crate::recognize::{Check, Source};
+
 /// Nothing that is read in one piece is larger.
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_C_STRING: usize = 96;
@@ -13,6 +15,12 @@ const MAX_C_STRING: usize = 96;
 pub struct Witness {
     pub address: u64,
     value: u32,
+}
+
+impl Witness {
+    pub fn check(self) -> Check {
+        Check { source: Source::Memory(self.address), relative: false, value: self.value.into() }
+    }
 }
 
 /// Every read takes an address and an offset from it.

@@ -115,6 +115,7 @@ impl Evidence for KernelSample {
         match source {
             Source::Input(index) => self.inputs.get(index as usize).copied(),
             Source::Slot(offset) => self.stack.word(self.base.wrapping_add(offset.into())),
+            Source::Memory(_) => None,
         }
     }
 }

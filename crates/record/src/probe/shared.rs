@@ -128,19 +128,13 @@ fn encode(from: &Test) -> node {
         Test::Never => node::default(),
         Test::Leaf(value) => node { test: Kind::TEST_LEAF, value: value.into(), ..node::default() },
         Test::Check { check, window } => {
-            let (test, at) = match check.source {
-                Source::Input(index) => (Kind::TEST_INPUT, index),
-                Source::Slot(offset) => (Kind::TEST_SLOT, offset),
+            let (test, at, value) = match check.source {
+                Source::Input(index) => (Kind::TEST_INPUT, index, check.value),
+                Source::Slot(offset) => (Kind::TEST_SLOT, offset, check.value),
+                Source::Memory(address) => (Kind::TEST_MEMORY, check.value as u32, address),
             };
             let window = window.try_into().unwrap_or(u16::MAX);
-            node {
-                value: check.value,
-                at,
-                otherwise: 0,
-                test,
-                window,
-                relative: check.relative.into(),
-            }
+            node { value, at, otherwise: 0, test, window, relative: check.relative.into() }
         }
     }
 }

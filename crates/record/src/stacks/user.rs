@@ -93,7 +93,7 @@ impl UserStacks {
             is_unmoved: &|| switches_if_asleep(tid) == Some(capture.switches),
         };
         let knew_threads = memory.host.thread_layout().is_some();
-        let (unwound, witnesses) = self.languages.unwind(
+        let (unwound, mut witnesses) = self.languages.unwind(
             (&mut self.unwinder, cx.orders),
             (&mut memory.host, &memory.code),
             (&capture.sample, heap),
@@ -118,13 +118,15 @@ impl UserStacks {
         let id = *id;
         let repeats = capture.sample.syscall.is_some() || *sightings >= SIGHTINGS_TO_LEARN;
         let settled = unwound.replaced_at.is_none_or(|then| time.since(then) > SETTLING_NS);
-        if let Some(recipe) = unwound.recipe.filter(|_| recognised.is_none() && repeats && settled)
+        if let Some(mut recipe) =
+            unwound.recipe.filter(|_| recognised.is_none() && repeats && settled)
         {
+            recipe.extend(memory.witnesses.checks(&mut witnesses));
             let leaf = cx.recognizer.learn(
                 cx.probe,
                 capture.bucket,
                 &recipe,
-                &capture.sample,
+                &(&capture.sample, &memory.host),
                 (id, false),
             );
             if memory.leaves.first().is_some_and(|&oldest| !cx.recognizer.is_live(oldest)) {

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 pub use self::runtime::{Awaited, HeapEvidence, HeapFrame, HeapLayout, HeapStack, ThreadLayout};
 use self::runtime::{Exports, Kind, Library, Names, Notes, Runtime};
 use crate::remote::{Remote, Witness};
-use crate::{AddressSpace, Mapping, Orders, Unwinder, Unwound, UserSample};
+use crate::{AddressSpace, Evidence, Mapping, Orders, Source, Unwinder, Unwound, UserSample};
 
 const KINDS: [&Kind; 3] = [&python::PYTHON, &java::HOTSPOT, &v8::V8];
 
@@ -66,6 +66,20 @@ impl Host {
             .as_ref()
             .and_then(|it| it.1.witness(witness.address, 0))
             .is_none_or(|it| it == witness)
+    }
+}
+
+/// A sample, with its runtime's memory as that is now.
+impl Evidence for (&UserSample, &Host) {
+    fn base(&self) -> u64 {
+        self.0.base()
+    }
+
+    fn read(&self, source: Source) -> Option<u64> {
+        match source {
+            Source::Memory(address) => self.1.runtime.as_ref()?.1.u32(address, 0).map(Into::into),
+            _ => self.0.read(source),
+        }
     }
 }
 

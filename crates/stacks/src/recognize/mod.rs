@@ -15,6 +15,8 @@ pub enum Source {
     Input(u32),
     /// The word on the stack at this offset from the base.
     Slot(u32),
+    /// Four bytes of the process's memory.
+    Memory(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

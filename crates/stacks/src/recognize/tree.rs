@@ -3,6 +3,9 @@
 //! The tree only grows, and each addition is hooked in by one last store, so the kernel side
 //! never sees half of one. Its invariant: the checks *passed* on the way to a leaf include that
 //! leaf's whole recipe.
+//!
+//! Code that comes and goes leaves dead branches. So a bucket that has had to refuse many recipes
+//! starts anew.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -74,13 +77,16 @@ pub enum Learned {
 pub struct Tree {
     limits: Limits,
     buckets: FxHashMap<u32, u32>,
+    /// By bucket: the recipes that had too many detours.
+    refusals: FxHashMap<u32, u32>,
     nodes: Vec<Node>,
 }
 
 impl Tree {
     pub fn new(limits: Limits) -> Self {
         let nowhere = Node { test: Test::Never, otherwise: 0 };
-        Self { limits, buckets: FxHashMap::default(), nodes: vec![nowhere] }
+        let (buckets, refusals) = Default::default();
+        Self { limits, buckets, refusals, nodes: vec![nowhere] }
     }
 
     /// Makes the tree lead `evidence`, and whatever else passes `recipe` the same way, to `value`.
@@ -107,10 +113,19 @@ impl Tree {
                 _ => (link, at, detours) = (Link::Otherwise(at), node.otherwise, detours + 1),
             }
         }
+        if detours > self.limits.detours {
+            let refusals = self.refusals.entry(bucket).or_default();
+            *refusals += 1;
+            if *refusals <= self.limits.detours {
+                return Learned::TooCostly;
+            }
+            (link, steps, *refusals) = (Link::Bucket(bucket), 0, 0);
+            passed.clear();
+        }
         let mut tests =
             plan_reads(recipe.iter().copied().filter(|check| passed.insert(*check)).collect());
         tests.push(Test::Leaf(value));
-        if detours > self.limits.detours || steps + tests.len() > self.limits.steps as usize {
+        if steps + tests.len() > self.limits.steps as usize {
             return Learned::TooCostly;
         }
         if self.nodes.len() + tests.len() > self.limits.nodes as usize {
@@ -132,11 +147,12 @@ impl Tree {
     }
 }
 
-/// Orders checks so that the stack is read once, upwards, in few pieces.
+/// Orders checks so that the stack is read once, upwards, in few pieces. Other memory comes last.
 fn plan_reads(mut checks: Vec<Check>) -> Vec<Test> {
     checks.sort_by_key(|check| match check.source {
         Source::Input(_) => None,
-        Source::Slot(offset) => Some(offset),
+        Source::Slot(offset) => Some(offset.into()),
+        Source::Memory(_) => Some(u64::MAX),
     });
     let (mut above, mut end) = (u32::MAX, 0);
     let mut tests: Vec<Test> = (checks.into_iter().rev())
@@ -199,6 +215,16 @@ mod tests {
     }
 
     #[test]
+    fn a_bucket_full_of_dead_branches_starts_anew() {
+        let mut tree = Tree::new(Limits { detours: 3, ..ROOMY });
+        let mut learn = |word| tree.learn(0, &[slot(0, word)], &Words(vec![word]), word as u32);
+        assert!((0..4).all(|it| matches!(learn(it), Learned::New(_))));
+        assert!((0..3).all(|_| matches!(learn(9), Learned::TooCostly)));
+        assert!(matches!(learn(9), Learned::New(Edit { link: Link::Bucket(0), .. })));
+        assert!(matches!([learn(9), learn(0)], [Learned::Known(9), Learned::New(_)]));
+    }
+
+    #[test]
     fn limits_are_kept() {
         let (recipe, words) = ([slot(0, 1), slot(1, 2)], Words(vec![1, 2]));
         let learn = |limits| Tree::new(limits).learn(0, &recipe, &words, 1);
@@ -213,14 +239,15 @@ mod tests {
         #[test]
         fn a_leaf_is_reached_only_by_samples_that_pass_its_recipe(
             samples in prop::collection::vec((prop::collection::vec(0..3u64, 6), 1..64u32), 1..60),
+            detours in 0..20u32,
         ) {
-            let mut tree = Tree::new(ROOMY);
+            let mut tree = Tree::new(Limits { detours, ..ROOMY });
             let mut recipes: Vec<Vec<Check>> = Vec::new();
             for (words, chosen) in samples {
                 let slots = (0..6).filter(|index| chosen >> index & 1 == 1);
                 recipes.push(slots.map(|index| slot(index, words[index as usize])).collect());
                 let (words, value) = (Words(words), recipes.len() as u32 - 1);
-                tree.learn(0, &recipes[value as usize], &words, value);
+                while matches!(tree.learn(0, &recipes[value as usize], &words, value), Learned::TooCostly) {}
                 let Learned::Known(found) = tree.learn(0, &recipes[value as usize], &words, value) else {
                     panic!("a sample that was just learned is not recognised");
                 };

@@ -61,6 +61,7 @@ impl Evidence for UserSample {
             Source::Input(Self::HEAP_INPUT) => Some(self.heap_print),
             Source::Input(register) => self.registers.get(register as usize).copied(),
             Source::Slot(offset) => self.stack.word(self.base().wrapping_add(offset.into())),
+            Source::Memory(_) => None,
         }
     }
 }
