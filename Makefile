@@ -8,7 +8,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HOLDUP_RUNS,HOLD
 HOLDUP := target/release/holdup
 PAGE := crates/export/page
 BUILT := target/workloads
-PARTS := overhead descriptors languages goroutines servers hooks throughput scaling uncontended bystanders readers why fixes page
+PARTS := overhead descriptors languages goroutines servers estimates hooks throughput scaling uncontended bystanders readers why fixes page
 BENCH := $(SUDO) target/release/examples/holdup-bench $(HOLDUP) $(BUILT)
 TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
 C_SOURCES := $(wildcard workloads/*.c)

@@ -240,6 +240,8 @@ pub const MAX_RECENT: usize = 192;
 pub const MAX_PARTS: usize = 32;
 /// A wait with more parts than this loses their order, bar those over twice the mean of so many.
 pub const MAX_ORDERED: usize = 8;
+/// The most waits that one stands for. Only a damaged trace has more.
+pub const MAX_WEIGHT: u32 = 1024;
 /// What a sample is worth when the lightest parts are dropped.
 pub const SAMPLE_NS: u64 = MS;
 /// A longer chain keeps its first steps and its root.

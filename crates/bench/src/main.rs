@@ -2,6 +2,7 @@
 
 mod bystanders;
 mod descriptors;
+mod estimates;
 mod fixes;
 mod flight;
 mod ftrace;
@@ -49,6 +50,7 @@ enum Part {
     Fixes,
     Throughput,
     Servers,
+    Estimates,
     Hooks,
     Soak,
     Scaling,
@@ -109,6 +111,7 @@ fn main() -> Result<()> {
             Part::Fixes => fixes::measure(&mut setup)?,
             Part::Throughput => throughput::measure(&mut setup)?,
             Part::Servers => servers::measure(&mut setup)?,
+            Part::Estimates => estimates::check(&mut setup)?,
             Part::Hooks => hooks::measure(&setup)?,
             Part::Soak => soak::check(&mut setup)?,
             Part::Scaling => scaling::measure(&mut setup)?,

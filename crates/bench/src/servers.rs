@@ -18,6 +18,8 @@ use crate::{Setup, runs};
 
 const TURN: Duration = Duration::from_millis(100);
 const WARMING: Duration = Duration::from_millis(1500);
+/// In percent.
+const MOST_LOST: f64 = 2.0;
 
 /// In percent: the work lost, the server's added CPU time for a request, the recorder's, and both.
 type Costs = [(f64, f64); 4];
@@ -64,8 +66,12 @@ fn costs(command: &str, [recorded, other]: [&Server; 2]) -> Result<Costs> {
 
 fn compare([one, other]: [&Server; 2], setup: &mut Setup) -> Result<()> {
     let holdup = format!("{} record -o data -p", setup.holdup);
-    let mut recorders =
-        vec![("holdup", &*holdup), ("perf", "perf record -N -B -o data -e cs -c 1 -g -p")];
+    let frugal = format!("{} record --budget 1 -o data -p", setup.holdup);
+    let mut recorders = vec![
+        ("holdup --budget 1", &*frugal),
+        ("holdup", &*holdup),
+        ("perf", "perf record -N -B -o data -e cs -c 1 -g -p"),
+    ];
     // It follows one process.
     recorders.extend((one.pids()?.len() == 1).then_some(("offcputime", "/usr/sbin/offcputime -p")));
     let [rate, ns, _] = turn(one, None)?;
@@ -80,17 +86,28 @@ fn compare([one, other]: [&Server; 2], setup: &mut Setup) -> Result<()> {
         println!("{name:<20}{lost:>16}{server:>16}{own:>16}");
         rows.push((name, [("work lost", row[0]), ("CPU time added", row[3])]));
     }
+    let (lost, error) = rows.remove(0).1[0].1;
+    judge(
+        setup,
+        (lost - MOST_LOST, error),
+        format!("work lost with --budget 1: at most {MOST_LOST}%"),
+    );
     for (peer, theirs) in &rows[1..] {
         let share = if *peer == "perf" { 0.5 } else { 1.0 };
         let (lost, error) = rows[0].1[0].1;
         let measure = usize::from(lost < 2.0 * error);
         let ((what, own), (_, other)) = (rows[0].1[measure], theirs[measure]);
         let (gap, what) = (own.0 - share * other.0, format!("{what}: at most {share}× {peer}'s"));
-        if gap.abs() < 2.0 * own.1.hypot(share * other.1) {
-            println!("unsure  {what}: it is within the noise of that");
-        } else {
-            setup.target(gap <= 0.0, format_args!("{what}"));
-        }
+        judge(setup, (gap, own.1.hypot(share * other.1)), what);
     }
     Ok(())
+}
+
+/// `excess` is over the target, with its error.
+fn judge(setup: &mut Setup, (excess, error): (f64, f64), what: String) {
+    if excess.abs() < 2.0 * error {
+        println!("unsure  {what}: it is within the noise of that");
+    } else {
+        setup.target(excess <= 0.0, format_args!("{what}"));
+    }
 }

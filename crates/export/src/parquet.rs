@@ -50,7 +50,7 @@ enum Column {
 
 use Column::*;
 
-const COLUMNS: [(&str, Column); 33] = [
+const COLUMNS: [(&str, Column); 34] = [
     ("host", Text(Source::Trace, |it| Some(text(&it.catalog.tables.recording()?.host)))),
     ("target", Text(Source::Trace, |it| it.catalog.summary.target.map(text))),
     ("time", Moment(|it| it.catalog.tables.recording()?.unix_ns(it.wait.off.start))),
@@ -95,6 +95,7 @@ const COLUMNS: [(&str, Column); 33] = [
         "command",
         Text(Source::Thread(|it| it.own()), |it| it.thread(it.own())?.command.as_deref().map(text)),
     ),
+    ("weight", Number(|it| Some(it.wait.off.weight.times()))),
 ];
 
 impl Row<'_, '_> {

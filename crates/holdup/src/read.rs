@@ -83,6 +83,7 @@ pub fn slow(out: &mut dyn Write, input: &Input, args: &SlowArgs) -> Result<()> {
 pub fn path(out: &mut dyn Write, input: &Input, args: &PathArgs) -> Result<()> {
     let (scope, tables) = (input.scope(&args.read)?, &mut Tables::default());
     let model = input.model(scope.clone(), tables)?;
+    require_every_switch(&model.quality, "a critical path")?;
     let path = input.critical_path(&scope, &model, |_| true)?.with_context(|| {
         format!(
             "{} has no critical path: that takes a command that this version of holdup has recorded from its start. Record one, as in `sudo holdup path -- make`",
@@ -149,6 +150,14 @@ pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<(
     };
     input.stream(scope, Script::new(long), print)?;
     ensure!(matched, "no switch in {} is of a thread with that name", input.path.display());
+    Ok(())
+}
+
+pub fn require_every_switch(quality: &Quality, what: &str) -> Result<()> {
+    ensure!(
+        quality.estimated.is_none(),
+        "{what} takes every switch, and a budget has left some out. Record with --budget none"
+    );
     Ok(())
 }
 

@@ -23,6 +23,9 @@ use crate::{is_closed_pipe, say};
 /// holdup itself failed, as in `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;
 
+/// The cost is an estimate, so less is not worth a word.
+const OVERRUN: f64 = 1.2;
+
 const MAX_PIDS_SHOWN: usize = 5;
 
 /// A larger trace is of a busy target, and is not searched for a deadlock while it is written.
@@ -51,7 +54,7 @@ pub fn run(
             Err(error) => return Ok(failure_status(&error)),
         };
     let conclude = |out: &mut dyn Write| {
-        let (file, Totals { switches, lost_events, stacks }) = (trace?, totals);
+        let (file, Totals { switches, lost_events, stacks, cost }) = (trace?, totals);
         if let Some(report) = report {
             report(out, &Input::new(file, args.output.clone()))?;
             out.flush()?;
@@ -63,6 +66,14 @@ pub fn run(
                 if args.last.is_some() && switches > 0 { "the latest of " } else { "" },
                 counted(switches, "switch"),
                 lost(lost_events)
+            ));
+        }
+        if let Some((budget, percent)) = options.budget.zip(cost.percent)
+            && percent > budget.percent * OVERRUN
+        {
+            say(format_args!(
+                "recording took {percent:.1}% of the target's CPU time, which is over --budget {}: even a switch that is left out costs a little, and long waits are all kept",
+                budget.percent
             ));
         }
         if args.verify_stacks { check(stacks) } else { Ok(()) }

@@ -9,7 +9,7 @@ use holdup_render::{Columns, TimehistPrinter, sched as render};
 
 use crate::args::{LatencyArgs, MapArgs, TimehistArgs};
 use crate::input::{Input, Pass};
-use crate::read::{json, warn};
+use crate::read::{json, require_every_switch, warn};
 
 /// Keeps the first failure to print, for the loop over the events to stop at.
 #[derive(Default)]
@@ -39,6 +39,9 @@ pub fn timehist(out: &mut dyn Write, input: &Input, args: &TimehistArgs) -> Resu
         }
     });
     let Pass { observer, quality, tables } = input.stream(scope, observer, |_| failure.check())?;
+    if args.summary || args.with_summary {
+        require_every_switch(&quality, "this summary")?;
+    }
     let summary = observer.totals.finish(quality, &tables);
     match (args.summary || args.with_summary, as_json) {
         (true, true) => json(out, &summary)?,
@@ -54,6 +57,7 @@ pub fn timehist(out: &mut dyn Write, input: &Input, args: &TimehistArgs) -> Resu
 pub fn latency(out: &mut dyn Write, input: &Input, args: &LatencyArgs) -> Result<()> {
     let Pass { observer, quality, tables } =
         input.read(input.scope_on_cpus(&args.script)?, LatencyTracker::default())?;
+    require_every_switch(&quality, "`sched latency`")?;
     let report = observer.finish(quality, !args.pids, &args.keys(), &tables);
     if args.script.read.json {
         return json(out, &report);

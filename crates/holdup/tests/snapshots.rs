@@ -31,6 +31,7 @@ macro_rules! snapshots {
 }
 
 snapshots! {
+    budget: "budget.trace",
     cgroup: "cgroup.trace",
     chain: "chain.trace",
     classes: "classes.trace",
@@ -56,7 +57,7 @@ fn the_traces_hold_every_kind_of_record() {
     let traces = FILES.iter().filter(|&&it| it != PERF_DATA);
     let found: BTreeSet<_> =
         traces.flat_map(|it| kinds(&fs::read(folder("traces").join(it)).unwrap())).collect();
-    assert_eq!(found, (1..=10).chain(32..=52).collect());
+    assert_eq!(found, (1..=10).chain(32..=55).collect());
 }
 
 /// Reads the bytes as `docs/trace-format.md` describes them.

@@ -2,6 +2,7 @@
 // Decides which tasks to record, and takes in those that exist already.
 #pragma once
 
+#include "budget.h"
 #include "capture.h"
 #include "descriptors.h"
 
@@ -187,6 +188,50 @@ int find_tasks(struct bpf_iter__task *ctx)
     identify_with_user(task, &snapshot.thread);
     if (snapshot.condition == CONDITION_DISMISSED)
         bpf_task_storage_delete(&threads, task);
+    bpf_seq_write(ctx->meta->seq, &snapshot, sizeof snapshot);
+    return 0;
+}
+
+// Set by user space: hidden waits that began before this are to be told. The last look ends all
+// gaps too.
+u64 overdue_before;
+u32 is_last_look;
+
+// A wait that does not end is told by no hook.
+SEC("iter/task")
+int find_overdue(struct bpf_iter__task *ctx)
+{
+    struct task_struct *task = ctx->task;
+    struct thread_state *thread = task ? recorded(task) : 0;
+
+    if (!task || !thread)
+        return 0;
+
+    struct pacing *it = &thread->pacing;
+    u64 left_at = it->left_at;
+
+    if (is_last_look)
+        end_gap(thread);
+    if (!it->is_hidden || left_at >= overdue_before)
+        return 0;
+    snapshot.message = it->departure.sched;
+    snapshot.count = 0;
+    if (has_return_hook)
+        take_snapshot(task, thread);
+    // It may have come back meanwhile.
+    if (it->left_at != left_at || !__sync_lock_test_and_set(&it->is_hidden, 0))
+        return 0;
+    thread->thought_absent = true;
+    reveal(thread);
+    if (!has_return_hook) {
+        tell_departure(thread);
+        return 0;
+    }
+    snapshot.condition = CONDITION_OVERDUE;
+    snapshot.message.state = it->departure.sched.state;
+    snapshot.thread.header = snapshot.message.header;
+    snapshot.cpu = it->departure.cpu;
+    identify(task, &snapshot.thread.identity);
     bpf_seq_write(ctx->meta->seq, &snapshot, sizeof snapshot);
     return 0;
 }

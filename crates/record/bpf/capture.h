@@ -167,6 +167,7 @@ static __always_inline void note_thread(struct task_struct *task, struct user_sa
 {
     sample->thread_pointer = task->thread.fsbase;
     sample->switches = task->nvcsw + task->nivcsw;
+    sample->taken = bpf_ktime_get_ns();
 }
 
 // `stack_end` is 0 if it is not known.

@@ -123,7 +123,15 @@ int on_contention(u64 *ctx)
     if (!thread || !thread->described || !is_cpu_wanted())
         return 0;
 
-    u64 time = bpf_ktime_get_ns();
+    TIMED u64 time = bpf_ktime_get_ns();
+
+    if ((ctx[1] & (LCB_F_SPIN | LCB_F_MUTEX)) != LCB_F_SPIN) {
+        follow(thread, time);
+    } else if (is_lean(time)) {
+        thread->pacing.spinlock = ctx[0];
+        return 0;
+    }
+
     u64 word = futex_word(task);
 
     // Under a contended mutex these outnumber switches many times, and only their sum is reported.
@@ -164,8 +172,12 @@ int on_contention_end(u64 *ctx)
 
     if (!thread)
         return 0;
+    if (long_ns && thread->pacing.spinlock == ctx[0]) {
+        thread->pacing.spinlock = 0;
+        return 0;
+    }
 
-    u64 time = bpf_ktime_get_ns();
+    TIMED u64 time = bpf_ktime_get_ns();
 
     if (thread->spins.since && ctx[0] == thread->spins.lock) {
         u64 ns = time - thread->spins.since;

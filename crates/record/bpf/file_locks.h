@@ -147,6 +147,7 @@ static __always_inline void on_file_lock(u32 context, u64 *ctx)
     if (!print)
         return;
     message.header.time = message.header.time ?: bpf_ktime_get_ns();
+    follow(thread, message.header.time);
     if (message.header.kind == MESSAGE_LOCK_FREED)
         capture(context, ctx, task, thread, &message);
     message.place.address = print;

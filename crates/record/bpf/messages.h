@@ -32,6 +32,10 @@ enum message_kind {
     MESSAGE_CARRIED,
     // It comes just before its switch.
     MESSAGE_JAVA_LOCK,
+    // These three have a time that is up to some tenths of a second old.
+    MESSAGE_LATE_SWITCH,
+    MESSAGE_GAP_START,
+    MESSAGE_GAP_END,
     // The rest describe a stack that was not recognised. They come just before their event, on
     // the same ring and with the same time.
     MESSAGE_KERNEL_SAMPLE,
@@ -85,7 +89,24 @@ struct sched_message {
     u8 has_bystander;
     s8 niceness;
     u8 after_throttling;
+    // The budget has left out the leaving thread's side, or the waker.
+    u8 is_left_out;
     struct identity bystander;
+};
+
+// It names no next thread.
+struct late_switch_message {
+    struct sched_message sched;
+    u64 cpu;
+};
+
+struct gap_message {
+    struct header header;
+    u64 span_ns;
+    u64 blocked_ns;
+    u64 runnable_ns;
+    u32 voluntary;
+    u32 involuntary;
 };
 
 struct thread_message {
@@ -119,6 +140,8 @@ struct user_sample {
     u64 thread_pointer;
     // The thread's so far.
     u64 switches;
+    // Later than the event, if that is told late.
+    u64 taken;
     u32 bucket;
     u32 is_32_bit;
 };
@@ -265,6 +288,8 @@ enum condition {
     CONDITION_RUNNING,
     CONDITION_ABSENT,
     CONDITION_DISMISSED,
+    // In a long wait, whose start the budget had left out.
+    CONDITION_OVERDUE,
 };
 
 // A thread as the task iterator found it. It does not go through a ring.

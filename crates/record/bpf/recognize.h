@@ -90,6 +90,7 @@ enum context {
     CONTEXT_EXEC,
     CONTEXT_GOROUTINE,
     CONTEXT_ITERATOR,
+    CONTEXT_RETURN,
     CONTEXTS,
 };
 

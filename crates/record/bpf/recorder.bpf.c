@@ -93,6 +93,55 @@ static __always_inline void name_bystander(struct task_struct *task, struct sche
     }
 }
 
+// What the kernel says of a switch out at that moment alone.
+static __always_inline void note_departure(u64 *ctx, struct task_struct *task,
+                                           struct thread_state *thread,
+                                           struct sched_message *message)
+{
+    message->header.thread = announced_id(task, thread, message->header.time);
+    tell_repeated_spins(thread, message->header.time);
+    // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
+    if (!(bool)ctx[0] && task->__state)
+        message->state = ctx[3] | task->exit_state;
+    count_switch(task, thread, message);
+    message->niceness = niceness(task);
+    if (!message->state)
+        note_runnable(task, thread);
+    // A waker that came too late to keep the task on its CPU holds this lock until it is off, or
+    // has marked it and left the rest to the task's own CPU.
+    message->being_woken = task->pi_lock.raw_lock.locked || task->__state == TASK_WAKING;
+    message->io_wait = BPF_CORE_READ_BITFIELD(task, in_iowait);
+    thread->tcp.sock = 0;
+}
+
+// Where the current task waits, and for what. That is the same as it leaves and as it comes back.
+static __always_inline void locate(u32 context, u64 *ctx, struct task_struct *task,
+                                   struct thread_state *thread, struct sched_message *message)
+{
+    if (thread->runs_goroutines && has_user_side(task, thread))
+        tell_goroutine(thread->id, message->header.time);
+    if (is_cpu_wanted())
+        capture(context, ctx, task, thread, message);
+    if (message->state && message->has_user_side)
+        note_resource(context, task, thread, ctx, message);
+    if (message->state &&
+        (message->place.syscall == SYS_FUTEX || message->place.syscall == SYS_FUTEX_WAIT)) {
+        u64 print = call_print(task);
+
+        message->same_call = print == thread->call_print;
+        thread->call_print = print;
+        if (thread->java.is_java && message->has_user_side)
+            tell_java_lock(message->header.time);
+    }
+}
+
+// No sample has gone ahead of it.
+static __always_inline bool is_recognised(struct sched_message *message)
+{
+    return !verify && message->place.kernel_leaf &&
+           (message->place.user_leaf || !message->has_user_side);
+}
+
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *ctx)
 {
@@ -104,64 +153,73 @@ int on_switch(u64 *ctx)
     if (!leaving && !arriving)
         return 0;
 
-    u64 time = bpf_ktime_get_ns();
+    TIMED u64 time = bpf_ktime_get_ns();
     struct sched_message message = {.header = {.time = time, .kind = MESSAGE_SWITCH},
                                     .place.syscall = -1};
+
+    if (leaving) {
+        note_departure(ctx, prev, leaving, &message);
+
+        bool can_wait = may_hide(leaving, &message);
+
+        if (!can_wait || !has_return_hook)
+            locate(CONTEXT_SCHEDULER, ctx, prev, leaving, &message);
+        if (can_wait && (has_return_hook || is_recognised(&message)))
+            hide(leaving, &message);
+        else
+            end_gap(leaving);
+    }
+
+    bool has_departure = leaving && !message.is_left_out;
+    bool has_arrival = false;
 
     if (arriving) {
         message.other = announced_id(next, arriving, time);
         message.after_throttling =
             arriving->knows_throttlings && throttlings(next) > arriving->throttlings;
         arriving->knows_throttlings = false;
-    } else {
-        name_bystander(next, &message);
+        has_arrival = is_arrival_wanted(arriving, time);
     }
-
-    if (!leaving) {
-        name_bystander(prev, &message);
-        if (!send(own_ring(), &message, sizeof message))
-            __sync_fetch_and_add(&lost_others, 1);
-        else if (arriving)
-            arriving->thought_absent = false;
+    if (!has_departure && !has_arrival)
         return 0;
-    }
+    if (!arriving)
+        name_bystander(next, &message);
+    else if (!leaving)
+        name_bystander(prev, &message);
 
-    message.header.thread = announced_id(prev, leaving, time);
-    tell_repeated_spins(leaving, time);
-    // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
-    if (!(bool)ctx[0] && prev->__state)
-        message.state = ctx[3] | prev->exit_state;
-    count_switch(prev, leaving, &message);
-    message.niceness = niceness(prev);
-    if (!message.state)
-        note_runnable(prev, leaving);
-    // A waker that came too late to keep the task on its CPU holds this lock until it is off, or
-    // has marked it and left the rest to the task's own CPU.
-    message.being_woken = prev->pi_lock.raw_lock.locked || prev->__state == TASK_WAKING;
-    message.io_wait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
-    if (leaving->runs_goroutines && has_user_side(prev, leaving))
-        tell_goroutine(leaving->id, time);
-    if (is_cpu_wanted())
-        capture(CONTEXT_SCHEDULER, ctx, prev, leaving, &message);
-    leaving->tcp.sock = 0;
-    if (message.state && message.has_user_side)
-        note_resource(CONTEXT_SCHEDULER, prev, leaving, ctx, &message);
-    if (message.state &&
-        (message.place.syscall == SYS_FUTEX || message.place.syscall == SYS_FUTEX_WAIT)) {
-        u64 print = call_print(prev);
+    bool is_sent = send(own_ring(), &message, sizeof message);
 
-        message.same_call = print == leaving->call_print;
-        leaving->call_print = print;
-        if (leaving->java.is_java && message.has_user_side)
-            tell_java_lock(time);
-    }
-    leaving->thought_absent = send(own_ring(), &message, sizeof message);
-    if (!leaving->thought_absent)
-        __sync_fetch_and_add(&lost_switches, 1);
+    if (!is_sent)
+        __sync_fetch_and_add(has_departure ? &lost_switches : &lost_others, 1);
     else if (arriving)
         arriving->thought_absent = false;
-    if (message.state & TASK_DEAD)
+    if (leaving && has_departure)
+        leaving->thought_absent = is_sent;
+    if (leaving && message.state & TASK_DEAD)
         mark_ended(leaving);
+    return 0;
+}
+
+// From Linux 6.16 on. The task is current again, and has not yet left the scheduler.
+SEC("tp_btf/sched_exit_tp")
+int on_return(u64 *ctx)
+{
+    if (!debtors)
+        return 0;
+
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread_state *thread = recorded(task);
+
+    if (!thread || !thread->pacing.owes_departure)
+        return 0;
+
+    TIMED u64 time = bpf_ktime_get_ns();
+
+    thread->pacing.owes_departure = false;
+    __sync_fetch_and_add(&debtors, -1);
+    locate(CONTEXT_RETURN, ctx, task, thread, &thread->pacing.departure.sched);
+    thread->tcp.sock = 0;
+    tell_departure(thread);
     return 0;
 }
 
@@ -178,19 +236,25 @@ int on_waking(u64 *ctx)
     if (!woken || task == current)
         return 0;
 
-    u64 time = bpf_ktime_get_ns();
+    TIMED u64 time = bpf_ktime_get_ns();
+
+    note_runnable(task, woken);
+    if (!is_wakeup_wanted(woken, time))
+        return 0;
+
     struct thread_state *waker = recorded(current);
     struct sched_message message = {.header = {.time = time, .kind = MESSAGE_WAKING},
                                     .place.syscall = -1};
 
-    note_runnable(task, woken);
     message.header.thread = announced_id(task, woken, time);
     if (woken->tcp.sock)
         report_tcp_delay(woken, time);
-    if (waker)
+    if (waker) {
         message.other = announced_id(current, waker, time);
-    else
+        end_gap(waker);
+    } else {
         name_bystander(current, &message);
+    }
     capture(CONTEXT_SCHEDULER, ctx, current, waker, &message);
     if (!send(own_ring(), &message, sizeof message))
         __sync_fetch_and_add(&lost_others, 1);
@@ -281,7 +345,8 @@ int on_migrate(u64 *ctx)
     struct task_struct *current = bpf_get_current_task_btf();
     struct thread_state *moved = recorded(task);
 
-    if (!moved || !moved->described || task->thread_info.cpu == (u32)ctx[1])
+    if (!moved || !moved->described || task->thread_info.cpu == (u32)ctx[1] ||
+        (long_ns && moved->pacing.is_hidden))
         return 0;
 
     struct thread_state *mover = recorded(current);

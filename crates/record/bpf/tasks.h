@@ -4,6 +4,30 @@
 
 #include "messages.h"
 
+// What `budget.h` knows of a thread.
+struct pacing {
+    // Its latest switch out and in, and its latest return from a sleep.
+    u64 left_at;
+    u64 back_at;
+    u64 awake_since;
+    u64 followed_until;
+    // The wakeup that was left out.
+    u64 woken_at;
+    // The kernel spinlock that it waits for, if that was left out.
+    u64 spinlock;
+    // Changed atomically: it is off its CPU, and that has been left out.
+    u32 is_hidden;
+    // The same: some of its waits have been added up, and not yet told.
+    u32 is_in_gap;
+    bool was_asleep;
+    bool is_wakeup_told;
+    // It is back, and has yet to say where it has waited.
+    bool owes_departure;
+    // Its header has the gap's start.
+    struct gap_message gap;
+    struct late_switch_message departure;
+};
+
 struct thread_state {
     // 0 until the rest is ready.
     u32 id;
@@ -73,6 +97,7 @@ struct thread_state {
     bool adopted;
     // User space has been told that it left a CPU, and not that it came back.
     bool thought_absent;
+    struct pacing pacing;
 };
 
 struct {

@@ -29,11 +29,13 @@ int on_tick(struct bpf_perf_event_data *ctx)
         return 0;
 
     // The timer's own idea of its period is stale once that has been changed.
-    u64 time = bpf_ktime_get_ns();
+    TIMED u64 time = bpf_ktime_get_ns();
     u64 period = time - scratch->last_tick;
 
     scratch->last_tick = time;
     call_reader();
+    if (thread && time - thread->pacing.back_at >= LONG_RUN_NS)
+        end_gap(thread);
     if (!thread || !thread->described || !has_user_side(task, thread) || !is_cpu_wanted())
         return 0;
 

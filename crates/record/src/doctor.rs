@@ -171,6 +171,7 @@ fn bpf() -> Result<String> {
     // This target needs every program, and with no cgroup in it records nothing.
     let target = &Target::Cgroups(Vec::new());
     let settings = Settings {
+        long_ns: None,
         with_arguments: true,
         target,
         ids: &[],

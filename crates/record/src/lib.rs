@@ -5,6 +5,7 @@
 //! names frames and writes.
 
 mod blocked;
+mod budget;
 mod caller;
 mod collector;
 mod command;
@@ -37,6 +38,7 @@ mod ticker;
 mod witnesses;
 mod writer;
 
+pub use budget::{Budget, Cost};
 pub use caller::give_to_caller;
 pub use command::{Command, Signals, StartError};
 pub use gate::Gate;

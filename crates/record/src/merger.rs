@@ -8,6 +8,7 @@ use anyhow::Result;
 use holdup_stacks::Order;
 use holdup_trace::{Definition, End, Event, EventBatch, EventKind, Loss, Recording, Time};
 
+use crate::budget::{Cost, Sampler};
 use crate::collector::Collector;
 use crate::goroutines::Following;
 use crate::hold::{self, TableReceiver};
@@ -42,6 +43,7 @@ pub struct Totals {
     pub switches: u64,
     pub lost_events: u64,
     pub stacks: StackStats,
+    pub cost: Cost,
 }
 
 /// What sends messages besides the probe's hooks.
@@ -70,10 +72,10 @@ pub struct EventMerger<'obj> {
     flushed: Instant,
     swept: Instant,
     write_failed: bool,
-    /// Someone reads the events as they come.
-    pub is_live: bool,
-    /// For how long that one keeps them.
-    pub kept: Duration,
+    /// If someone reads the events as they come: for how long that one keeps them.
+    pub kept: Option<Duration>,
+    /// `None` without a budget.
+    pub sampler: Option<Sampler>,
     totals: Totals,
 }
 
@@ -104,8 +106,8 @@ impl<'obj> EventMerger<'obj> {
             flushed,
             swept: flushed,
             write_failed,
-            is_live: false,
-            kept: Duration::MAX,
+            kept: None,
+            sampler: None,
             totals,
         }
     }
@@ -115,7 +117,7 @@ impl<'obj> EventMerger<'obj> {
     }
 
     pub fn totals(&self) -> Totals {
-        self.totals
+        Totals { cost: self.sampler.as_ref().map(Sampler::cost).unwrap_or_default(), ..self.totals }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -154,6 +156,7 @@ impl<'obj> EventMerger<'obj> {
     /// Hands all events so far to the writer. Returns what to give to [`Self::has_written`].
     pub fn hand_over(&mut self) -> u64 {
         self.emit(Event { time: self.done_until, what: EventKind::Pulse });
+        self.release(false);
         self.flush();
         self.writer.submitted()
     }
@@ -168,6 +171,7 @@ impl<'obj> EventMerger<'obj> {
         if moves != self.cgroup_moves && self.adopt(true).is_ok() {
             self.cgroup_moves = moves;
         }
+        self.sampler.iter_mut().for_each(|it| it.prepare(&self.probe, false, &mut self.backlog));
         let until = Time(self.probe.now().0 - STRAGGLER_NS);
         self.round(until, false);
         for ownership in self.collector.owners_of_long_sleeps(until) {
@@ -181,6 +185,7 @@ impl<'obj> EventMerger<'obj> {
 
     pub fn close(mut self) -> (io::Result<File>, Totals) {
         let survivors = self.probe.shared().live_threads();
+        self.sampler.iter_mut().for_each(|it| it.prepare(&self.probe, true, &mut self.backlog));
         // An owner is believed only of a thread that sleeps from before the reading until after it.
         let asked = self.probe.now();
         self.round(asked, false);
@@ -199,8 +204,10 @@ impl<'obj> EventMerger<'obj> {
         }
         self.describe_anew();
         self.emit(Event { time: end, what: EventKind::End(End { survivors }) });
+        self.release(true);
         self.flush();
-        (self.writer.finish(), Totals { stacks: self.collector.stats(), ..self.totals })
+        let totals = Totals { stacks: self.collector.stats(), ..self.totals() };
+        (self.writer.finish(), totals)
     }
 
     /// Makes events of everything older than `until`.
@@ -218,6 +225,10 @@ impl<'obj> EventMerger<'obj> {
         let has_lost = self.report_losses(last || flush_due);
         for message in messages.drain(..messages.partition_point(|message| message.time <= until)) {
             let time = message.time;
+            // They have no times of their own, and must come under the weight that they had.
+            if matches!(message.body, Body::Sampling(_)) {
+                self.emit_spins(time);
+            }
             if let Some(what) = self.collector.take(&self.probe, message) {
                 self.emit(Event { time, what });
             }
@@ -230,23 +241,28 @@ impl<'obj> EventMerger<'obj> {
         self.collector.tend_goroutines(&self.probe, until);
         self.emit_goroutines(until);
         if last || flush_due {
-            for spins in self.collector.spins() {
-                self.emit(Event { time: until, what: EventKind::KernelSpins(spins.into()) });
-            }
+            self.emit_spins(until);
             for totals in self.collector.hold_totals(&self.probe, last) {
                 self.emit(Event { time: until, what: EventKind::HoldTotals(totals.into()) });
             }
             self.collector.close_unused_files();
-            if self.is_live && !last {
-                if self.swept.elapsed() >= SWEEP_INTERVAL.max(self.kept) {
+            if let Some(kept) = self.kept.filter(|_| !last) {
+                if self.swept.elapsed() >= SWEEP_INTERVAL.max(kept) {
                     self.collector.forget_unused();
                     self.swept = Instant::now();
                 }
                 self.describe_anew();
                 self.emit(Event { time: until, what: EventKind::Pulse });
             }
+            self.release(false);
             self.flush();
             self.flushed = Instant::now();
+        }
+    }
+
+    fn emit_spins(&mut self, time: Time) {
+        for spins in self.collector.spins() {
+            self.emit(Event { time, what: EventKind::KernelSpins(spins.into()) });
         }
     }
 
@@ -293,11 +309,25 @@ impl<'obj> EventMerger<'obj> {
             EventKind::Switch(switch) => {
                 self.totals.switches += u64::from(self.recording.counts(switch))
             }
+            EventKind::GapEnd(gap) => self.totals.switches += gap.switches(),
             EventKind::Sample(sample) => self.sources.ticker.note(sample),
             EventKind::Loss(loss) => self.totals.lost_events += loss.events,
             _ => {}
         }
-        self.write_failed |= self.batch.push(&event).is_err();
+        match &mut self.sampler {
+            Some(sampler) => sampler.hold(event),
+            None => self.write(&event),
+        }
+    }
+
+    fn release(&mut self, is_last: bool) {
+        let due = self.sampler.as_mut().map(|it| it.release(is_last));
+        due.into_iter().flatten().for_each(|event| self.write(&event));
+    }
+
+    #[inline]
+    fn write(&mut self, event: &Event) {
+        self.write_failed |= self.batch.push(event).is_err();
         if self.batch.is_full() {
             self.flush();
         }

@@ -16,6 +16,7 @@ use holdup_linux::{Niceness, Target, default_ring_bytes, online_cpus, require_on
 use holdup_trace::{Recording, Time};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::budget::{Budget, Sampler};
 use crate::caller::Caller;
 use crate::command::{self, Command, Signals};
 use crate::doctor;
@@ -71,6 +72,8 @@ pub struct Options {
     /// Keep command lines out of the trace.
     pub no_arguments: bool,
     pub goroutines: Following,
+    /// Without one, every switch is recorded.
+    pub budget: Option<Budget>,
     /// Setting this ends the recording.
     pub stop: Arc<AtomicBool>,
 }
@@ -109,7 +112,7 @@ pub fn record(
     doctor::require_ready()?;
     let (output, file) = Output::create(path)?;
     let Finished { trace, totals, command } =
-        run(options, file, (Some(output), Duration::MAX), signals, notify)?;
+        run(options, file, (Some(output), None), signals, notify)?;
     Ok(Finished {
         trace: trace.with_context(|| format!("cannot write the trace to {}", path.display())),
         totals,
@@ -126,14 +129,15 @@ pub fn stream(
     notify: impl FnMut(Notice),
 ) -> Result<Finished<()>> {
     doctor::require_ready()?;
-    let Finished { trace, totals, command } = run(options, pipe, (None, kept), signals, notify)?;
+    let Finished { trace, totals, command } =
+        run(options, pipe, (None, Some(kept)), signals, notify)?;
     Ok(Finished { trace: trace.map(drop), totals, command })
 }
 
 fn run(
     options: &Options,
     file: File,
-    (output, kept): (Option<Output>, Duration),
+    (output, kept): (Option<Output>, Option<Duration>),
     signals: &Signals,
     mut notify: impl FnMut(Notice),
 ) -> Result<Finished<File>> {
@@ -151,6 +155,7 @@ fn run(
         verify: *verify,
         kernel_holds: options.hold,
         with_arguments: !options.no_arguments,
+        long_ns: options.budget.map(Budget::long_ns),
     };
     let (mut storage, mut spare, mut limits) =
         (MaybeUninit::uninit(), MaybeUninit::uninit(), Vec::new());
@@ -181,7 +186,8 @@ fn run(
     let following = if recording.whole_processes { options.goroutines } else { Following::None };
     let recording = Recording { limits, ..recording };
     let mut merger = EventMerger::new(probe, sources, writer, recording, (options.hold, following));
-    (merger.is_live, merger.kept) = (output.is_none(), kept);
+    (merger.kept, merger.sampler) =
+        (kept, options.budget.map(|it| Sampler::new(it, merger.probe())));
     let spawn = || {
         let (program, arguments) = options.command.split_first()?;
         let mut command = command::prepare(program, arguments, signals);

@@ -5,8 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FileLocking, FutexId, KernelLockId, OtherEnds, ResourceId, StackId, TcpDelay, Thread, ThreadId,
-    Time,
+    FileLocking, FutexId, Gap, KernelLockId, OtherEnds, ResourceId, Sampling, StackId, TcpDelay,
+    Thread, ThreadId, Time,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +43,10 @@ pub enum EventKind {
     TcpDelay(TcpDelay),
     OtherEnds(OtherEnds),
     Goroutine(ThreadId, GoroutineAct),
+    Sampling(Sampling),
+    /// The thread leaves its CPU, and its switches are left out from this one on.
+    GapStart(ThreadId),
+    GapEnd(Gap),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,7 +68,7 @@ pub struct Switch {
     pub cpu: u32,
     pub prev: Option<ThreadId>,
     pub next: Option<ThreadId>,
-    /// Present when `prev` is a recorded thread.
+    /// Present when `prev` is a recorded thread, unless a budget has left that side out.
     pub departure: Option<Departure>,
     /// `next` has waited through a time in which its cgroup's CPU quota was used up.
     #[serde(skip)]

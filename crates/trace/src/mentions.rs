@@ -74,10 +74,14 @@ impl Mentions {
                 GoroutineAct::RunsOn(thread) => self.threads.extend([id, thread]),
             },
             EventKind::TcpDelay(it) => _ = self.threads.insert(it.thread),
-            EventKind::Rename(id, _) | EventKind::Dismissal(id) | EventKind::Runtime(id, _) => {
+            EventKind::GapEnd(it) => _ = self.threads.insert(it.thread),
+            EventKind::Rename(id, _)
+            | EventKind::GapStart(id)
+            | EventKind::Dismissal(id)
+            | EventKind::Runtime(id, _) => {
                 self.threads.insert(*id);
             }
-            EventKind::Loss(_) | EventKind::End(_) | EventKind::Pulse => {}
+            EventKind::Loss(_) | EventKind::Sampling(_) | EventKind::End(_) | EventKind::Pulse => {}
         }
     }
 

@@ -44,6 +44,9 @@ const FILE_LOCKING: u32 = 49;
 const TCP_DELAY: u32 = 50;
 const OTHER_ENDS: u32 = 51;
 const GOROUTINE: u32 = 52;
+const SAMPLING: u32 = 53;
+const GAP_START: u32 = 54;
+const GAP_END: u32 = 55;
 
 /// Builds a chunk's records.
 #[derive(Default)]
@@ -92,6 +95,9 @@ impl Encoder {
             EventKind::TcpDelay(delay) => self.put(TCP_DELAY, delta, delay),
             EventKind::OtherEnds(ends) => self.put(OTHER_ENDS, delta, ends),
             EventKind::Goroutine(id, act) => self.put(GOROUTINE, delta, &(id, act)),
+            EventKind::Sampling(sampling) => self.put(SAMPLING, delta, sampling),
+            EventKind::GapStart(id) => self.put(GAP_START, delta, id),
+            EventKind::GapEnd(gap) => self.put(GAP_END, delta, gap),
             EventKind::Pulse => self.put(PULSE, delta, &()),
             EventKind::Wakeup(wakeup) => self.put(WAKEUP, delta, wakeup),
             EventKind::Birth(birth) => self.put(BIRTH, delta, birth),
@@ -188,6 +194,9 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         TCP_DELAY => event(EventKind::TcpDelay(parse(body)?)),
         OTHER_ENDS => event(EventKind::OtherEnds(parse(body)?)),
         GOROUTINE => parse(body).map(|(id, act)| event(EventKind::Goroutine(id, act)))?,
+        SAMPLING => event(EventKind::Sampling(parse(body)?)),
+        GAP_START => event(EventKind::GapStart(parse(body)?)),
+        GAP_END => event(EventKind::GapEnd(parse(body)?)),
         PULSE => event(EventKind::Pulse),
         WAKEUP => event(EventKind::Wakeup(parse(body)?)),
         BIRTH => event(EventKind::Birth(parse(body)?)),

@@ -3,7 +3,7 @@
 //! Events that fall out of it are boiled down to where each thread was, so that the stretch reads
 //! like a recording of a process that was running already.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, Write};
 
 use crate::mentions::Mentions;
@@ -11,7 +11,7 @@ use crate::record::{self, Record};
 use crate::writer::{EventBatch, Writer};
 use crate::{
     Definition, Departure, End, Event, EventKind, Forgotten, Found, GoroutineAct, OtherEnds,
-    Ownership, Place, Recording, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
+    Ownership, Place, Recording, Sampling, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU,
 };
 
 /// The stretch is trimmed in this many steps.
@@ -39,6 +39,8 @@ pub struct Window {
     /// The latest reading for each thread that still sleeps: of its other ends, or of its owner in
     /// each layout that fitted.
     owners: BTreeMap<ThreadId, (Time, Vec<EventKind>)>,
+    sampling: Option<Sampling>,
+    in_gaps: BTreeSet<ThreadId>,
     exited: VecDeque<(Time, ThreadId)>,
     /// With when the recorder said so.
     forgotten: VecDeque<(Time, Forgotten)>,
@@ -57,6 +59,8 @@ impl Window {
             now: Time(0),
             threads,
             owners,
+            sampling: None,
+            in_gaps: BTreeSet::new(),
             exited,
             forgotten,
         }
@@ -95,6 +99,7 @@ impl Window {
         let mut put = |thread, cpu, departure| {
             self.threads.insert(thread, Found { thread, cpu, departure });
             self.owners.remove(&thread);
+            self.in_gaps.remove(&thread);
         };
         match &event.what {
             EventKind::Found(found) => put(found.thread, found.cpu, found.departure),
@@ -131,7 +136,11 @@ impl Window {
                 put(thread, UNKNOWN_CPU, Some(Departure::of_goroutine(place)))
             }
             EventKind::Goroutine(thread, GoroutineAct::Woken(_)) => _ = self.threads.remove(thread),
+            &EventKind::Sampling(sampling) => self.sampling = Some(sampling),
+            &EventKind::GapStart(thread) => _ = self.in_gaps.insert(thread),
+            EventKind::GapEnd(gap) => _ = self.in_gaps.remove(&gap.thread),
             EventKind::Dismissal(thread) => {
+                self.in_gaps.remove(thread);
                 self.threads.remove(thread);
                 self.owners.remove(thread);
                 self.exited.push_back((event.time, *thread));
@@ -199,6 +208,9 @@ impl Window {
         let time = self.start.unwrap_or_default();
         let found =
             self.threads.values().map(move |it| Event { time, what: EventKind::Found(it.clone()) });
+        let gaps = self.in_gaps.iter().copied().map(EventKind::GapStart);
+        let omissions = self.sampling.map(EventKind::Sampling).into_iter().chain(gaps);
+        let found = found.chain(omissions.map(move |what| Event { time, what }));
         // An owner is believed only of a sleep that began before the reading.
         let time = Time(time.0.saturating_add(1));
         let readings = self.owners.values().flat_map(|(_, reading)| reading.clone());

@@ -104,8 +104,8 @@ impl ChainBuilder {
         }
     }
 
-    pub fn doubt(&mut self, slot: Slot) {
-        (self.threads[slot].is_doubted, self.threads[slot].running_node) = (true, None);
+    pub fn doubt(&mut self, slot: Slot, is_doubted: bool) {
+        (self.threads[slot].is_doubted, self.threads[slot].running_node) = (is_doubted, None);
     }
 
     /// A goroutine is first seen in the midst of what it does.
@@ -140,7 +140,11 @@ impl ChainBuilder {
         self.ran(slot, now);
         let end = self.nodes.end(End::Running(Some(stack)));
         let node = self.nodes.link(self.threads[slot].running, Phase::Running, end.into());
-        self.append(slot, Entry { samples: 1, ..Entry::solid(now, now, node) }, selected);
+        self.append(
+            slot,
+            Entry { samples: 1, ..Entry::solid(now, now, node) },
+            selected.then_some(1),
+        );
     }
 
     /// The thread has been runnable until `now`.
@@ -152,16 +156,17 @@ impl ChainBuilder {
                 if wait.is_released { Phase::Woken } else { Phase::Runnable },
             );
             let node = self.nodes.link((wait.step, wait.point), phase, end.into());
-            self.append(slot, Entry::solid(from, now, node), wait.selected);
+            self.append(slot, Entry::solid(from, now, node), wait.times());
             self.threads[slot].until = now;
         }
     }
 
-    fn append(&mut self, slot: Slot, entry: Entry, selected: bool) {
-        if selected {
+    fn append(&mut self, slot: Slot, entry: Entry, times: Option<u64>) {
+        // A turn has a weight of its own.
+        if let Some(times) = times {
             let node = &mut self.nodes.all[entry.chain.node.0 as usize];
-            add(&mut node.ns, entry.ns);
-            node.samples += u64::from(entry.samples);
+            add(&mut node.ns, entry.ns.saturating_mul(times));
+            node.samples += u64::from(entry.samples) * times;
             let (pieces, Entry { ns, samples, .. }) = (&mut self.threads[slot].pieces.0, entry);
             match pieces.get_mut(node.piece as usize).filter(|it| it.node == entry.chain.node) {
                 Some(it) => {
@@ -215,7 +220,7 @@ impl ChainBuilder {
         }
         for part in parts.drain(..) {
             let node = self.nodes.link((wait.step, wait.point), Phase::Blocked, part.chain);
-            self.append(slot, Entry { chain: node.into(), ..part }, wait.selected);
+            self.append(slot, Entry { chain: node.into(), ..part }, wait.times());
         }
         (self.parts, self.threads[slot].until) = (parts, now);
     }

@@ -25,10 +25,17 @@ pub struct Distribution {
 
 impl Distribution {
     pub fn add(&mut self, value: u64) {
-        self.add_many(value, 1);
-        self.count += 1;
-        self.total = self.total.saturating_add(value);
-        self.max = self.max.max(value);
+        self.add_times(value, 1);
+    }
+
+    #[inline]
+    pub fn add_times(&mut self, value: u64, times: u64) {
+        if times > 0 {
+            self.add_many(value, times);
+            self.count += times;
+            self.total = self.total.saturating_add(value.saturating_mul(times));
+            self.max = self.max.max(value);
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {

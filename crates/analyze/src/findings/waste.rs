@@ -100,6 +100,7 @@ pub(super) fn switching<'a>(facts: &Facts<'_, 'a>, futile: u64) -> Option<Findin
     );
     let origins = ranked(model.switches().filter(|it| it.0.0 != Cause::Idle)).into_iter();
     let origins =
-        origins.map(|((cause, spot), switches)| Origin { cause, spot, switches }).collect();
+        Vec::from_iter(origins.map(|((cause, spot), switches)| Origin { cause, spot, switches }));
+    let all = all.max(sum(origins.iter().map(|it| it.switches)));
     Some(Finding::new(FindingKind::Switches, title, lost_ns, Evidence::Switches(origins, all)))
 }

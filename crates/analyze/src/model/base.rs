@@ -31,7 +31,9 @@ impl<'a> Model<'a> {
         quality
             .limits
             .extend(pass.places.objects.limit().into_iter().chain(pass.chains.nodes.limit()));
-        quality.limits.extend(pass.places.unknown_requests(tables));
+        quality
+            .limits
+            .extend(pass.places.unknown_requests(tables).into_iter().chain(pass.turns.limit()));
         let mut costs: FxHashMap<_, Vec<_>> = FxHashMap::default();
         for (step, cost) in pass.judge().costs() {
             costs.entry(pass.places[step].point).or_default().push(cost);

@@ -101,7 +101,7 @@ impl<'a> Model<'a> {
                 continue;
             }
             let mut share = Share::default();
-            share.add_wait(hang.wait.end.since(hang.wait.start.max(hang.quiet_since)));
+            share.add_waits(hang.wait.end.since(hang.wait.start.max(hang.quiet_since)), 1);
             owners
                 .entry(hang.wait.point)
                 .or_default()

@@ -79,9 +79,10 @@ fn total<'c>(costs: impl IntoIterator<Item = &'c Cost>) -> Cost {
 }
 
 impl<'a> Model<'a> {
-    /// For a pass that finds the path, if this is the recording of a command. Given the path, it
+    /// For a pass that finds the path, if this has every switch of a command. Given the path, it
     /// also works out what the main processes' removal would save.
     pub fn walker(&self, known: Option<&Path>) -> Option<Walker<'_>> {
+        self.quality.estimated.is_none().then_some(())?;
         let asked = known.iter().flat_map(|it| &it.processes).map(|it| it.id).collect();
         Some(Walker::new(self.places(), self.pass.command?, self.quality.duration_ns, asked))
     }

@@ -2,8 +2,10 @@
 //!
 //! It hands each event to the stages: `sleeps` for switches and wakeups, `others` for samples and
 //! the kernel's locks, `outside` for file locks and peers, `looks` for the waits that do not end,
-//! `turns` for the loops, and `goroutines` for what is particular to those.
+//! `turns` for the loops, `gaps` for what a budget has left out, and `goroutines` for what is
+//! particular to those.
 
+mod gaps;
 mod goroutines;
 mod looks;
 mod others;
@@ -12,7 +14,7 @@ mod sleeps;
 mod state;
 mod turns;
 
-use holdup_trace::{Event, EventKind, Tables, ThreadId, Time};
+use holdup_trace::{Event, EventKind, Gap, Tables, ThreadId, Time};
 
 pub use self::state::{Analysis, Listening, Times, Told};
 use crate::timeline::{Ending, Observer, OffCpu, Run, Scope, Wake};
@@ -56,6 +58,14 @@ impl Observer for Analysis {
         if self.listening == Listening::Everything && run.selected && ns > 0 {
             self.told.push(Told::Run(*run));
         }
+    }
+
+    fn gap_began(&mut self, thread: ThreadId, now: Time) {
+        self.living_slot(thread).into_iter().for_each(|slot| self.begin_gap(slot, now));
+    }
+
+    fn gap_ended(&mut self, run: &Run, sums: Option<&Gap>) {
+        self.living_slot(run.thread).into_iter().for_each(|slot| self.end_gap(slot, run, sums));
     }
 
     fn left(&mut self, off: &OffCpu, tables: &Tables) {

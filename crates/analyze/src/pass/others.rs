@@ -8,7 +8,7 @@ use holdup_trace::{
 
 use super::state::Analysis;
 use crate::runtimes::LockKind;
-use crate::timeline::Scope;
+use crate::timeline::{Scope, Weight};
 use crate::waits::{Holds, Manner};
 
 impl Analysis {
@@ -54,12 +54,13 @@ impl Analysis {
                     if self.lives[slot].wait.is_none() {
                         self.chains.ran(slot, scope.clamp(event.time));
                     }
-                    self.chains.doubt(slot);
+                    self.chains.doubt(slot, true);
                 }
             }
             &EventKind::Goroutine(goroutine, GoroutineAct::RunsOn(thread)) => {
                 self.board(goroutine, thread, scope.clamp(event.time), tables)
             }
+            &EventKind::Sampling(sampling) => self.turns.sampling = sampling,
             EventKind::Loss(loss) => {
                 self.lossy_until =
                     Some(Time(event.time.0.saturating_add(loss.span_ns))).max(self.lossy_until)
@@ -72,7 +73,10 @@ impl Analysis {
         let Some(slot) = self.living_slot(sample.thread) else { return };
         let (now, stack, selected) =
             (self.clock, sample.place.user_stack, scope.has_thread(sample.thread));
-        let (times, counts) = ((now, self.lives[slot].awake_since), selected && self.in_scope);
+        // In a gap it may have slept just now.
+        let awake_since =
+            if self.lives[slot].is_in_gap { now } else { self.lives[slot].awake_since };
+        let (times, counts) = ((now, awake_since), selected && self.in_scope);
         self.spinning.sampled((slot, sample), times, counts, &mut self.places, tables);
         self.sampled_call(slot, sample);
         if counts && sample.place.syscall == Some(SCHED_YIELD) {
@@ -106,9 +110,15 @@ impl Analysis {
         let how = (wait.place, Manner::KernelLock(wait.lock, wait.kind.into()), 0);
         let step = self.places.step((slot, wait.thread), how, counts, tables);
         let point = self.places[step].point;
-        self.places.count_wait(step, wait.wait_ns, counts.then_some(end.since(start)));
+        // A budget leaves out spins of any length, and no other waits for these locks.
+        let weight =
+            if wait.kind.spins() { Weight::of(0, self.turns.sampling) } else { Weight::ONE };
+        self.places.count_wait(step, wait.wait_ns, counts.then_some(end.since(start)), weight);
         if let Some(owner) = wait.owner.filter(|_| counts) {
-            self.owners.entry((point, owner)).or_default().add_wait(end.since(start));
+            self.owners
+                .entry((point, owner))
+                .or_default()
+                .add_waits(end.since(start), weight.times());
         }
         let (life, slept) = (&self.lives[slot], self.places[self.lives[slot].step].point);
         if wait.kind.spins() {

@@ -6,7 +6,7 @@ use super::state::{Analysis, Listening, Told};
 use crate::blame::{End, Part, Stall};
 use crate::runtimes::{self, Cause, LockKind, Word};
 use crate::thresholds::RETRY_NS;
-use crate::timeline::{Ending, Exit, OffCpu, Wake};
+use crate::timeline::{Ending, Exit, OffCpu, Wake, Weight};
 use crate::waits::{Amount, Handoff, Manner, ObjectId, Point, SiteId, Slot, Wait, WakePoint};
 
 /// Its waiters may each have a word of their own.
@@ -31,12 +31,14 @@ impl Analysis {
         if !resumed {
             self.close(slot);
         }
-        self.spinning.left(slot, off, now, &mut self.places);
+        let is_sleep = off.state() != TaskState::Runnable;
+        if is_sleep {
+            self.spinning.slept(slot, now, &mut self.places);
+        }
         if off.thread == ThreadId::IDLE || off.state().is_final() {
             return;
         }
 
-        let is_sleep = off.state() != TaskState::Runnable;
         if is_sleep && !resumed {
             self.note_silent_release(slot, off.start, tables);
         }
@@ -96,6 +98,7 @@ impl Analysis {
         };
         let mut from = self.places.wake_point((place.kernel_stack, place.user_stack), tables);
         let call = place.futex.filter(|it| !it.op.sleeps());
+        let weight = sleeper.map_or(Weight::ONE, |it| it.blocked_weight);
         let sleeper = sleeper.and_then(|off| Some((self.living_slot(off.thread)?, off.start)));
         let sleeper = sleeper.filter(|(slot, _)| self.lives[*slot].wait.is_some());
         if let Some((slot, _)) = sleeper.filter(|_| call.is_none()) {
@@ -148,7 +151,8 @@ impl Analysis {
             }
         }
         if let Some(wait) = sleeper.and_then(|(slot, _)| self.lives[slot].wait.as_mut()) {
-            (wait.ready, wait.woke) = (wake.time, self.clock);
+            (wait.ready, wait.woke, wait.weight) =
+                (wake.time, self.clock, wait.weight.then(weight));
             if std::mem::take(&mut wait.is_asleep) {
                 self.conducts.woken(wait.point);
             }
@@ -171,7 +175,7 @@ impl Analysis {
                 wake.time,
             );
             self.explain(slot, (wake, waker, from), lock.is_some(), tables);
-            self.prompted(slot, waker, from, tables);
+            self.prompted((slot, weight), waker, from, tables);
         }
     }
 
@@ -331,7 +335,7 @@ impl Analysis {
         let point = &self.places[wait.point];
         if std::mem::take(&mut wait.is_asleep) {
             self.conducts.woken(wait.point);
-            wait.woke = self.clock;
+            (wait.woke, wait.weight) = (self.clock, wait.weight.then(off.blocked_weight));
             let open = outsider.map_or(End::Open, End::Outsider);
             life.rest = if off.ending == Ending::Open { open } else { End::Unknown };
         }
@@ -350,8 +354,12 @@ impl Analysis {
         let may_go_on = has_arrived
             && wait.is_released
             && (wait.polls || self.conducts.is_lock(wait.point, point));
-        if !may_go_on || !self.chains.is_in_queue(slot) {
+        let is_explained = !may_go_on || !self.chains.is_in_queue(slot);
+        if is_explained {
             self.chains.slept(slot, wait, wait.ready, life.rest);
+        }
+        wait.weight = wait.weight.then(off.weight);
+        if is_explained {
             self.chains.leave(slot);
             self.chains.queued(slot, wait, wait.end, ahead);
             if let Some(lock) = point.holdable() {
@@ -391,7 +399,8 @@ impl Analysis {
         }
         let (life, exit) = (&mut self.lives[slot], off.exit.as_ref());
         let counted = exit.filter(|it| Exit::is_counted(it)).map(|it| &it.departure);
-        let amount = Amount { switches: counted.map_or(0, |it| it.weight()), off_ns: off.off_ns() };
+        let switches = counted.map_or(0, |it| it.weight());
+        let amount = Amount { switches: off.weight.scale(switches), off_ns: off.weighted_ns() };
         self.places[life.step].amount.add(amount);
         if off.thread == ThreadId::IDLE {
             return;
@@ -401,8 +410,8 @@ impl Analysis {
         }
         let times = &mut life.times;
         match counted {
-            Some(it) if it.voluntary => times.voluntary += amount.switches,
-            Some(it) if it.state != TaskState::Unknown => times.involuntary += amount.switches,
+            Some(it) if it.voluntary => times.voluntary += switches,
+            Some(it) if it.state != TaskState::Unknown => times.involuntary += switches,
             _ => {}
         }
         if off.ending == Ending::Lost {
@@ -461,6 +470,7 @@ impl Analysis {
             wait.step,
             wait.ended.since(wait.began),
             Some(ns).filter(|&ns| ns > 0 && wait.selected),
+            wait.weight,
         );
         if !wait.selected {
             return;

@@ -53,6 +53,7 @@ impl Listening {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub enum Told {
     Run(Run),
     /// With the wait that it is a part of, and the main chains of its sleep and of all of it.
@@ -92,6 +93,7 @@ pub struct Life {
     /// The end of its process ended its latest sleep.
     pub is_killed: bool,
     pub is_goroutine: bool,
+    pub is_in_gap: bool,
     /// The goroutine that its present sample or time off the CPU is in.
     pub passenger: Option<Slot>,
 }
@@ -198,11 +200,11 @@ impl Analysis {
             self.lives.push(Life {
                 thread, pid, times, wait, step, rest: End::Unknown, handoffs, must_wake, ownership,
                 awake_since, died, is_selected: !self.picks_threads, is_killed: false, others, refusal,
-                is_goroutine, passenger: None,
+                is_goroutine, is_in_gap: false, passenger: None,
             });
             self.chains.add_thread((step, self.places[step].point), now);
             if about.is_some_and(|it| it.has_unseen_waits) {
-                self.chains.doubt(slot);
+                self.chains.doubt(slot, true);
             }
             self.conducts.add_thread();
             self.futile.add_thread();

@@ -6,6 +6,7 @@ use holdup_trace::{Sample, Tables, Time};
 use super::state::{Analysis, Listening, Told};
 use crate::blame::End;
 use crate::roles::{Plan, Waking};
+use crate::timeline::Weight;
 use crate::turns::{Close, Turns};
 use crate::waits::{Manner, Slot, Wait, WakePoint};
 
@@ -60,7 +61,7 @@ impl Analysis {
     #[inline]
     pub(super) fn prompted(
         &mut self,
-        slot: Slot,
+        (slot, weight): (Slot, Weight),
         waker: Option<Slot>,
         from: WakePoint,
         tables: &Tables,
@@ -74,7 +75,7 @@ impl Analysis {
             (End::Device | End::Outsider(_), _) => Waking::Outside(from.kernel.sends_data),
             _ => Waking::Unknown,
         };
-        self.turns.evidence.woken(slot, waking, self.clock, tables);
+        self.turns.evidence.woken((slot, weight), waking, self.clock, tables);
     }
 
     #[inline]
@@ -83,14 +84,18 @@ impl Analysis {
             self.chains.clear_pieces(slot);
             return self.turns.begin(slot, (wait.end, wait.ended), false);
         }
-        let Some((visit, _)) = self.turns.evidence.members[slot].open else { return };
-        self.turns.evidence.returned(slot, wait.ended);
+        let Some((visit, _)) = self.turns.evidence.members[slot].open else {
+            return self.turns.waited(slot, wait.weight);
+        };
+        self.turns.evidence.returned((slot, wait.weight), wait.ended);
         let site = &self.turns.evidence.sites.all[self.turns.evidence.visits[visit].site];
         let known = self.turns.plan.locks.get(wait.point.0 as usize).copied();
         let is_lock = !site.is_overruled && known.unwrap_or_else(|| self.is_lock(wait.point));
         if self.turns.is_idle(visit, is_lock, wait.ended.since(wait.began)) {
             self.end_turn(slot, Close::Idle(visit), (wait.start, wait.began));
             self.turns.open(slot, visit, (wait.end, wait.ended));
+        } else {
+            self.turns.waited(slot, wait.weight);
         }
     }
 

@@ -7,6 +7,7 @@ use super::sites::{Sites, Way};
 use crate::figures::add;
 use crate::runtimes::Cause;
 use crate::thresholds::{BROADCAST_NS, PEER_CREDIT};
+use crate::timeline::Weight;
 use crate::waits::{Places, Slot, StepId};
 
 /// What woke a thread.
@@ -145,6 +146,11 @@ pub struct Evidence {
     numbers: FxHashMap<(Slot, usize), u32>,
 }
 
+/// A wait that counts in no sum still shows where a thread waits.
+fn times(weight: Weight) -> u64 {
+    weight.times().max(1)
+}
+
 impl Evidence {
     pub fn add_thread(&mut self, thread: ThreadId, is_goroutine: bool) {
         self.members.push(Member { thread: Some(thread), is_goroutine, ..Member::default() });
@@ -202,17 +208,19 @@ impl Evidence {
 
     /// The wait is over.
     #[inline]
-    pub fn returned(&mut self, slot: Slot, now: Time) {
+    pub fn returned(&mut self, (slot, weight): (Slot, Weight), now: Time) {
         let member = &mut self.members[slot];
         let Some((number, since)) = member.open.take() else { return };
         let visit = &mut self.visits[number];
         let site = &self.sites.all[visit.site];
-        add(&mut visit.tally.ns, now.since(since));
+        let times = times(weight);
+        visit.tally.waits += times - 1;
+        add(&mut visit.tally.ns, now.since(since).saturating_mul(times));
         self.crowds.0[visit.site].now -= u32::from(member.prompt.is_none());
         self.crowds.1[site.function].now -= 1;
         member.latest = Some(number);
         if let Some(prompt) = member.prompt {
-            visit.tally.prompts[prompt as usize] += 1;
+            visit.tally.prompts[prompt as usize] += times;
         }
         // With others still asleep, it cannot give back unseen what it has got.
         if site.way == Way::Signal && self.crowds.1[site.function].now > 0 {
@@ -221,7 +229,13 @@ impl Evidence {
     }
 
     #[inline]
-    pub fn woken(&mut self, slot: Slot, waking: Waking, now: Time, tables: &Tables) {
+    pub fn woken(
+        &mut self,
+        (slot, weight): (Slot, Weight),
+        waking: Waking,
+        now: Time,
+        tables: &Tables,
+    ) {
         let Some((number, since)) = self.members[slot].open else { return };
         let site = &self.sites.all[self.visits[number].site];
         let (way, is_terminal) = (site.way, site.cause == Cause::Terminal);
@@ -242,7 +256,7 @@ impl Evidence {
             Waking::Thread(waker, _) => {
                 let has_data =
                     matches!(self.members[waker].source, Source::Data | Source::Thread(_, true));
-                let prompt = self.signalled((slot, number), waker, (since, now));
+                let prompt = self.signalled((slot, number, weight), waker, (since, now));
                 let is_new_work = !matches!(prompt, Prompt::Peer | Prompt::Answer);
                 let keeps_source = !is_new_work && self.members[slot].source == Source::Data;
                 (prompt, (!keeps_source).then_some(Source::Thread(waker, has_data)))
@@ -252,7 +266,7 @@ impl Evidence {
             waking,
             Waking::Outside(Some(Cause::Pipe)) | Waking::Thread(_, Some(Cause::Pipe))
         );
-        self.visits[number].tally.piped += u64::from(is_piped);
+        self.visits[number].tally.piped += u64::from(is_piped) * times(weight);
         let member = &mut self.members[slot];
         self.crowds.0[self.visits[number].site].now -= u32::from(member.prompt.is_none());
         (member.prompt, member.source) = (Some(prompt), source.unwrap_or(member.source));
@@ -283,7 +297,7 @@ impl Evidence {
 
     fn signalled(
         &mut self,
-        (slot, number): (Slot, usize),
+        (slot, number, weight): (Slot, usize, Weight),
         waker: Slot,
         (since, now): (Time, Time),
     ) -> Prompt {
@@ -310,7 +324,7 @@ impl Evidence {
             crowd.returns += 1;
             crowd.overlaps += u64::from(giver.holds_since.take().is_some_and(|it| it < released));
         } else {
-            add(&mut tally.queued_ns, giver.answered.since(since));
+            add(&mut tally.queued_ns, giver.answered.since(since).saturating_mul(times(weight)));
         }
         // All that one call wakes have waited for the same thing.
         if now.since(giver.answered) > BROADCAST_NS || prompt == Prompt::Peer {

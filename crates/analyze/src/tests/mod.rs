@@ -1,5 +1,6 @@
 //! Stories whose truth is known by construction.
 
+mod budget;
 mod conduct;
 mod hangs;
 mod locks;

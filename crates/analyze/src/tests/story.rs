@@ -249,7 +249,7 @@ impl Story {
         (spans, catalog)
     }
 
-    fn tell(&mut self, what: EventKind) -> &mut Self {
+    pub fn tell(&mut self, what: EventKind) -> &mut Self {
         self.events.push(Event { time: self.now, what });
         self
     }

@@ -14,15 +14,15 @@ const CLIENT: u32 = 90;
 const READ: &str = "__read < serve:1 < main";
 
 impl Story {
-    fn idles(&mut self, thread: u32) -> &mut Self {
+    pub fn idles(&mut self, thread: u32) -> &mut Self {
         self.blocks(thread, "tcp_recvmsg", READ)
     }
 
-    fn is_asked(&mut self, thread: u32) -> &mut Self {
+    pub fn is_asked(&mut self, thread: u32) -> &mut Self {
         self.feeds(CLIENT, thread, "__write < ask").runs(thread)
     }
 
-    fn naps(&mut self, thread: u32, (from, until): (u64, u64), stack: &str) -> &mut Self {
+    pub fn naps(&mut self, thread: u32, (from, until): (u64, u64), stack: &str) -> &mut Self {
         self.at(from)
             .blocks(thread, "do_nanosleep", stack)
             .at(until)

@@ -8,29 +8,33 @@ mod quality;
 mod scope;
 mod spans;
 mod tasks;
+mod weight;
 
 use holdup_trace::{
-    Departure, Event, EventKind, Found, GoroutineAct, Place, Switch, Tables, TaskState, ThreadId,
-    Time, UNKNOWN_CPU, Waker,
+    Departure, Event, EventKind, Found, Gap, GoroutineAct, Place, Sampling, Switch, Tables,
+    TaskState, ThreadId, Time, UNKNOWN_CPU, Waker,
 };
 use rustc_hash::FxHashMap;
 
 pub use self::observer::Observer;
 pub use self::overrides::Overrides;
 pub(crate) use self::overrides::place;
-pub use self::quality::Quality;
+pub use self::quality::{Estimated, Quality};
 pub use self::scope::{Scope, ThreadFilter};
 pub use self::spans::{Ending, Exit, OffCpu, Run, Wake};
 pub use self::tasks::Task;
 pub(crate) use self::tasks::{known_cpu, named};
+pub use self::weight::Weight;
 
 struct Life {
     /// `None` while it runs.
     off: Option<OffCpu>,
-    /// Its latest run. The end is not known yet.
+    /// Its latest run. The end is not known yet. One that is not sure is a gap.
     run: Run,
     /// A wakeup that came while the thread was still on its CPU.
     early_waker: Option<Waker>,
+    /// When it left its CPU or was woken, whatever the scope. It is 0 if no budget applies to that.
+    since: Time,
 }
 
 pub struct Timeline<O> {
@@ -40,18 +44,29 @@ pub struct Timeline<O> {
     serial: u64,
     first: Option<Time>,
     now: Time,
+    /// The same, whatever the scope.
+    clock: Time,
+    sampling: Sampling,
+    /// The time in which short waits were left out, if any wait was weighted.
+    lean_ns: Option<u64>,
     quality: Quality,
 }
 
 impl<O: Observer> Timeline<O> {
     pub fn new(scope: Scope, observer: O) -> Self {
-        let (lives, quality) = Default::default();
-        Self { observer, now: scope.from, scope, lives, serial: 0, first: None, quality }
+        let (lives, quality, clock, sampling, lean_ns) = Default::default();
+        let (now, first) = (scope.from, None);
+        Self { observer, now, clock, sampling, lean_ns, scope, lives, serial: 0, first, quality }
     }
 
     /// Events must come in order of time.
     pub fn feed(&mut self, event: &Event, tables: &Tables) {
-        self.now = self.scope.clamp(event.time).max(self.now);
+        let before = self.now;
+        (self.now, self.clock) = (self.scope.clamp(event.time).max(self.now), event.time);
+        if self.sampling.weight != 1 && self.now > before {
+            let lean_ns = self.lean_ns.get_or_insert(0);
+            *lean_ns += if self.sampling.weight == 0 { self.now.since(before) } else { 0 };
+        }
         self.first.get_or_insert(self.now);
         self.observer.saw(event, &self.scope, tables);
         self.count(event, tables);
@@ -79,12 +94,37 @@ impl<O: Observer> Timeline<O> {
                     tables,
                 );
             }
+            &EventKind::GapStart(thread) => self.begin_gap(thread),
+            EventKind::GapEnd(gap) => self.end_gap(gap.thread, Some(gap)),
             EventKind::Dismissal(thread) => self.clip(*thread, tables),
             EventKind::Loss(loss) if loss.span_ns > 0 => {
                 self.observer
                     .blinded(self.scope.clamp(Time(event.time.0.saturating_add(loss.span_ns))));
             }
             _ => {}
+        }
+    }
+
+    fn begin_gap(&mut self, thread: ThreadId) {
+        if let Some(life) = self.lives.get_mut(&thread).filter(|it| it.off.is_none() && it.run.sure)
+        {
+            self.observer.ran(&Run { end: self.now, ..life.run });
+            life.run = Run { start: self.now, sure: false, ..life.run };
+            self.observer.gap_began(thread, self.now);
+        }
+    }
+
+    /// Does nothing unless the thread is in one.
+    #[inline]
+    fn end_gap(&mut self, thread: ThreadId, sums: Option<&Gap>) {
+        if self.sampling.long_ns > 0
+            && let Some(life) = self.lives.get_mut(&thread).filter(|it| !it.run.sure)
+        {
+            let sums = sums.map(|it| weight::clipped(it, self.now.since(life.run.start)));
+            self.observer.gap_ended(&Run { end: self.now, ..life.run }, sums.as_ref());
+            self.quality.switches +=
+                sums.filter(|_| life.run.selected).map_or(0, |it| it.switches());
+            *life = Life::new(thread, life.run.selected, self.now);
         }
     }
 
@@ -99,6 +139,7 @@ impl<O: Observer> Timeline<O> {
                 let departure = Departure::of_goroutine(place);
                 let exit = Exit { cpu, departure, successor: None, in_scope: false, found: false };
                 self.leave(id, Some(exit), tables);
+                self.lives.entry(id).and_modify(|it| it.since = Time(0));
             }
             GoroutineAct::Woken(waker) => {
                 if let Waker::Thread(waker, _) = waker {
@@ -133,15 +174,19 @@ impl<O: Observer> Timeline<O> {
             {
                 self.quality.count_loss(loss);
             }
+            &EventKind::Sampling(sampling) => {
+                self.sampling = Sampling { long_ns: sampling.long_ns.max(1), ..sampling }
+            }
             _ => {}
         }
     }
 
     /// Clips what is still open to the last event.
     pub fn finish(mut self, tables: &Tables) -> (O, Quality) {
-        self.observer.ending(self.now, tables);
         let mut threads: Vec<_> = self.lives.keys().copied().collect();
         threads.sort_unstable();
+        threads.iter().for_each(|&thread| self.end_gap(thread, None));
+        self.observer.ending(self.now, tables);
         threads.into_iter().for_each(|thread| self.clip(thread, tables));
         let start = tables
             .recording()
@@ -151,6 +196,11 @@ impl<O: Observer> Timeline<O> {
         (self.quality.start_ns, self.quality.duration_ns) = (start.0, self.now.since(start));
         self.quality.limits = tables.recording().map(|it| it.limits.clone()).unwrap_or_default();
         self.quality.limits.extend(self.scope.overrides.misses(tables));
+        self.quality.estimated = self.lean_ns.map(|ns| Estimated {
+            under_ns: self.sampling.long_ns,
+            recorded_share: 1.0 - ns as f64 / self.quality.duration_ns.max(ns).max(1) as f64,
+        });
+        self.quality.limits.extend(self.quality.estimated.map(Estimated::sentence));
         (self.observer, self.quality)
     }
 
@@ -160,6 +210,7 @@ impl<O: Observer> Timeline<O> {
     }
 
     fn clip(&mut self, thread: ThreadId, tables: &Tables) {
+        self.end_gap(thread, None);
         let Some(life) = self.lives.remove(&thread) else { return };
         let is_blind = tables.recording().is_some_and(|it| it.departures_only);
         let (end, ending) = (self.now, if is_blind { Ending::Lost } else { Ending::Open });
@@ -223,10 +274,13 @@ impl<O: Observer> Timeline<O> {
             end: start,
             ending: Ending::Open,
             throttled: false,
+            blocked_weight: Weight::ONE,
+            weight: Weight::ONE,
         }
     }
 
     fn leave(&mut self, thread: ThreadId, exit: Option<Exit>, tables: &Tables) {
+        self.end_gap(thread, None);
         let (now, mut off) = (self.now, self.begin(thread, exit, tables));
         let life = self.lives.entry(thread).or_insert_with(|| Life::new(thread, off.selected, now));
         match life.off {
@@ -241,6 +295,7 @@ impl<O: Observer> Timeline<O> {
             off.wake = life.early_waker.map(|waker| Wake { time: now, waker });
         }
         life.off = Some(off);
+        life.since = if exit.is_none_or(|it| it.found) { Time(0) } else { self.clock };
         self.observer.left(&off, tables);
         if off.state().is_final() {
             self.observer.returned(&OffCpu { ending: Ending::Never, ..off }, tables);
@@ -267,8 +322,15 @@ impl<O: Observer> Timeline<O> {
         match &mut life.off {
             Some(off) => {
                 (off.end, off.ending) = (now, Ending::Arrived { cpu, predecessor });
+                off.weight = off
+                    .blocked_weight
+                    .then(Weight::of(self.clock.since(life.since), self.sampling));
+                if off.wake.is_none() {
+                    off.blocked_weight = off.weight;
+                }
                 self.observer.returned(off, tables);
             }
+            None if !life.run.sure => return,
             None => self.observer.ran(&Run { end: now, sure: false, ..life.run }),
         }
         *life = Life::new(thread, selected, now);
@@ -286,6 +348,8 @@ impl<O: Observer> Timeline<O> {
             Some(off) if off.wake.is_some() && life.early_waker.is_none() => None,
             Some(off) => {
                 (off.wake, life.early_waker) = (Some(wake), None);
+                let slept_ns = self.clock.since(std::mem::replace(&mut life.since, self.clock));
+                off.blocked_weight = Weight::of(slept_ns, self.sampling);
                 Some(&*off)
             }
         });
@@ -296,6 +360,6 @@ impl<O: Observer> Timeline<O> {
 impl Life {
     fn new(thread: ThreadId, selected: bool, now: Time) -> Self {
         let run = Run { thread, selected, start: now, end: now, sure: true };
-        Self { off: None, run, early_waker: None }
+        Self { off: None, run, early_waker: None, since: now }
     }
 }

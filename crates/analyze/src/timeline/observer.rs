@@ -1,6 +1,6 @@
 //! What an analysis hears from the timeline.
 
-use holdup_trace::{Event, Tables, ThreadId, Time};
+use holdup_trace::{Event, Gap, Tables, ThreadId, Time};
 
 use super::scope::Scope;
 use super::spans::{OffCpu, Run, Wake};
@@ -19,6 +19,12 @@ pub trait Observer {
     /// A thread is first seen, and on a CPU.
     fn appeared(&mut self, thread: ThreadId, now: Time, tables: &Tables) {}
     fn ran(&mut self, run: &Run) {}
+    /// A budget leaves the thread's switches out from now on, until `gap_ended`.
+    fn gap_began(&mut self, thread: ThreadId, now: Time) {}
+    /// The sums are missing if the gap's end is.
+    fn gap_ended(&mut self, run: &Run, sums: Option<&Gap>) {
+        self.ran(run);
+    }
     fn left(&mut self, off: &OffCpu, tables: &Tables) {}
     /// `sleeper` is `None` if the thread was not blocked, or not yet.
     fn woken(&mut self, wake: &Wake, sleeper: Option<&OffCpu>, tables: &Tables) {}

@@ -3,6 +3,8 @@
 use holdup_trace::{Damage, Departure, Loss, Tables};
 use serde::Serialize;
 
+use crate::figures::units::duration;
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Quality {
     pub start_ns: u64,
@@ -18,6 +20,26 @@ pub struct Quality {
     pub stacks: StackQuality,
     /// What this kind of recording cannot tell.
     pub limits: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated: Option<Estimated>,
+}
+
+/// A budget has left out some of the waits under `under_ns`.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Estimated {
+    pub under_ns: u64,
+    /// Of the time: that in which they were all recorded.
+    pub recorded_share: f64,
+}
+
+impl Estimated {
+    pub(crate) fn sentence(self) -> String {
+        format!(
+            "Waits under {} are estimated from {:.0}% of the time, to stay within --budget. Longer ones are all here.",
+            duration(self.under_ns),
+            100.0 * self.recorded_share
+        )
+    }
 }
 
 /// Switches of threads that had a user side, which one that is exiting has not.

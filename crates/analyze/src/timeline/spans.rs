@@ -2,6 +2,8 @@
 
 use holdup_trace::{Departure, TaskState, ThreadId, Time, Waker};
 
+use super::weight::Weight;
+
 /// A thread's time off the CPU. All times are clipped to the scope.
 #[derive(Clone, Copy, Debug)]
 pub struct OffCpu {
@@ -19,6 +21,9 @@ pub struct OffCpu {
     pub ending: Ending,
     /// Its cgroup's CPU quota kept it from running.
     pub throttled: bool,
+    /// Of its blocked part, once that is over; and of its switch and the rest.
+    pub blocked_weight: Weight,
+    pub weight: Weight,
 }
 
 /// The switch that began a time off the CPU.
@@ -76,6 +81,13 @@ impl OffCpu {
         }
     }
 
+    /// The time off the CPU that it stands for.
+    pub fn weighted_ns(&self) -> Option<u64> {
+        let (blocked, runnable) = (self.ready().since(self.start), self.end.since(self.ready()));
+        self.off_ns()?;
+        Some(self.blocked_weight.scale(blocked).saturating_add(self.weight.scale(runnable)))
+    }
+
     pub fn off_ns(&self) -> Option<u64> {
         (!matches!(self.ending, Ending::Lost | Ending::Never)).then(|| self.end.since(self.start))
     }
@@ -95,6 +107,7 @@ pub struct Run {
     pub selected: bool,
     pub start: Time,
     pub end: Time,
-    /// False if the switch that ended it was lost, so that it ended some time before `end`.
+    /// False if the switch that ended it was lost, so that it ended some time before `end`, and for
+    /// a gap.
     pub sure: bool,
 }

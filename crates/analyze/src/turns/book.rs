@@ -36,7 +36,8 @@ struct Stratum {
     count: u64,
     /// One turn in two to this power is kept.
     level: u32,
-    kept: Vec<(u32, Turn)>,
+    /// Each with its luck and its weight.
+    kept: Vec<(u32, u64, Turn)>,
 }
 
 #[derive(Default)]
@@ -53,10 +54,10 @@ pub struct Book {
 impl Book {
     /// `turn` has no pieces yet, since most turns are not kept.
     #[inline]
-    pub fn add(&mut self, turn: Turn, pieces: &[Piece], most: usize) {
-        self.durations.add(turn.ns);
+    pub fn add(&mut self, (turn, times): (Turn, u64), pieces: &[Piece], most: usize) {
+        self.durations.add_times(turn.ns, times);
         for piece in pieces.iter().filter(|it| it.samples > 0) {
-            *self.samples.entry(piece.node).or_default() += u64::from(piece.samples);
+            *self.samples.entry(piece.node).or_default() += u64::from(piece.samples) * times;
         }
         let whole = || Turn { pieces: pieces.to_vec(), ..turn.clone() };
         if turn.ns > self.floor_ns {
@@ -70,11 +71,11 @@ impl Book {
             self.strata.resize_with(power + 1, Stratum::default);
         }
         let stratum = &mut self.strata[power];
-        stratum.count += 1;
+        stratum.count += times;
         // Every n-th would fall into step with a program's own rhythm.
         let luck = FxBuildHasher.hash_one((turn.start.0, stratum.count)).trailing_zeros();
         if luck >= stratum.level {
-            stratum.kept.push((luck, whole()));
+            stratum.kept.push((luck, times, whole()));
             if stratum.kept.len() > MAX_SAMPLED_TURNS {
                 stratum.level += 1;
                 stratum.kept.retain(|it| it.0 >= stratum.level);
@@ -89,8 +90,8 @@ impl Book {
     /// Each with the number of turns that it stands for.
     pub fn sample(&self) -> impl Iterator<Item = (f64, &Turn)> {
         self.strata.iter().flat_map(|stratum| {
-            let weight = stratum.count as f64 / stratum.kept.len() as f64;
-            stratum.kept.iter().map(move |it| (weight, &it.1))
+            let weight = stratum.count as f64 / sum(stratum.kept.iter().map(|it| it.1)) as f64;
+            stratum.kept.iter().map(move |it| (weight * it.1 as f64, &it.2))
         })
     }
 }

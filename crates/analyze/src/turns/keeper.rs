@@ -3,7 +3,7 @@
 //! The plan is learnt as the events come, and is soon right. If it was wrong about waits that
 //! matter, the pass is worth running again with the final one.
 
-use holdup_trace::Time;
+use holdup_trace::{Sampling, Time};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
@@ -12,6 +12,7 @@ use crate::blame::Piece;
 use crate::figures::sum;
 use crate::roles::{Evidence, Plan, Prompt, Role, Verdict, Way};
 use crate::thresholds::*;
+use crate::timeline::Weight;
 use crate::waits::Slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +51,8 @@ struct Start {
     /// The idle wait before it. There is none at the start of a thread or of the recording.
     visit: Option<usize>,
     is_under_way: bool,
+    /// How many turns it stands for, so far.
+    weight: Weight,
 }
 
 impl Start {
@@ -67,6 +70,8 @@ struct Round {
     /// `None` outside the scope.
     start: Option<Start>,
     has_had_turns: bool,
+    /// A gap has begun in a turn of its that counts.
+    was_lost: bool,
     /// Of its latest turn.
     running_ns: u64,
     /// The books that it used last, by kind.
@@ -80,12 +85,16 @@ pub enum Close {
     Exit,
     /// By the end of the recording, or by a kill.
     Cut,
+    /// By a gap.
+    Gap,
 }
 
 #[derive(Default)]
 pub struct Turns {
     pub evidence: Evidence,
     pub plan: Plan,
+    /// The turns that begin now have the weight of a short wait.
+    pub sampling: Sampling,
     /// The plan is that of an earlier pass over the same events.
     pub is_settled: bool,
     /// How many of each book's slowest are kept, if not the usual number.
@@ -102,8 +111,28 @@ impl Turns {
     /// With `is_under_way`, it is not the start of a thread that is seen, but the midst of its work.
     pub fn begin(&mut self, slot: Slot, (time, clock): (Time, Time), is_under_way: bool) {
         self.rounds.resize(self.evidence.members.len(), Round::default());
+        let is_sample = is_under_way && self.sampling.weight > 1;
+        let sampling =
+            Sampling { weight: if is_sample { 0 } else { self.sampling.weight }, ..self.sampling };
+        let weight = Weight::of(0, sampling);
         self.rounds[slot].start =
-            Some(Start { time, clock, prompt: None, visit: None, is_under_way });
+            Some(Start { time, clock, prompt: None, visit: None, is_under_way, weight });
+    }
+
+    /// No turn with a long wait is left out, so it stands for itself.
+    #[inline]
+    pub fn waited(&mut self, slot: Slot, weight: Weight) {
+        if let Some(start) = self.rounds[slot].start.as_mut().filter(|_| weight.is_long) {
+            start.weight = weight;
+        }
+    }
+
+    /// A sentence, if a budget has cut requests short.
+    pub fn limit(&self) -> Option<String> {
+        let lost = self.rounds.iter().enumerate().filter(|it| it.1.was_lost);
+        { lost }.any(|(slot, _)| self.plan.role(slot).is_some_and(|it| it.requests)).then(|| {
+            "Some requests went on after their short waits were no longer recorded, so requests' times are too low. `--budget none` gives the true ones.".into()
+        })
     }
 
     pub fn forget(&mut self, slot: Slot) {
@@ -152,9 +181,9 @@ impl Turns {
     /// An idle wait has ended.
     #[inline]
     pub fn open(&mut self, slot: Slot, visit: usize, (time, clock): (Time, Time)) {
-        let prompt = self.evidence.members[slot].prompt;
+        let (prompt, weight) = (self.evidence.members[slot].prompt, Weight::of(0, self.sampling));
         self.rounds[slot].start =
-            Some(Start { time, clock, prompt, visit: Some(visit), is_under_way: false });
+            Some(Start { time, clock, prompt, visit: Some(visit), is_under_way: false, weight });
     }
 
     /// A thread's turn that is not yet closed: its start, and its end if the thread is idle now.
@@ -181,11 +210,13 @@ impl Turns {
         let (is_new, ns) = (start.visit.is_none() && !start.is_under_way, time.since(start.time));
         let visit =
             if let Close::Idle(visit) = close { start.visit.or(Some(visit)) } else { start.visit };
-        let is_cut = close == Close::Cut || start.is_under_way || ns != clock.since(start.clock);
+        let is_cut = matches!(close, Close::Cut | Close::Gap)
+            || start.is_under_way
+            || ns != clock.since(start.clock);
         let counts = match close {
             Close::Idle(_) => !is_new,
             Close::Exit => is_whole_life,
-            Close::Cut => !is_new || is_whole_life || visit.is_none(),
+            Close::Cut | Close::Gap => !is_new || is_whole_life || visit.is_none(),
         };
         // A thread that is woken by a socket's reader, or by a worker like it, may find a request.
         // So may one whose wakeup came before its sleep, and is not known.
@@ -199,14 +230,18 @@ impl Turns {
         let counts = counts && !is_in_vain;
         round.running_ns = if is_in_vain { round.running_ns } else { running_ns };
         round.has_had_turns |= counts;
-        if !counts || ns == 0 || is_cut && ns < LONG_SLEEP_NS {
+        let long_run = Some(Weight::of(running_ns, self.sampling)).filter(|it| it.is_long);
+        let times = long_run.unwrap_or(start.weight).times();
+        round.was_lost |=
+            counts && close == Close::Gap && times > 0 && ns >= self.sampling.long_ns / 2;
+        if !counts || ns == 0 || times == 0 || is_cut && ns < LONG_SLEEP_NS {
             return None;
         }
         let kind = start.kind(ns);
         let known = round.books[kind as usize].filter(|it| Some(it.0) == visit).map(|it| it.1);
         let book = known.unwrap_or_else(|| self.find_book(slot, visit, kind));
         let turn = Turn { slot, start: start.time, ns, is_cut, pieces: Vec::new() };
-        self.books[book].1.add(turn.clone(), pieces, self.most.unwrap_or(MAX_SLOWEST));
+        self.books[book].1.add((turn.clone(), times), pieces, self.most.unwrap_or(MAX_SLOWEST));
         Some((turn, kind))
     }
 

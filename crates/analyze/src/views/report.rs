@@ -152,7 +152,10 @@ impl<'a> Report<'a> {
     }
 
     pub fn total(&self) -> Amount {
-        Amount { switches: self.quality.switches, off_ns: self.off_ns }
+        // Estimates are shares of their own sum.
+        let estimated =
+            self.quality.estimated.map(|_| self.entries.iter().map(|it| it.amount.switches).sum());
+        Amount { switches: estimated.unwrap_or(self.quality.switches), off_ns: self.off_ns }
     }
 }
 

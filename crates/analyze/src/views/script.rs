@@ -101,7 +101,7 @@ pub struct Line<'a> {
     pub object: Option<Object>,
     /// It is no switch: the thread was off its CPU when the recording began.
     pub already_waiting: bool,
-    /// How many switches it stands for: 1, or more in a recording that sampled them.
+    /// How many switches it stands for: 1, or any number in a recording that sampled them.
     pub switches: u64,
 }
 
@@ -171,7 +171,9 @@ impl Row {
                 .and_then(|it| model.object_at(it))
                 .map(|it| it.ended_by(Some(&self.thread), self.waker.as_deref())),
             already_waiting: found,
-            switches: off.departure().filter(|_| !found).map_or(0, Departure::weight),
+            switches: off
+                .weight
+                .scale(off.departure().filter(|_| !found).map_or(0, Departure::weight)),
         }
     }
 }

@@ -374,9 +374,11 @@ impl Totals {
     pub fn take(&mut self, span: &Span) {
         let Span::Sleep(sleep) = span else { return };
         let (blocked_ns, runnable_ns) = sleep.parts_ns().unwrap_or_default();
-        for (kind, switches, ns) in
-            [(sleep.kind, sleep.switches(), blocked_ns), (sleep.queue_kind, 0, runnable_ns)]
-        {
+        let OffCpu { blocked_weight, weight, .. } = sleep.off;
+        for (kind, switches, ns) in [
+            (sleep.kind, weight.scale(sleep.switches()), blocked_weight.scale(blocked_ns)),
+            (sleep.queue_kind, 0, weight.scale(runnable_ns)),
+        ] {
             if switches > 0 || ns > 0 {
                 self.0.entry((sleep.off.thread, kind)).or_default().add(Total { switches, ns });
             }

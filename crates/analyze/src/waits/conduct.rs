@@ -278,6 +278,11 @@ impl Conducts {
         }
     }
 
+    /// What the thread does next is not seen.
+    pub fn lose(&mut self, slot: Slot) {
+        self.routines[slot].owes = [None; 2];
+    }
+
     /// One thread has started another, or woken it from a wait that is for no lock.
     pub fn asked(&mut self, thread: Slot, by: Slot, now: Time) {
         self.routines[thread].asked = Some((by, now));

@@ -71,6 +71,8 @@ struct Round {
     has_contended: bool,
     /// Futile wakeups in a row.
     streak: u64,
+    /// How many rounds it stands for.
+    times: u64,
 }
 
 /// The wakeups that seem to come from one call.
@@ -104,6 +106,11 @@ impl Futile {
         self.threads.push(Habits::default());
     }
 
+    /// How its round ends is not seen.
+    pub fn lose(&mut self, slot: Slot) {
+        self.threads[slot].round = Round::default();
+    }
+
     pub fn sampled_yielding(&mut self, slot: Slot, stack: Option<StackId>, ns: u64) {
         let waste = self.waste.entry((Habit::Yielding, stack)).or_default();
         add(&mut waste.sampled_ns, ns);
@@ -134,18 +141,19 @@ impl Futile {
                 && round.streak > 1
                 && (round.running_ns >= WORK_NS
                     || !is_back && (habit.1 == here || !point.may_be_lock()));
-            waste.rewards += u64::from(is_reward);
-            waste.sure_rewards += u64::from(is_reward && !is_back);
+            let scaled = |amount: u64| amount.saturating_mul(round.times);
+            waste.rewards += scaled(is_reward.into());
+            waste.sure_rewards += scaled((is_reward && !is_back).into());
             if is_futile {
-                (waste.wakeups, waste.waker) = (waste.wakeups + 1, round.waker);
-                *waste.threads.entry(slot).or_default() += 1;
-                add(&mut waste.running_ns, round.running_ns);
-                add(&mut waste.slept_ns, round.slept_ns);
+                (waste.wakeups, waste.waker) = (waste.wakeups + round.times, round.waker);
+                *waste.threads.entry(slot).or_default() += round.times;
+                add(&mut waste.running_ns, scaled(round.running_ns));
+                add(&mut waste.slept_ns, scaled(round.slept_ns));
             }
             // A thread that yields gives its turn away, whatever it finds afterwards.
             if is_futile || habit.0 == Habit::Yielding {
-                add(&mut waste.waiting_ns, round.waiting_ns);
-                add(&mut waste.queued_ns, round.queued_ns);
+                add(&mut waste.waiting_ns, scaled(round.waiting_ns));
+                add(&mut waste.queued_ns, scaled(round.queued_ns));
             }
         }
         let habit = (point.cause == Cause::Yielded).then_some((Habit::Yielding, here));
@@ -192,7 +200,7 @@ impl Futile {
 
     pub fn returned(&mut self, slot: Slot, off: &OffCpu) {
         let Habits { round, is_at_lock, clock, .. } = &mut self.threads[slot];
-        clock.1 = off.end;
+        (clock.1, round.times) = (off.end, off.weight.times());
         if round.tells() {
             let ns = off.end.since(if *is_at_lock { off.start } else { off.ready() });
             add(&mut round.waiting_ns, ns);

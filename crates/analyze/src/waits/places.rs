@@ -15,6 +15,7 @@ use super::sums::{Amount, Holds, Share};
 use crate::figures::{Distribution, add};
 use crate::runtimes::kernel::{self, Reading};
 use crate::runtimes::{self, Cause, LockKind, Primitive, Site, Word, go, plain};
+use crate::timeline::Weight;
 
 /// A recorded thread's number. They count from 0.
 pub type Slot = usize;
@@ -472,14 +473,14 @@ impl Places {
     }
 
     /// `whole_ns` is the wait's length, and `ns` its part in the scope, if it is in there.
-    pub fn count_wait(&mut self, step: StepId, whole_ns: u64, ns: Option<u64>) {
+    pub fn count_wait(&mut self, step: StepId, whole_ns: u64, ns: Option<u64>, weight: Weight) {
         let step = &mut self.steps[step.0 as usize];
         let point = &mut self.points[step.point.0 as usize];
-        point.waits += 1;
-        add(&mut point.wait_ns, whole_ns);
+        point.waits += weight.times();
+        add(&mut point.wait_ns, weight.scale(whole_ns));
         if let Some(ns) = ns.filter(|_| point.object.is_some()) {
-            point.measured.add(ns);
-            step.share.add_wait(ns);
+            point.measured.add_times(ns, weight.times());
+            step.share.add_waits(ns, weight.times());
         }
     }
 }

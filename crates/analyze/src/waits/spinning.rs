@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use holdup_trace::{Place, Sample, Tables, TaskState, Time};
+use holdup_trace::{Place, Sample, Tables, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::objects::{Key, ObjectId};
@@ -71,9 +71,10 @@ impl Spinning {
         }
     }
 
-    pub fn left(&mut self, slot: Slot, off: &OffCpu, now: Time, places: &mut Places) {
+    /// A sample just before a sleep is of the way there.
+    #[inline]
+    pub fn slept(&mut self, slot: Slot, now: Time, places: &mut Places) {
         if !self.latest.is_empty()
-            && off.state() != TaskState::Runnable
             && let Some(it) = self.latest.remove(&slot)
             && (only_spins(places.at(it.step))
                 || now.since(it.time) >= NEAR_SLEEP_NS && now.since(it.awake_since) >= BRIEF_RUN_NS)

@@ -34,9 +34,10 @@ pub struct Share {
 }
 
 impl Share {
-    pub fn add_wait(&mut self, ns: u64) {
-        (self.waits, self.max_wait_ns) = (self.waits + 1, self.max_wait_ns.max(Some(ns)));
-        add(&mut self.wait_ns, ns);
+    pub fn add_waits(&mut self, ns: u64, times: u64) {
+        self.waits += times;
+        self.max_wait_ns = self.max_wait_ns.max((times > 0).then_some(ns));
+        add(&mut self.wait_ns, ns.saturating_mul(times));
     }
 
     pub fn merge(&mut self, other: Self) {

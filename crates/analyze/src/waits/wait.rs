@@ -4,6 +4,7 @@ use holdup_trace::{Departure, Tables, TaskState, Time};
 
 use super::places::{Places, PointId, StepId};
 use crate::thresholds::{FILE_RETRY_NS, RETRY_NS};
+use crate::timeline::Weight;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
@@ -30,6 +31,8 @@ pub struct Wait {
     pub is_released: bool,
     /// It tries for a file lock again and again.
     pub polls: bool,
+    /// Of the part of it that has ended last.
+    pub weight: Weight,
 }
 
 /// A lock that a thread has waited for and has not been seen to release.
@@ -46,9 +49,14 @@ impl Wait {
         let wait = Self {
             step, point, selected, start, ready: start, end: start, began, woke: began, ended: began,
             found: false, endless: false, away: None, is_asleep: false, is_released: false,
-            polls: false,
+            polls: false, weight: Weight::ONE,
         };
         wait
+    }
+
+    /// How often that part counts in the sums, if it is in scope.
+    pub fn times(&self) -> Option<u64> {
+        self.selected.then_some(self.weight.times())
     }
 
     /// Whether the thread has been back on a CPU for too long to be in the same call still.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use holdup_linux::Target;
-use holdup_record::{Following, Options};
+use holdup_record::{Budget, Following, Options};
 
 use super::idle::IdleArgs;
 use super::target::{TargetArgs, duration};
@@ -45,6 +45,10 @@ pub struct RecordOptions {
     /// takes longer than this
     #[arg(long, value_name = "DURATION", value_parser = duration, requires = "last")]
     pub trigger: Option<Duration>,
+    /// Take at most this share of the target's CPU time, by estimating the waits under 10 ms from a
+    /// sample. Longer ones are all kept [default: none]
+    #[arg(long, value_name = "PERCENT", value_parser = budget, conflicts_with = "hold")]
+    budget: Option<Percent>,
     /// Keep command lines out of the trace, since they can hold secrets
     #[arg(long)]
     no_arguments: bool,
@@ -91,6 +95,7 @@ impl RecordOptions {
             || self.target.no_inherit
             || self.hold
             || self.no_arguments
+            || self.budget.is_some()
             || self.goroutines.is_some()
     }
 
@@ -108,6 +113,7 @@ impl RecordOptions {
             hold: self.hold,
             no_arguments: self.no_arguments,
             goroutines: self.goroutines.unwrap_or_default(),
+            budget: self.budget.and_then(|it| it.budget(self.trigger)),
             ..self.target.options(command)
         })
     }
@@ -121,6 +127,25 @@ fn events(text: &str) -> Result<List<()>, String> {
             EVENTS.join(", ")
         )),
     })
+}
+
+/// `None` for no limit.
+#[derive(Clone, Copy)]
+pub struct Percent(Option<f64>);
+
+impl Percent {
+    pub fn budget(self, trigger: Option<Duration>) -> Option<Budget> {
+        self.0.map(|percent| Budget { percent, trigger })
+    }
+}
+
+pub fn budget(text: &str) -> Result<Percent, &'static str> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(Percent(None));
+    }
+    let percent = text.trim().trim_end_matches('%').trim().replace(',', ".").parse().ok();
+    (percent.filter(|it| *it > 0.0 && *it <= 100.0).map(|it| Percent(Some(it))))
+        .ok_or("give a percentage above 0 and up to 100, such as 1 or 0.5, or none")
 }
 
 pub fn following(text: &str) -> Result<Following, &'static str> {
@@ -163,4 +188,15 @@ pub fn ring_bytes(text: &str) -> Result<u32, &'static str> {
         .ok_or("give a number of pages, or a size such as 64M, up to 1G")?
         .max(PAGE_BYTES)
         .next_power_of_two() as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_budget_is_taken_as_people_write_it() {
+        let percent = |text| super::budget(text).map(|it| it.0).ok();
+        assert_eq!(["0.5", " .5% ", "0,5 %"].map(percent), [Some(Some(0.5)); 3]);
+        assert_eq!(percent("None"), Some(None));
+        assert_eq!(["0", "-1", "101", "nan", "", "1ms"].map(percent), [None; 6]);
+    }
 }

@@ -9,7 +9,7 @@ use holdup_linux::{Service, Target};
 use holdup_record::{Following, Options};
 
 use super::idle::IdleArgs;
-use super::record::{following, ring_bytes};
+use super::record::{Percent, budget, following, ring_bytes};
 use super::target::duration;
 use super::values::{DEBUG_DIR, DEFAULT_TRACE, List, all, names};
 
@@ -41,6 +41,10 @@ pub struct ServeArgs {
     /// Where to write traces. The latest 20 are kept, each with its time in its name
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
     pub output: PathBuf,
+    /// Take at most this share of the service's CPU time, by estimating the waits under 10 ms from a
+    /// sample. With none, every switch is recorded
+    #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = budget)]
+    budget: Percent,
     /// Keep command lines out of the page and the traces, since they can hold secrets
     #[arg(long)]
     no_arguments: bool,
@@ -78,6 +82,7 @@ impl ServeArgs {
             ring_bytes: self.mmap_pages,
             no_arguments: self.no_arguments,
             goroutines: self.goroutines,
+            budget: self.budget.budget(self.trigger),
             ..Options::default()
         }
     }

@@ -10,7 +10,7 @@ use holdup_linux::{status, status_field};
 use nix::time::ClockId;
 use prometheus::core::Collector;
 use prometheus::{
-    Counter, CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntGauge, Opts,
+    Counter, CounterVec, Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntGauge, Opts,
     Registry, Result, TextEncoder,
 };
 
@@ -28,6 +28,8 @@ pub struct Metrics {
     pub recording: IntGauge,
     pub lost_events: IntCounter,
     pub traces: IntCounter,
+    pub own_hooks: Counter,
+    recorded: Gauge,
     switches: IntCounter,
     skipped: Counter,
     running: Counter,
@@ -81,6 +83,14 @@ impl Metrics {
                 "own_cpu_seconds_total",
                 "CPU time of holdup's threads, without its hooks.",
             )?,
+            own_hooks: time("own_hook_seconds_total", "CPU time of its hooks, under a budget.")?,
+            recorded: listed(
+                &registry,
+                Gauge::new(
+                    "short_waits_recorded_ratio",
+                    "The share of the latest interval in which short waits were recorded.",
+                ),
+            )?,
             own_memory: level("own_memory_bytes", "holdup's resident memory.")?,
             caveats: level(
                 "caveats",
@@ -105,6 +115,7 @@ impl Metrics {
         self.skipped.inc_by(seconds(interval_ns.saturating_sub(summary.quality.duration_ns)));
         self.running.inc_by(summary.threads.iter().map(|it| seconds(it.times.running_ns)).sum());
         self.caveats.set(holdup_render::caveats(&summary.quality).len() as i64);
+        self.recorded.set(summary.quality.estimated.map_or(1.0, |it| it.recorded_share));
         self.findings.reset();
         for finding in &summary.findings {
             let kind = serde_json::json!(finding.kind);

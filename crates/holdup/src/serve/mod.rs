@@ -28,6 +28,7 @@ use crate::say;
 const INTERVAL: Duration = Duration::from_secs(5);
 /// A pulse can come this late.
 const SLACK: Duration = Duration::from_millis(500);
+const MIN_LAST: Duration = Duration::from_secs(6);
 /// Of an interval's packed events.
 const MAX_BYTES: usize = 16 << 20;
 
@@ -42,7 +43,7 @@ struct Server<'a> {
 }
 
 pub fn run(args: &ServeArgs) -> Result<()> {
-    if args.last <= INTERVAL + SLACK {
+    if args.last < MIN_LAST {
         return Err(
             Usage("--last must be 6s or more, since the metrics are made from it".into()).into()
         );
@@ -98,13 +99,16 @@ impl Server<'_> {
 
     fn record(&mut self, instance: &Instance, signals: &Signals) -> Result<()> {
         let (options, metrics) = (self.args.options(instance.target.clone()), self.metrics.clone());
+        let mut hooks = Duration::ZERO;
         let notify = |notice| match notice {
             Notice::Attached(threads) => {
                 metrics.recording.set(1);
                 say(format_args!("recording {}", counted(threads as u64, "thread")));
             }
-            Notice::Progress(..) if instance.is_outdated() => {
-                options.stop.store(true, Ordering::Relaxed)
+            Notice::Progress(_, totals) => {
+                let before = std::mem::replace(&mut hooks, totals.cost.hooks);
+                metrics.own_hooks.inc_by(hooks.saturating_sub(before).as_secs_f64());
+                options.stop.fetch_or(instance.is_outdated(), Ordering::Relaxed);
             }
             _ => {}
         };

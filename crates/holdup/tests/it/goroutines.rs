@@ -44,6 +44,15 @@ fn a_locks_waiting_is_what_gos_profiles_say_and_has_its_holder() {
 }
 
 #[test]
+fn a_lock_in_a_container_has_its_holder() {
+    with_each_go(|bench, program| {
+        bench.record_contained(program.strip_suffix("goroutines").unwrap(), "box/goroutines mutex");
+        let lock = bench.user_locks(&["--type", "mutex"]).remove(0);
+        assert!(lock["holders"][0]["site"].has("main.refresh"), "{lock}");
+    });
+}
+
+#[test]
 fn what_a_holder_does_is_named_whether_or_not_it_reaches_the_kernel() {
     with_each_go(|bench, program| {
         for (mode, pattern, function) in [

@@ -18,6 +18,7 @@ const ALWAYS: &[&str] = &[
     "kernel_locks::a_global",
     "kernel_locks::hold",
     "attach::blocked",
+    "budget::every_long_wait",
     "stacks::hard_frames",
     "causes::each_way",
     "objects::each_kind",
@@ -41,7 +42,8 @@ const THOROUGH: &[&str] = &[
     "command::stdio",
     "doctor::this_machine",
 ];
-const WORKLOADS: [&str; 15] = [
+const WORKLOADS: [&str; 16] = [
+    "hectic.c",
     "objects.c",
     "file_locks.c",
     "stalemates.c",

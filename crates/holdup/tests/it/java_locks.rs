@@ -43,6 +43,17 @@ fn flight_recorded_ns(events: &[Value], thread: &Value) -> u64 {
 }
 
 #[test]
+fn locks_in_a_container_have_their_classes_and_holders() {
+    let (bench, java) = (compiled(), std::fs::canonicalize("/usr/bin/java").unwrap());
+    let home = java.to_str().unwrap().strip_suffix("bin/java").unwrap();
+    bench.record_contained(home, "box/bin/java Accounts lock 1");
+    for (lock, holder) in by_reader(&bench).iter().zip(["Accounts.audit", "Accounts.settle"]) {
+        assert!(lock["name"].as_str().unwrap().starts_with("ReentrantLock@"), "{lock}");
+        assert!(lock["holders"][0]["site"].has(holder), "{lock}");
+    }
+}
+
+#[test]
 fn two_locks_that_one_line_takes_have_their_own_holders_and_the_flight_recorders_totals() {
     let bench = compiled();
     for java in every("java") {

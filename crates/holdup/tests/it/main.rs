@@ -7,6 +7,7 @@
 )]
 
 mod attach;
+mod budget;
 mod causes;
 mod command;
 mod conduct;

@@ -89,6 +89,14 @@ impl Bench {
         .ok()
     }
 
+    /// The same in a container, which alone has `outside` under the name `box`.
+    pub fn record_contained(&self, outside: &str, command: &str) -> Outcome {
+        let script = format!(
+            "mkdir -p box; mount --bind {outside} box; mount -t tmpfs none {outside}; exec {command}"
+        );
+        self.record(&["unshare", "-mpf", "--mount-proc", "sh", "-c", &script])
+    }
+
     /// Starts recording, and returns once holdup has attached.
     pub fn attach(&self, target: &[&str]) -> Running {
         let mut holdup = self.start(

@@ -6,9 +6,9 @@ mod upkeep;
 use holdup_stacks::x86::spin::spinning;
 use holdup_stacks::{Mapping, Orders};
 use holdup_trace::{
-    Birth, Departure, EventKind, FileLocking, Found, HoldTotals, KernelLockKind, KernelSpins,
+    Birth, Departure, EventKind, FileLocking, Found, Gap, HoldTotals, KernelLockKind, KernelSpins,
     KernelWait, LockAct, Loss, Migration, Ownership, Place, ResourceId, Sample, Spin, StackId,
-    Switch, TcpDelay, ThreadId, Time, Waker, Wakeup,
+    Switch, TcpDelay, ThreadId, Time, UNKNOWN_CPU, Waker, Wakeup,
 };
 
 use crate::files::{self, Files};
@@ -81,7 +81,18 @@ impl Collector {
 
     pub fn take(&mut self, probe: &Probe, Message { time, body }: Message) -> Option<EventKind> {
         match body {
-            Body::Switch(sched) => Some(self.switch(probe, time, sched)),
+            Body::Switch(sched) => Some(self.switch(probe, time, sched, None)),
+            Body::Overdue(it) => Some(self.switch(probe, time, it.sched, Some(&it.kernel_frames))),
+            Body::GapStart(number) => Some(EventKind::GapStart(self.tasks.get(number)?.id)),
+            Body::GapEnd(it) => Some(EventKind::GapEnd(Gap {
+                thread: self.tasks.get(it.header.thread)?.id,
+                span_ns: it.span_ns,
+                voluntary: it.voluntary,
+                involuntary: it.involuntary,
+                blocked_ns: it.blocked_ns,
+                runnable_ns: it.runnable_ns,
+            })),
+            Body::Sampling(sampling) => Some(EventKind::Sampling(sampling)),
             Body::Waking(sched) => self.wakeup(probe, time, sched),
             Body::Birth(message) => {
                 let parent = self.tasks.get(message.parent).map(|parent| parent.id);
@@ -317,9 +328,7 @@ impl Collector {
         let task = self.add_unknown(probe, time, &snapshot.thread)?;
         let sched = &mut snapshot.sched;
         let departure = (!snapshot.is_running).then(|| {
-            let cx =
-                &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
-            let kernel_stack = self.kernel_stacks.intern(cx, &snapshot.kernel_frames, true);
+            let kernel_stack = self.whole_kernel_stack(probe, &snapshot.kernel_frames);
             let place = self.place(probe, time, task, sched, Some(kernel_stack));
             self.sleepers.found(snapshot.thread.header.thread, time, sched);
             let (io_wait, endless) = (sched.raw.io_wait != 0, sleepers::is_endless(sched));
@@ -384,16 +393,29 @@ impl Collector {
         }
     }
 
-    fn switch(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> EventKind {
+    /// With `kernel_frames`, the leaving thread has been looked at from outside.
+    fn switch(
+        &mut self,
+        probe: &Probe,
+        time: Time,
+        mut sched: Sched,
+        kernel_frames: Option<&[u64]>,
+    ) -> EventKind {
         let raw = sched.raw;
         let (leaving, arriving) = (self.tasks.get(raw.header.thread), self.tasks.get(raw.other));
         self.sleepers.forget(raw.other);
         self.objects.arrived(raw.other, time);
-        let java_lock =
+        let mut java_lock =
             self.java_lock.take_if(|it| (it.0, it.1) == (raw.header.thread, time)).map(|it| it.2);
-        let departure = leaving.map(|task| {
+        let departure = leaving.filter(|_| raw.is_left_out == 0).map(|task| {
             self.sleepers.leaves(raw.header.thread, time, &sched);
-            let kernel_stack = self.kernel_stack(probe, &sched, false).map(|(id, _)| id);
+            let kernel_stack = match kernel_frames {
+                Some(frames) => {
+                    java_lock = self.found_java_thread(task, &sched);
+                    Some(self.whole_kernel_stack(probe, frames))
+                }
+                None => self.kernel_stack(probe, &sched, false).map(|(id, _)| id),
+            };
             Departure {
                 state: sched.state(),
                 voluntary: raw.voluntary != 0,
@@ -430,6 +452,13 @@ impl Collector {
 
     fn wakeup(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> Option<EventKind> {
         let thread = self.tasks.get(sched.raw.header.thread)?.id;
+        if sched.raw.is_left_out != 0 {
+            return Some(EventKind::Wakeup(Wakeup {
+                cpu: UNKNOWN_CPU,
+                thread,
+                waker: Waker::Unknown,
+            }));
+        }
         let current = self.tasks.get(sched.raw.other);
         let is_idle = sched.raw.other == 0 && sched.bystander().is_none();
         let waker = match (self.kernel_stack(probe, &sched, true), current) {
@@ -450,6 +479,11 @@ impl Collector {
 
     fn bystander(&mut self, sched: &Sched) -> Option<ThreadId> {
         sched.bystander().map(|identity| self.tasks.bystander(identity, &mut self.orders))
+    }
+
+    fn whole_kernel_stack(&mut self, probe: &Probe, frames: &[u64]) -> StackId {
+        let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
+        self.kernel_stacks.intern(cx, frames, true)
     }
 
     fn kernel_stack(

@@ -1,10 +1,12 @@
-//! Takes in the tasks that exist already, without stopping them.
+//! Looks at tasks without stopping them: those that exist already, and those whose long wait a
+//! budget has left out so far.
 
 use std::io::{ErrorKind, IoSliceMut, Read};
 
 use anyhow::{Context, Result};
 use holdup_stacks::x86::{RED_ZONE, RSP};
 use holdup_trace::Time;
+use libbpf_rs::ProgramMut;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
@@ -19,8 +21,22 @@ impl Probe<'_> {
     /// Goes through all tasks once, and returns how many it took in. The messages that the
     /// rings have meanwhile are added too.
     pub fn adopt(&self, messages: &mut Vec<Message>) -> Result<usize> {
-        let link =
-            self.skeleton.progs.find_tasks.attach_iter_with_opts(libbpf_rs::IterOpts::None)?;
+        self.look(&self.skeleton.progs.find_tasks, messages)
+    }
+
+    /// Has the waits told that began before then, and still last. The last look ends all gaps.
+    pub fn find_overdue(
+        &self,
+        before: Time,
+        is_last: bool,
+        messages: &mut Vec<Message>,
+    ) -> Result<()> {
+        self.shared.ask_for_overdue(before, is_last);
+        self.look(&self.skeleton.progs.find_overdue, messages).map(drop)
+    }
+
+    fn look(&self, program: &ProgramMut, messages: &mut Vec<Message>) -> Result<usize> {
+        let link = program.attach_iter_with_opts(libbpf_rs::IterOpts::None)?;
         let mut tasks = libbpf_rs::Iter::new(&link)?;
         let (mut bytes, mut adopted) = (vec![0; size_of::<snapshot>()], 0);
         loop {
@@ -33,6 +49,9 @@ impl Probe<'_> {
             let (raw, _) = parse::<snapshot>(&bytes).context("a task's snapshot is cut short")?;
             let body = match raw.condition {
                 condition::CONDITION_DISMISSED => Body::Dismissal(raw.thread.header.thread),
+                condition::CONDITION_OVERDUE => {
+                    Body::Overdue(Box::new(self.complete_snapshot(&raw)))
+                }
                 _ => Body::Found(Box::new(self.complete_snapshot(&raw))),
             };
             adopted += usize::from(matches!(body, Body::Found(_)));
@@ -86,7 +105,8 @@ fn discard_stale_stacks(messages: &mut [Message]) {
     let mut first_run = FxHashMap::default();
     for Message { time, body } in &*messages {
         if let Body::Switch(sched) = body {
-            for thread in [sched.raw.other, sched.raw.header.thread] {
+            let leaving = (sched.raw.is_left_out == 0).then_some(sched.raw.header.thread);
+            for thread in leaving.into_iter().chain([sched.raw.other]) {
                 first_run
                     .entry(thread)
                     .and_modify(|first: &mut Time| *first = *time.min(first))
@@ -95,7 +115,7 @@ fn discard_stale_stacks(messages: &mut [Message]) {
         }
     }
     for message in messages {
-        if let Body::Found(found) = &mut message.body
+        if let Body::Found(found) | Body::Overdue(found) = &mut message.body
             && first_run.get(&found.thread.header.thread).is_some_and(|&ran| ran <= found.copied)
         {
             found.sched.samples = None;

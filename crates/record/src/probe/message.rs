@@ -2,13 +2,14 @@
 
 use holdup_stacks::x86::REGISTERS;
 use holdup_stacks::{Account, Evidence, HeapFrame, HeapStack, Source, StackCopy, UserSample};
-use holdup_trace::{TaskState, TcpReason, Time};
+use holdup_trace::{Sampling, TaskState, TcpReason, Time};
 
 use super::skeleton::types::{
-    contention_end_message, contention_message, goroutine_message, header, heap_frame, identity,
-    java_lock_message, kernel_lock, kernel_sample, message_kind as kind, migration_message,
-    page_header, repeated_spins_message, resource_message, sched_message, snapshot, tcp_delay,
-    tcp_delay_message, thread_message, tick_message, user_sample,
+    contention_end_message, contention_message, gap_message, goroutine_message, header, heap_frame,
+    identity, java_lock_message, kernel_lock, kernel_sample, late_switch_message,
+    message_kind as kind, migration_message, page_header, repeated_spins_message, resource_message,
+    sched_message, snapshot, tcp_delay, tcp_delay_message, thread_message, tick_message,
+    user_sample,
 };
 use crate::hold_table::HoldTable;
 use crate::sideband::Note;
@@ -50,6 +51,11 @@ pub enum Body {
     /// A process has begun to count its locks for `--hold`.
     HoldTable(u32, HoldTable),
     Found(Box<Snapshot>),
+    /// In a wait that began at the message's time.
+    Overdue(Box<Snapshot>),
+    GapStart(u32),
+    GapEnd(gap_message),
+    Sampling(Sampling),
     Dismissal(u32),
     Note(Box<Note>),
 }
@@ -99,6 +105,7 @@ pub struct UserCapture {
     pub thread_pointer: u64,
     /// The thread's so far.
     pub switches: u64,
+    pub taken: Time,
 }
 
 impl KernelSample {
@@ -168,6 +175,8 @@ pub fn text(bytes: &[u8]) -> String {
 pub trait Plain: Copy {}
 impl Plain for header {}
 impl Plain for sched_message {}
+impl Plain for late_switch_message {}
+impl Plain for gap_message {}
 impl Plain for thread_message {}
 impl Plain for kernel_sample {}
 impl Plain for user_sample {}
@@ -209,6 +218,7 @@ pub fn user_capture(raw: &user_sample, reach: u64) -> Option<UserCapture> {
         heap: None,
         thread_pointer: raw.thread_pointer,
         switches: raw.switches,
+        taken: Time(raw.taken),
     })
 }
 
@@ -243,10 +253,11 @@ impl Assembler {
     pub fn take(&mut self, bytes: &[u8], messages: &mut Vec<Message>) -> Option<Time> {
         let (header, _) = parse::<header>(bytes)?;
         // Samples of another time belong to a hook that goes on later, or whose event was lost.
-        if let Some(other) = self.pending.take_if(|(time, _)| *time != header.time) {
-            self.interrupted = Some(other);
-        } else if self.pending.is_none() {
-            self.pending = self.interrupted.take_if(|(time, _)| *time == header.time);
+        if self.pending.as_ref().is_none_or(|it| it.0 != header.time) {
+            let resumed = self.interrupted.take_if(|(time, _)| *time == header.time);
+            if let Some(other) = std::mem::replace(&mut self.pending, resumed) {
+                self.interrupted = Some(other);
+            }
         }
         if let Some(body) = self.body(header, bytes) {
             messages.push(Message { time: Time(header.time), body });
@@ -257,6 +268,12 @@ impl Assembler {
     fn body(&mut self, header: header, bytes: &[u8]) -> Option<Body> {
         match header.kind {
             kind::MESSAGE_SWITCH => self.sched(bytes).map(Body::Switch),
+            kind::MESSAGE_LATE_SWITCH => {
+                let cpu = parse::<late_switch_message>(bytes)?.0.cpu as u32;
+                Some(Body::Switch(Sched { cpu, ..self.sched(bytes)? }))
+            }
+            kind::MESSAGE_GAP_START => Some(Body::GapStart(header.thread)),
+            kind::MESSAGE_GAP_END => Some(Body::GapEnd(parse(bytes)?.0)),
             kind::MESSAGE_WAKING => self.sched(bytes).map(Body::Waking),
             kind::MESSAGE_BIRTH => Some(Body::Birth(parse(bytes)?.0)),
             kind::MESSAGE_LATE_BIRTH => Some(Body::LateBirth(parse(bytes)?.0)),

@@ -17,9 +17,10 @@ use holdup_linux::Target;
 use holdup_stacks::go::{Deed, Hook, Operand};
 use holdup_stacks::{HeapLayout, Limits, ThreadLayout};
 use holdup_trace::Time;
+use libbpf_rs::btf::types::Typedef;
 use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramAttachType, ProgramInput};
+use libbpf_rs::{Btf, Link, MapCore, MapFlags, OpenObject, ProgramAttachType, ProgramInput};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::time::ClockId;
 use procfs::KernelVersion;
@@ -69,6 +70,8 @@ pub struct Settings<'a> {
     /// Time every hold of the kernel's sleeping locks.
     pub kernel_holds: bool,
     pub with_arguments: bool,
+    /// Under a budget, a wait this long is always recorded.
+    pub long_ns: Option<u64>,
 }
 
 /// What the programs were built with.
@@ -79,6 +82,8 @@ pub struct Constants {
     pub user_reach: u64,
     pub print_slots: usize,
     pub links_many_uprobes: bool,
+    /// A slot of time lasts two to this power nanoseconds.
+    pub slot_bits: u32,
     pub with_arguments: bool,
 }
 
@@ -99,6 +104,8 @@ impl<'obj> Probe<'obj> {
         let settings = open.maps.rodata_data.as_mut().context("the BPF object has no settings")?;
         (settings.ring_bytes, settings.verify) = (ring_bytes.into(), verify);
         settings.with_arguments = wishes.with_arguments;
+        settings.long_ns = wishes.long_ns.unwrap_or(0);
+        settings.has_return_hook = wishes.long_ns.is_some() && has_tracepoint("sched_exit_tp");
         settings.inherit = wishes.inherit && !matches!(wishes.target, Target::Threads(_));
         settings.target = match wishes.target {
             Target::Command => target::TARGET_COMMAND,
@@ -116,6 +123,8 @@ impl<'obj> Probe<'obj> {
         let settings = **settings;
         let has_cgroups = settings.target == target::TARGET_CGROUPS;
         open.progs.find_tasks.set_autoload(settings.target != target::TARGET_COMMAND);
+        open.progs.find_overdue.set_autoload(wishes.long_ns.is_some());
+        open.progs.on_return.set_autoload(settings.has_return_hook);
         open.progs.on_cgroup_move.set_autoload(has_cgroups);
         open.maps.wanted.set_max_entries(wishes.ids.len().max(1) as u32)?;
         let links_many_uprobes =
@@ -137,6 +146,7 @@ impl<'obj> Probe<'obj> {
             interrupt_bit: settings.interrupt_bit,
             user_reach: settings.user_reach,
             links_many_uprobes,
+            slot_bits: settings.slot_bits,
             print_slots: settings.print_slots as usize,
             with_arguments: wishes.with_arguments,
         };
@@ -184,7 +194,9 @@ impl<'obj> Probe<'obj> {
             &programs.on_flock,
             &programs.on_posix_lock,
         ];
-        let hooks = hooks.into_iter().chain(has_cgroups.then_some(&programs.on_cgroup_move));
+        let hooks =
+            hooks.into_iter().chain(settings.has_return_hook.then_some(&programs.on_return));
+        let hooks = hooks.chain(has_cgroups.then_some(&programs.on_cgroup_move));
         let mut links = if wishes.kernel_holds { holds::attach(&skeleton)? } else { Vec::new() };
         for hook in hooks {
             links.push(hook.attach()?);
@@ -330,6 +342,11 @@ pub fn goroutine_cookie(number: usize, hook: &Hook) -> u64 {
     };
     let wants_stack = u64::from(hook.deed != Deed::Runs);
     u64::from(offset) | u64::from(number as u16) << 32 | u64::from(way.0) << 48 | wants_stack << 56
+}
+
+fn has_tracepoint(name: &str) -> bool {
+    Btf::from_vmlinux()
+        .is_ok_and(|it| it.type_by_name::<Typedef>(&format!("btf_trace_{name}")).is_some())
 }
 
 fn times_skipped(program: BorrowedFd) -> u64 {

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 
 use holdup_stacks::{Edit, Link, Source, Test};
+use holdup_trace::Time;
 
 use super::skeleton::types::{bss, node, test as Kind};
 
@@ -20,6 +21,7 @@ pub struct Shared<'obj> {
     memory: NonNull<bss>,
     node_count: usize,
     bucket_count: usize,
+    slot_count: usize,
     _mapping: PhantomData<&'obj mut bss>,
 }
 
@@ -42,7 +44,14 @@ macro_rules! store {
 impl<'obj> Shared<'obj> {
     pub(super) fn new(memory: &'obj mut bss) -> Self {
         let (node_count, bucket_count) = (memory.nodes.len(), memory.buckets.len());
-        Self { memory: NonNull::from(memory), node_count, bucket_count, _mapping: PhantomData }
+        let slot_count = memory.lean_slots.len();
+        Self {
+            memory: NonNull::from(memory),
+            node_count,
+            bucket_count,
+            slot_count,
+            _mapping: PhantomData,
+        }
     }
 
     pub(super) fn node_count(&self) -> u32 {
@@ -67,6 +76,20 @@ impl<'obj> Shared<'obj> {
 
     pub(super) fn announce_heap_layout(&self) {
         store!(self, load!(self, heap_layout_changes).wrapping_add(1) => heap_layout_changes);
+    }
+
+    pub fn make_lean(&self, slot: u64) {
+        store!(self, slot => lean_slots[slot as usize % self.slot_count]);
+    }
+
+    /// By the hooks, under a budget: in the slots that are not lean, and in those that are.
+    pub fn spent_ns(&self) -> [u64; 2] {
+        load!(self, spent_ns)
+    }
+
+    pub(super) fn ask_for_overdue(&self, before: Time, is_last: bool) {
+        store!(self, before.0 => overdue_before);
+        store!(self, is_last.into() => is_last_look);
     }
 
     pub(super) fn losses(&self) -> Losses {

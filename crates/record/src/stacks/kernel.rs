@@ -17,8 +17,12 @@ const ARGUMENT_HOLDER: &str = "bpf_trace_run";
 
 const PROGRAMS: [&str; 2] = ["bpf_prog_", ARGUMENT_HOLDER];
 
+/// It calls one hook as a thread leaves, and another as that comes back. Both are the same place.
+const SCHEDULER: &str = "__schedule";
+
 #[derive(Default)]
 pub struct KernelStacks {
+    in_scheduler: Option<u64>,
     frames: FxHashMap<u64, Arc<KernelFrame>>,
     ids: FxHashMap<Vec<u64>, StackId>,
     in_programs: FxHashSet<StackId>,
@@ -54,7 +58,14 @@ impl KernelStacks {
         let cut = is_waker.then(|| interrupt_handler(&frames[shown..])).flatten();
         let (end, interrupt) =
             cut.map_or((frames.len(), false), |(length, it)| (shown + length, it));
-        let id = self.intern(cx, &sample.frames[shown..end], cut.is_none());
+        let mut addresses = sample.frames[shown..end].to_vec();
+        if let Some(innermost) = addresses.first_mut()
+            && !is_waker
+            && frames[shown].function.as_deref() == Some(SCHEDULER)
+        {
+            *innermost = *self.in_scheduler.get_or_insert(*innermost);
+        }
+        let id = self.intern(cx, &addresses, cut.is_none());
         // Its recipe would also match every whole stack that starts the same.
         if is_waker && cut.is_none() && !reaches_thread_entry(&frames[shown..]) {
             self.cut_short.insert(id);

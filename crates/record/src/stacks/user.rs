@@ -89,7 +89,7 @@ impl UserStacks {
         let heap = HeapEvidence {
             copy: capture.heap.as_ref(),
             thread_pointer: capture.thread_pointer,
-            is_late: cx.probe.now().since(time) > LATE_NS,
+            is_late: cx.probe.now().since(capture.taken) > LATE_NS,
             is_unmoved: &|| switches_if_asleep(tid) == Some(capture.switches),
         };
         let knew_threads = memory.host.thread_layout().is_some();

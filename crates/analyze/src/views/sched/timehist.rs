@@ -1,8 +1,8 @@
 //! For each switch: how long the thread had waited, how long of that for a CPU, and how long it ran.
 
 use holdup_trace::{
-    Departure, Event, EventKind, Found, Frame, Place, StackId, Switch, Tables, TaskState, ThreadId,
-    Time, Waker,
+    Departure, Event, EventKind, Found, Frame, Gap, Place, StackId, Switch, Tables, TaskState,
+    ThreadId, Time, Waker,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -206,6 +206,11 @@ impl<F: FnMut(&Row)> Observer for Timehist<F> {
         };
         let (cpu, by, kind) = match &event.what {
             EventKind::Switch(switch) => return self.switch(switch, now, scope, tables),
+            &EventKind::GapEnd(Gap { thread, .. }) => {
+                self.marks
+                    .insert(Ok(thread), Marks { left: None, woken: None, arrived: Some(now) });
+                return;
+            }
             EventKind::Birth(birth) => {
                 return self.marks.entry(Ok(birth.thread)).or_default().woken = Some(now);
             }

@@ -1,0 +1,50 @@
+//! The stretches in which a budget has left a thread's short waits out.
+//!
+//! The thread can still be to blame for a long wait. What it did meanwhile is then not known.
+
+use holdup_trace::{Gap, Time};
+
+use super::state::{Analysis, Listening, Told};
+use crate::timeline::Run;
+use crate::turns::Close;
+use crate::waits::Slot;
+
+impl Analysis {
+    pub(super) fn begin_gap(&mut self, slot: Slot, now: Time) {
+        self.close(slot);
+        self.chains.ran(slot, now);
+        self.chains.doubt(slot, true);
+        self.end_turn(slot, Close::Gap, (now, self.clock));
+        self.spinning.slept(slot, self.clock, &mut self.places);
+        self.conducts.lose(slot);
+        self.futile.lose(slot);
+        let life = &mut self.lives[slot];
+        (life.is_in_gap, life.handoffs, life.passenger) = (true, [None; 2], None);
+    }
+
+    pub(super) fn end_gap(&mut self, slot: Slot, run: &Run, sums: Option<&Gap>) {
+        self.chains.ran(slot, run.end);
+        self.chains.doubt(slot, false);
+        self.chains.clear_pieces(slot);
+        self.turns.begin(slot, (run.end, self.clock), true);
+        let (life, ns) = (&mut self.lives[slot], run.end.since(run.start));
+        (life.is_in_gap, life.awake_since) = (false, self.clock);
+        if !run.selected {
+            return;
+        }
+        let times = &mut life.times;
+        match sums {
+            Some(it) => {
+                times.voluntary += u64::from(it.voluntary);
+                times.involuntary += u64::from(it.involuntary);
+                times.blocked_ns += it.blocked_ns;
+                times.runnable_ns += it.runnable_ns;
+                times.running_ns += ns - it.blocked_ns - it.runnable_ns;
+            }
+            None => times.unknown_ns += ns,
+        }
+        if self.listening == Listening::Everything && ns > 0 {
+            self.told.push(Told::Run(*run));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `--budget`, against a program that counts its own waits.
+
+use serde_json::Value;
+
+use crate::guests::is_guest;
+use crate::support::{Bench, HOLDUP, Json, assert_close};
+use crate::workloads::workload;
+
+/// No machine keeps it, so as much is left out as can be.
+const TINY: &str = "--budget=0.001";
+
+#[test]
+fn every_long_wait_is_kept_with_its_holder_and_the_short_ones_are_estimated() {
+    let bench = Bench::new();
+    let recorded = bench.holdup(&["record", TINY, &workload("hectic.c"), "12"]).ok();
+    let (holds, workers): (Vec<_>, Vec<_>) = recorded
+        .says("over --budget 0.001")
+        .lines()
+        .into_iter()
+        .partition(|it| it["tid"].is_null());
+    let (script, summary) = (bench.script(), bench.json(&["summary"]));
+    assert_eq!((holds.len(), summary.number("lost_events")), (12, 0));
+    assert!(summary["estimated"]["recorded_share"].as_f64().unwrap() < 0.4, "{summary}");
+
+    for hold in &holds {
+        let spans_it = |it: &&Value| {
+            let (start, ns) = (it.number("time_ns"), it["off_ns"].as_u64().unwrap_or(0));
+            it["cause"] == "lock" && (start..start + ns).contains(&hold.number("time_ns"))
+        };
+        let waits = Vec::from_iter(script.iter().filter(spans_it));
+        let is_holder = |it: &&Value| it["waker"]["stack"].has(hold["holder"].as_str().unwrap());
+        assert!(
+            waits.len() == 4 && waits.iter().all(|it| it["stack"].has("serve")),
+            "{hold} {waits:?}"
+        );
+        assert!(waits.iter().any(is_holder), "{hold} {waits:?}");
+    }
+    let lock = bench.user_locks(&[]).remove(0);
+    let caused_ms = |name| {
+        let holders = lock.list("holders").iter().filter(|it| it["site"].has(name));
+        holders.map(|it| it.number("caused_ns")).sum::<u64>() / 1_000_000
+    };
+    for (name, least_ms) in [("flush", 6 * 30), ("trickle", 3 * 30), ("rebuild", 3 * 400)] {
+        assert!(caused_ms(name) >= 4 * least_ms * 9 / 10, "{name}: {lock}");
+    }
+
+    // The counts of each thread stay exact. It can sleep a few times more as it ends.
+    for truth in &workers {
+        let thread = summary.list("threads").iter().find(|it| it["tid"] == truth["tid"]).unwrap();
+        let more = thread.number("voluntary").checked_sub(truth.number("voluntary"));
+        assert!(more.is_some_and(|it| it < 8) && thread["unknown_ns"] == 0, "{truth} {thread}");
+    }
+    let dozes = workers.iter().map(|it| it.number("dozes")).sum::<u64>();
+    assert!(is_guest() || (script.len() as u64) < dozes / 2, "{} of {dozes}", script.len());
+    for reader in ["summary", "why", "lock", "slow", "report"] {
+        bench.holdup(&[reader]).ok().prints("Waits under 10").prints("are estimated");
+    }
+    bench.holdup(&["path"]).exits(1).says("Record with --budget none");
+}
+
+/// Each half second rests on one slot of 17 ms, so the last can count twice or not at all.
+#[test]
+fn a_steady_programs_estimate_is_near_its_own_sum() {
+    let bench = Bench::new();
+    let truths = bench.holdup(&["record", TINY, &workload("hectic.c"), "0", "8"]).ok().lines();
+    let report = bench.json(&["report", "--sort", "cause"]);
+    let stacks = report.list("entries").iter().flat_map(|it| it.list("stacks"));
+    let ns = stacks.filter(|it| it["stack"].has("doze")).map(|it| it.number("off_ns")).sum();
+    assert_close(ns, truths.iter().map(|it| it.number("dozed_ns")).sum(), 20);
+}
+
+#[test]
+fn a_deadlock_is_found_although_its_waits_began_unseen() {
+    let bench = Bench::new();
+    let target = bench.start(&workload("hectic.c"), &["6", "stuck"]);
+    bench.run(HOLDUP, &["record", TINY, "-d", "6", "-p", &target.pid()]).ok();
+    let why = bench.json(&["why"]);
+    assert!(why["estimated"].is_object() && why.list("deadlocks").len() == 1, "{why}");
+    assert_eq!(why["deadlocks"][0]["others"], 3, "{why}");
+}
+
+#[test]
+fn a_budget_that_is_ample_leaves_nothing_out() {
+    let bench = Bench::new();
+    bench.holdup(&["record", "--budget", "100 %", &workload("hectic.c"), "0"]).ok();
+    let summary = bench.whole_summary();
+    assert!(summary["estimated"].is_null(), "{summary}");
+    assert_eq!(bench.script().len() as u64, summary.number("switches"));
+}
