@@ -144,8 +144,7 @@ static __always_inline void reveal(struct thread_state *thread)
     if (!it->was_asleep || !it->woken_at || it->is_wakeup_told)
         return;
 
-    struct sched_message message = {.header = {it->woken_at + 1, MESSAGE_WAKING, thread->id},
-                                    .is_left_out = true};
+    struct header message = {it->woken_at + 1, MESSAGE_LATE_WAKING, thread->id};
 
     send_or_count(&message, sizeof message);
 }

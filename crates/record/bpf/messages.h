@@ -32,8 +32,9 @@ enum message_kind {
     MESSAGE_CARRIED,
     // It comes just before its switch.
     MESSAGE_JAVA_LOCK,
-    // These three have a time that is up to some tenths of a second old.
+    // These four have a time that is up to some tenths of a second old.
     MESSAGE_LATE_SWITCH,
+    MESSAGE_LATE_WAKING,
     MESSAGE_GAP_START,
     MESSAGE_GAP_END,
     // The rest describe a stack that was not recognised. They come just before their event, on
@@ -89,7 +90,7 @@ struct sched_message {
     u8 has_bystander;
     s8 niceness;
     u8 after_throttling;
-    // The budget has left out the leaving thread's side, or the waker.
+    // The budget has left out the leaving thread's side.
     u8 is_left_out;
     struct identity bystander;
 };

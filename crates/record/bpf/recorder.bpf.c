@@ -160,11 +160,13 @@ int on_switch(u64 *ctx)
     if (leaving) {
         note_departure(ctx, prev, leaving, &message);
 
-        bool can_wait = may_hide(leaving, &message);
+        bool can_wait = has_return_hook && may_hide(leaving, &message);
 
-        if (!can_wait || !has_return_hook)
+        if (!can_wait)
             locate(CONTEXT_SCHEDULER, ctx, prev, leaving, &message);
-        if (can_wait && (has_return_hook || is_recognised(&message)))
+        if (!has_return_hook)
+            can_wait = may_hide(leaving, &message) && is_recognised(&message);
+        if (can_wait)
             hide(leaving, &message);
         else
             end_gap(leaving);

@@ -83,6 +83,11 @@ impl Collector {
         match body {
             Body::Switch(sched) => Some(self.switch(probe, time, sched, None)),
             Body::Overdue(it) => Some(self.switch(probe, time, it.sched, Some(&it.kernel_frames))),
+            Body::LateWaking(number) => Some(EventKind::Wakeup(Wakeup {
+                cpu: UNKNOWN_CPU,
+                thread: self.tasks.get(number)?.id,
+                waker: Waker::Unknown,
+            })),
             Body::GapStart(number) => Some(EventKind::GapStart(self.tasks.get(number)?.id)),
             Body::GapEnd(it) => Some(EventKind::GapEnd(Gap {
                 thread: self.tasks.get(it.header.thread)?.id,
@@ -452,13 +457,6 @@ impl Collector {
 
     fn wakeup(&mut self, probe: &Probe, time: Time, mut sched: Sched) -> Option<EventKind> {
         let thread = self.tasks.get(sched.raw.header.thread)?.id;
-        if sched.raw.is_left_out != 0 {
-            return Some(EventKind::Wakeup(Wakeup {
-                cpu: UNKNOWN_CPU,
-                thread,
-                waker: Waker::Unknown,
-            }));
-        }
         let current = self.tasks.get(sched.raw.other);
         let is_idle = sched.raw.other == 0 && sched.bystander().is_none();
         let waker = match (self.kernel_stack(probe, &sched, true), current) {

@@ -53,6 +53,8 @@ pub enum Body {
     Found(Box<Snapshot>),
     /// In a wait that began at the message's time.
     Overdue(Box<Snapshot>),
+    /// Of a thread, without its waker.
+    LateWaking(u32),
     GapStart(u32),
     GapEnd(gap_message),
     Sampling(Sampling),
@@ -272,6 +274,7 @@ impl Assembler {
                 let cpu = parse::<late_switch_message>(bytes)?.0.cpu as u32;
                 Some(Body::Switch(Sched { cpu, ..self.sched(bytes)? }))
             }
+            kind::MESSAGE_LATE_WAKING => Some(Body::LateWaking(header.thread)),
             kind::MESSAGE_GAP_START => Some(Body::GapStart(header.thread)),
             kind::MESSAGE_GAP_END => Some(Body::GapEnd(parse(bytes)?.0)),
             kind::MESSAGE_WAKING => self.sched(bytes).map(Body::Waking),
