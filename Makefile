@@ -10,7 +10,8 @@ PAGE := crates/export/page
 BUILT := target/workloads
 PARTS := overhead descriptors languages goroutines servers estimates hooks throughput scaling uncontended bystanders readers why fixes page
 BENCH := $(SUDO) target/release/examples/holdup-bench $(HOLDUP) $(BUILT)
-TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env)" cargo test --workspace --locked --no-fail-fast
+TEST_UNDER = CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(or $(SUDO),env) $(1)" cargo test --workspace --locked --no-fail-fast
+TEST := $(call TEST_UNDER,)
 C_SOURCES := $(wildcard workloads/*.c)
 BPF_SOURCES := $(wildcard crates/record/bpf/*.c)
 TIDY_FLAGS := -D_GNU_SOURCE -DINNER=inner -Wall -Wno-unknown-attributes
@@ -82,7 +83,8 @@ verify: bench-tools $(addprefix target/runtimes/,python@3.10 python@3.12 python@
 	HOLDUP_RUNS=10 $(TEST) findings::
 	HOLDUP_RUNS=30 $(TEST) languages::
 	HOLDUP_RUNS=50 $(TEST) fuzz::
-	HOLDUP_RUNS=2 $(TEST) guests::
+	HOLDUP_RUNS=2 $(TEST) guests:: -- --include-ignored
+	for suite in trixie sid; do $(call TEST_UNDER,$(CURDIR)/scripts/with-glibc $$suite) --test it -- lock_types:: deadlocks:: java_locks:: || exit; done
 
 bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong relay uncontended ledger frames extremes stall dovecot-load.sh crunch.py servers.sh churn.sh nested.py Nested.java goroutines.go)
 	cargo build --release --locked --workspace --bins --example holdup-bench

@@ -51,6 +51,15 @@ impl Input {
         if let Some(list) = &symbols.kallsyms {
             File::open(list).with_context(|| cannot_read(list))?;
         }
+        // The file `data` in such a folder has only the header.
+        let folder =
+            path.parent().filter(|_| path.ends_with("data") && path.is_file()).unwrap_or(path);
+        if folder.join("data.0").exists() && folder.join("data").exists() {
+            bail!(
+                "{}: it is from `perf record --threads`. Make one file of that folder with `perf inject -i FOLDER -o - >merged.data`",
+                cannot_read(path)
+            );
+        }
         let file = open_seekable(path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound
                 if path == Path::new(DEFAULT_TRACE) && Path::new("perf.data").exists() =>

@@ -1,11 +1,14 @@
 //! What a file recorded, and what it therefore cannot tell.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use holdup_trace::Recording;
 use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::{AttrFlags, SampleFormat, SamplingPolicy};
 
 use crate::events::{Kind, Layout};
+
+const ADVICE: &str =
+    "Record with `perf sched record`, `perf record -e cs -c 1 -g` or `perf lock record`";
 
 pub struct Contents {
     kinds: Vec<Kind>,
@@ -26,19 +29,28 @@ impl Contents {
                     .find(|(_, layout)| layout.is_some_and(|it| it.kind == kind))
                     .map(|(event, _)| event.attr)
             });
-        let names: Vec<_> = events().filter_map(|(event, _)| event.name()).collect();
-        let Some(main) = main else {
-            anyhow::bail!(
-                "this perf.data has no switches or lock events, only: {}. Record with `perf sched record`, `perf record -e cs -c 1 -g` or `perf lock record`",
-                names.join(", ")
-            );
-        };
         let text =
             |field: Result<Option<&str>, _>| field.ok().flatten().unwrap_or_default().to_owned();
         let arch = text(file.arch());
         ensure!(
             matches!(&*arch, "" | "x86_64"),
             "this perf.data is from {arch}, and holdup reads those from x86_64"
+        );
+        let has_switch_records =
+            events().any(|(event, _)| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
+        let Some(main) = main else {
+            let names = Vec::from_iter(events().filter_map(|(event, _)| event.name()));
+            let cause = match &names[..] {
+                _ if has_switch_records => "has the times of switches (--switch-events), but no samples of them, which holdup needs".into(),
+                [] => "does not name its events, and none of them is known as a switch or a lock's".into(),
+                _ => format!("has no switches or lock events, only: {}", names.join(", ")),
+            };
+            bail!("this perf.data {cause}. {ADVICE}");
+        };
+        // In a group that its leader samples for, the others have no period.
+        ensure!(
+            !matches!(main.sampling_policy, SamplingPolicy::NoSampling),
+            "this perf.data counts switches, as in -e '{{cpu-clock,cs}}:S', and has no sample of any. {ADVICE}"
         );
         let base = Recording {
             host: text(file.hostname()),
@@ -51,8 +63,7 @@ impl Contents {
             kinds: layouts.iter().flatten().map(|layout| layout.kind).collect(),
             format: main.sample_format,
             is_sampled: !matches!(main.sampling_policy, SamplingPolicy::Period(period) if period.get() == 1),
-            has_switch_records: events()
-                .any(|(event, _)| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH)),
+            has_switch_records,
             base,
         })
     }

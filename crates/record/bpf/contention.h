@@ -63,10 +63,13 @@ static __always_inline struct task_struct *owner_of(void *lock, u32 flags)
 {
     u64 owner = 0;
 
-    if (flags & LCB_F_MUTEX) {
-        owner = BPF_CORE_READ((struct mutex *)lock, owner.counter);
-    } else if (flags == LCB_F_RT) {
+    if (flags == LCB_F_RT) {
         owner = (u64)BPF_CORE_READ((struct rt_mutex_base *)lock, owner);
+    } else if (!bpf_core_field_exists(((struct mutex *)0)->owner)) {
+        // Under PREEMPT_RT, every lock that has one owner is told as the kind above.
+        return 0;
+    } else if (flags & LCB_F_MUTEX) {
+        owner = BPF_CORE_READ((struct mutex *)lock, owner.counter);
     } else if (is_rwsem(flags)) {
         owner = BPF_CORE_READ((struct rw_semaphore *)lock, owner.counter);
         owner = owner & OWNED_BY_READERS ? 0 : owner;

@@ -367,6 +367,18 @@ int on_migrate(u64 *ctx)
     return 0;
 }
 
+// A CPU that comes online has no ring, or has lost its perf events.
+u8 replugged[MAX_CPUS];
+u64 replugs;
+
+SEC("tp_btf/cpuhp_exit")
+int on_hotplug(u64 *ctx)
+{
+    replugged[ctx[0] & (MAX_CPUS - 1)] = true;
+    __sync_fetch_and_add(&replugs, 1);
+    return 0;
+}
+
 u64 caller_task;
 u64 caller_time;
 

@@ -147,6 +147,7 @@ pub(crate) fn prepare(
             if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
                 signal(Signal::SIGPIPE, SigHandler::SigIgn)?;
             }
+            crate::descriptors::restore()?;
             Ok(mask.thread_set_mask()?)
         })
     };

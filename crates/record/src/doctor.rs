@@ -1,6 +1,5 @@
 //! What recording needs of the machine, and the fix for what is missing.
 
-use std::mem::MaybeUninit;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -10,11 +9,13 @@ use holdup_trace::Time;
 use procfs::KernelVersion;
 
 use crate::files::{self, Files};
-use crate::probe::{Probe, Settings};
+use crate::probe::{EMPTY_STORAGE, Feature, Probe, Settings, lacks_bpf_loop};
 use crate::sideband::Sideband;
 
 const OLDEST_KERNEL: (u8, u8) = (6, 1);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
+const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
+const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
 
@@ -26,6 +27,7 @@ const QUICK: [Examination; 4] =
 const TRIALS: [Examination; 2] = [("BPF", bpf), ("perf events", perf_events)];
 
 pub fn examine() -> Vec<Check> {
+    crate::descriptors::allow_many();
     let run = |(name, examine): Examination| match examine() {
         Ok(detail) => Check { name, ok: Some(true), detail },
         Err(error) => Check { name, ok: Some(false), detail: format!("{error:#}") },
@@ -115,9 +117,16 @@ pub(crate) fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
         kind == Some(std::io::ErrorKind::PermissionDenied)
             || bpf_kind == Some(libbpf_rs::ErrorKind::PermissionDenied)
     });
-    let fix = if denied {
-        "In a container, run it privileged or run holdup on the host; also check \
-         /sys/kernel/security/lockdown"
+    let setting = |path| std::fs::read_to_string(path).unwrap_or_default();
+    // Debian and Ubuntu have levels above 2, which CAP_PERFMON does not get past.
+    let is_paranoid = setting(PARANOIA).trim().parse().is_ok_and(|it: i32| it > 2)
+        && capabilities().is_ok_and(|it| it & CAP_SYS_ADMIN == 0);
+    let fix = if setting(LOCKDOWN).contains("[confidentiality]") {
+        "It is locked down, and lets no BPF program read its memory: boot with lockdown=integrity"
+    } else if denied && is_paranoid {
+        "kernel.perf_event_paranoid is above 2: use sudo, or run `sudo sysctl kernel.perf_event_paranoid=2`"
+    } else if denied {
+        "In a container, run it privileged or run holdup on the host. HOLDUP_BPF_LOG=1 gives the details"
     } else {
         "Run again with HOLDUP_BPF_LOG=1 for the details"
     };
@@ -127,9 +136,12 @@ pub(crate) fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
 fn kernel() -> Result<String> {
     let release = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
     let (major, minor) = OLDEST_KERNEL;
-    if release.parse::<KernelVersion>().is_ok_and(|it| (it.major, it.minor) < OLDEST_KERNEL) {
+    // A distribution may have brought all that is needed to an older one.
+    let is_old =
+        release.parse::<KernelVersion>().is_ok_and(|it| (it.major, it.minor) < OLDEST_KERNEL);
+    if is_old && lacks_bpf_loop() {
         bail!(
-            "this kernel, Linux {release}, is too old to record: boot Linux {major}.{minor} or later"
+            "this kernel, Linux {release}, lacks bpf_loop, which recording needs: boot Linux {major}.{minor} or later"
         );
     }
     Ok(format!("Linux {release}"))
@@ -179,10 +191,13 @@ fn bpf() -> Result<String> {
         only_cpus: &[],
         ring_bytes: 4096,
         verify: false,
-        kernel_holds: false,
+        features: &Feature::wanted(false),
     };
-    Probe::load(&mut MaybeUninit::uninit(), &online_cpus()?, &settings).map_err(explain_refusal)?;
-    Ok("the scheduler hooks load and attach".into())
+    let mut storage = EMPTY_STORAGE;
+    let (_, refused) =
+        Probe::load_most(&mut storage, &online_cpus()?, &settings).map_err(explain_refusal)?;
+    let losses = refused.into_iter().map(Feature::loss);
+    Ok(Vec::from_iter(["the scheduler hooks load and attach"].into_iter().chain(losses)).join(". "))
 }
 
 fn perf_events() -> Result<String> {

@@ -5,12 +5,12 @@
 
 use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use holdup_linux::{status, status_field};
 use holdup_stacks::{Account, JitMap, Module, Order, Orders, open_regular_file};
@@ -42,7 +42,7 @@ pub struct Files {
     open: FxHashMap<ModuleId, Open>,
     ids: FxHashMap<Key, ModuleId>,
     /// A build gets its id back when it is opened again, so that its stacks stay the same.
-    closed_builds: Recent<Key, ModuleId>,
+    closed_builds: Recent<(Vec<u8>, PathBuf), ModuleId>,
     /// The other closed ones.
     ended: Vec<ModuleId>,
     /// By whether it is the one for 32-bit programs.
@@ -62,17 +62,15 @@ impl Files {
         if region.path == Path::new(VDSO) {
             return self.vdso(tid, region, orders);
         }
-        if matches!(region.file, FileKey::Inode { number: 0, .. }) {
+        if region.file.inode == 0 {
             return None;
         }
-        let key = (region.file.clone(), region.path.clone());
+        let key = (region.file, region.path.clone());
         let known = self.ids.get(&key).and_then(|id| self.open.get_mut(id));
         if let Some(known) = known.filter(|it| it.module.is_readable()) {
             known.used = Instant::now();
             return Some(known.module.clone());
         }
-        let fresh = orders.new_module_id();
-        let id = self.closed_builds.get(&key).map_or(fresh, |it| *it);
         let path = region.path.as_os_str().as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
         let account = present_account(tid).unwrap_or(account);
@@ -81,22 +79,16 @@ impl Files {
             let file =
                 if rank == 0 { open_regular_file(candidate) } else { account.open(candidate) }
                     .ok()?;
-            let inode = file.metadata().ok()?.ino();
-            let mut module = Module::from_file(id, path.into(), Some(file));
-            module.mapped_by = Some(account);
-            let matches = match &region.file {
-                FileKey::BuildId(build_id) => module.build_id == *build_id,
-                // An overlay file system can give one file two numbers.
-                FileKey::Inode { number, .. } => {
-                    inode == *number
-                        || rank == 0 && fs::read_link(candidate).is_ok_and(|it| it == region.path)
-                }
-            };
-            matches.then_some(module)
+            let facts = file.metadata().ok()?;
+            // An overlay file system can give one file two numbers.
+            let is_it = facts.ino() == region.file.inode
+                || rank == 0 && fs::read_link(candidate).is_ok_and(|it| it == region.path);
+            (is_it && !has_changed(&facts, rank == 0, region.seen)).then_some(file)
         });
         self.was_late |= opened.is_none();
-        opened.iter().for_each(|_| _ = self.closed_builds.remove(&key));
-        let module = opened.unwrap_or_else(|| Module::from_file(fresh, path.into(), None));
+        let mut module = Module::from_file(orders.new_module_id(), path.into(), opened);
+        module.mapped_by = Some(account);
+        module.id = self.closed_builds.remove(&build(&module)).unwrap_or(module.id);
         self.ids.insert(key.clone(), module.id);
         Some(self.keep(module, Some(key), orders))
     }
@@ -128,12 +120,12 @@ impl Files {
             unused > MAX_UNUSED || now - it.used > KEPT_UNUSED || !it.module.is_on_disk()
         };
         let close = |(id, Open { module, key, .. }): (ModuleId, Open)| {
-            let key = key.filter(|key| self.ids.get(key) == Some(&id));
-            key.iter().for_each(|key| _ = self.ids.remove(key));
-            match key.filter(|key| matches!(key.0, FileKey::BuildId(_)) && module.is_readable()) {
-                Some(key) => _ = self.closed_builds.get_or_make(key, |_| id),
-                None => self.ended.push(id),
-            }
+            key.filter(|key| self.ids.get(key) == Some(&id))
+                .iter()
+                .for_each(|key| _ = self.ids.remove(key));
+            let is_kept = !module.build_id.is_empty()
+                && *self.closed_builds.get_or_make(build(&module), |_| id) == id;
+            self.ended.extend((!is_kept).then_some(id));
             id
         };
         self.open.extract_if(is_due).map(close).collect()
@@ -168,6 +160,23 @@ impl Files {
         }
         self.vdsos.get(&is_32_bit).cloned()
     }
+}
+
+fn build(module: &Module) -> (Vec<u8>, PathBuf) {
+    (module.build_id.clone(), module.path.clone())
+}
+
+/// A file can be rewritten in place, and a new one can get a deleted one's number. One that is still
+/// mapped keeps its number, and may have been deleted, which counts as a change of its inode.
+fn has_changed(file: &Metadata, is_mapped: bool, since: SystemTime) -> bool {
+    let (seconds, ns) = if is_mapped {
+        (file.mtime(), file.mtime_nsec())
+    } else {
+        (file.ctime(), file.ctime_nsec())
+    };
+    let changed = u64::try_from(seconds).ok().map(|it| Duration::new(it, ns as u32));
+    let changed = changed.and_then(|it| SystemTime::UNIX_EPOCH.checked_add(it));
+    changed.is_some_and(|it| since < it && it <= SystemTime::now())
 }
 
 fn last_number(status: &str, field: &str) -> Option<u32> {
@@ -225,10 +234,11 @@ fn region(line: &[u8], permission: char) -> Option<Region> {
     (permissions.contains(permission) && path != "[vsyscall]").then_some(Region {
         range: hex(start)?..hex(end)?,
         file_offset: hex(offset)?,
-        file: FileKey::Inode {
+        file: FileKey {
             device: (hex(major)? as u32, hex(minor)? as u32),
-            number: inode.parse().ok()?,
+            inode: inode.parse().ok()?,
         },
+        seen: SystemTime::now(),
         path: path.into(),
     })
 }

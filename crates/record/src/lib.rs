@@ -9,6 +9,7 @@ mod budget;
 mod caller;
 mod collector;
 mod command;
+mod descriptors;
 pub mod doctor;
 mod files;
 mod futexes;

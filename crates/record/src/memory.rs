@@ -65,6 +65,6 @@ impl SharedRegions {
             };
         }
         let region = self.regions.iter().find(|region| region.range.contains(&address))?;
-        Some((region.file.clone(), region.file_offset.wrapping_add(address - region.range.start)))
+        Some((region.file, region.file_offset.wrapping_add(address - region.range.start)))
     }
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use holdup_linux::online_cpus;
 use holdup_stacks::Order;
 use holdup_trace::{Definition, End, Event, EventBatch, EventKind, Loss, Recording, Time};
 
@@ -14,7 +15,7 @@ use crate::goroutines::Following;
 use crate::hold::{self, TableReceiver};
 use crate::pace::Need;
 use crate::probe::{Body, Losses, Message, Probe};
-use crate::sideband::Sideband;
+use crate::sideband::{Note, Sideband};
 use crate::stacks::StackStats;
 use crate::ticker::Ticker;
 use crate::writer::TraceWriter;
@@ -69,6 +70,7 @@ pub struct EventMerger<'obj> {
     done_until: Time,
     losses: Losses,
     cgroup_moves: u64,
+    replugs: u64,
     flushed: Instant,
     swept: Instant,
     write_failed: bool,
@@ -103,6 +105,7 @@ impl<'obj> EventMerger<'obj> {
             done_until,
             losses,
             cgroup_moves,
+            replugs: 0,
             flushed,
             swept: flushed,
             write_failed,
@@ -174,6 +177,7 @@ impl<'obj> EventMerger<'obj> {
         self.sampler.iter_mut().for_each(|it| it.prepare(&self.probe, false, &mut self.backlog));
         let until = Time(self.probe.now().0 - STRAGGLER_NS);
         self.round(until, false);
+        self.welcome_cpus();
         for ownership in self.collector.owners_of_long_sleeps(until) {
             self.emit(Event { time: until, what: EventKind::Ownership(ownership) });
         }
@@ -181,6 +185,24 @@ impl<'obj> EventMerger<'obj> {
             self.emit(Event { time: until, what });
         }
         self.collector.need(until)
+    }
+
+    /// Until now, what happened on a CPU that has come online was missed.
+    fn welcome_cpus(&mut self) {
+        let replugs = self.probe.shared().replugs();
+        if std::mem::replace(&mut self.replugs, replugs) == replugs {
+            return;
+        }
+        let mut cpus = online_cpus().unwrap_or_default();
+        cpus.retain(|&it| self.probe.shared().take_replugged(it));
+        for cpu in cpus {
+            // One that is still on its way is tried again at its next step.
+            let _ = (self.probe.add_cpus(&[cpu]))
+                .and_then(|()| self.sources.sideband.add_cpu(cpu))
+                .and_then(|()| self.sources.ticker.add_cpu(cpu, &self.probe));
+            self.backlog
+                .push(Message { time: self.probe.now(), body: Body::Note(Note::Lost(1).into()) });
+        }
     }
 
     pub fn close(mut self) -> (io::Result<File>, Totals) {

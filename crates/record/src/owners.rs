@@ -23,6 +23,13 @@ const WRITE_LOCKED: u32 = 3;
 /// What musl keeps in a mutex that does not know its owner.
 const MUSL_BUSY: u32 = 16;
 
+/// From glibc 2.43 on, a thread is joined on a word in its descriptor that says so. The descriptor
+/// starts with its own address.
+const JOINABLE: u32 = 2;
+const DESCRIPTOR_ALIGNMENT: u64 = 64;
+const MAX_DESCRIPTOR_BYTES: u64 = 4096;
+const DESCRIPTORS_TID: i64 = 720;
+
 /// Reads owners at one moment.
 pub struct OwnerReader<'a> {
     tasks: &'a Tasks,
@@ -156,7 +163,18 @@ impl Sleep {
                 && at(start, 0)? & WRITE_LOCKED == WRITE_LOCKED)
                 .then_some(at(start, 24)?)
         };
-        let joined = (self.op == FutexOp::WaitBitset && self.shared && word > 3).then_some(word);
+        let described = || {
+            let starts = (0..MAX_DESCRIPTOR_BYTES / DESCRIPTOR_ALIGNMENT)
+                .filter_map(|it| (self.address / DESCRIPTOR_ALIGNMENT).checked_sub(it));
+            let is_start =
+                |&it: &u64| at(it, 0) == Some(it as u32) && at(it, 4) == Some((it >> 32) as u32);
+            at(starts.map(|it| it * DESCRIPTOR_ALIGNMENT).find(is_start)?, DESCRIPTORS_TID)
+        };
+        let joined = match word {
+            _ if self.op != FutexOp::WaitBitset || !self.shared => None,
+            JOINABLE => described(),
+            _ => (word > 3).then_some(word),
+        };
         let all = [
             (OwnerLayout::GlibcMutex, mutex()),
             (OwnerLayout::GlibcRwlock, rwlock()),

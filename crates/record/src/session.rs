@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,21 +13,20 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use holdup_linux::{Niceness, Target, default_ring_bytes, online_cpus, require_online};
 use holdup_trace::{Recording, Time};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::budget::{Budget, Sampler};
 use crate::caller::Caller;
 use crate::command::{self, Command, Signals};
-use crate::doctor;
 use crate::goroutines::Following;
 use crate::hold::{self, Preload};
 use crate::merger::{EventMerger, Sources, Totals, rounded};
 use crate::output::Output;
 use crate::pace::{self, Need};
-use crate::probe::{Probe, Settings};
+use crate::probe::{EMPTY_STORAGE, Feature, Probe, Settings};
 use crate::sideband::Sideband;
 use crate::ticker::Ticker;
 use crate::writer::TraceWriter;
+use crate::{descriptors, doctor};
 
 /// The reader must keep up with a busy target.
 const READER_NICENESS: i32 = -15;
@@ -141,6 +139,7 @@ fn run(
     signals: &Signals,
     mut notify: impl FnMut(Notice),
 ) -> Result<Finished<File>> {
+    descriptors::allow_many();
     let (resolved, cpus) = (options.target.resolve()?, online_cpus()?);
     require_online(&options.cpus)?;
     let caller = options.as_user.then(Caller::find).transpose()?.flatten();
@@ -153,21 +152,15 @@ fn run(
         only_cpus: &options.cpus,
         ring_bytes,
         verify: *verify,
-        kernel_holds: options.hold,
+        features: &Feature::wanted(options.hold),
         with_arguments: !options.no_arguments,
         long_ns: options.budget.map(Budget::long_ns),
     };
-    let (mut storage, mut spare, mut limits) =
-        (MaybeUninit::uninit(), MaybeUninit::uninit(), Vec::new());
+    let mut storage = EMPTY_STORAGE;
     let sideband = Sideband::open(&cpus).map_err(doctor::explain_refusal)?;
-    let probe = Probe::load(&mut storage, &cpus, &settings).or_else(|error| {
-        if !options.hold {
-            return Err(error);
-        }
-        limits.push(hold::NO_FENTRY.into());
-        Probe::load(&mut spare, &cpus, &Settings { kernel_holds: false, ..settings })
-    });
-    let probe = probe.map_err(doctor::explain_refusal)?;
+    let (probe, refused) =
+        Probe::load_most(&mut storage, &cpus, &settings).map_err(doctor::explain_refusal)?;
+    let mut limits = Vec::from_iter(refused.iter().map(|it| it.loss().to_owned()));
     let ticker = Ticker::start(&cpus, &probe).map_err(doctor::explain_refusal)?;
     let (preload, tables) =
         (options.hold && *target == Target::Command).then(Preload::prepare).transpose()?.unzip();
@@ -183,8 +176,13 @@ fn run(
     );
     let sources = Sources { sideband, ticker, tables };
     // A goroutine moves from thread to thread.
-    let following = if recording.whole_processes { options.goroutines } else { Following::None };
-    let recording = Recording { limits, ..recording };
+    let following = if recording.whole_processes && !refused.contains(&Feature::Goroutines) {
+        options.goroutines
+    } else {
+        Following::None
+    };
+    let recording =
+        Recording { limits, kernel_locks: !refused.contains(&Feature::KernelLocks), ..recording };
     let mut merger = EventMerger::new(probe, sources, writer, recording, (options.hold, following));
     (merger.kept, merger.sampler) =
         (kept, options.budget.map(|it| Sampler::new(it, merger.probe())));
@@ -211,9 +209,8 @@ fn run(
         (spawn().transpose()?, Some(adopted))
     };
     let named = output.map_or(Ok(()), Output::commit);
-    // After the command has started, so that it inherits neither.
+    // After the command has started, so that it does not inherit that.
     let _priority = Niceness::set(READER_NICENESS);
-    allow_many_files();
     merger.catch_up();
     if named.is_ok() {
         adopted.into_iter().for_each(|threads| notify(Notice::Attached(threads)));
@@ -329,7 +326,6 @@ fn describe(
         target: target.or_else(program).unwrap_or_default(),
         whole_machine: options.target == Target::Machine,
         only_cpus: options.cpus.clone(),
-        kernel_locks: true,
         recorder_pid: std::process::id(),
         is_command: options.target == Target::Command,
         whole_processes: options.inherit
@@ -337,11 +333,4 @@ fn describe(
             && !matches!(options.target, Target::Threads(_)),
         ..Recording::default()
     })
-}
-
-/// Each mapped file takes a descriptor.
-fn allow_many_files() {
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-    }
 }

@@ -3,9 +3,14 @@
 //! A per-task event would be simpler, but the kernel ends one when its process regains
 //! capabilities at exec, as the workers of many servers do. So the notes come for the whole
 //! machine, and those of other processes are dropped unread.
+//!
+//! They could carry build ids. But asking for those garbles the notes of any `perf record` that runs
+//! at the same time, on Linux 6.1 at least.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use holdup_trace::Time;
@@ -39,45 +44,49 @@ pub struct Region {
     pub file_offset: u64,
     pub path: PathBuf,
     pub file: FileKey,
+    /// When that was so.
+    pub seen: SystemTime,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum FileKey {
-    BuildId(Vec<u8>),
-    /// The number is 0 for no file.
-    Inode {
-        device: (u32, u32),
-        number: u64,
-    },
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileKey {
+    pub device: (u32, u32),
+    /// 0 for no file.
+    pub inode: u64,
 }
 
 pub struct Sideband {
-    samplers: Vec<Sampler>,
+    samplers: BTreeMap<u32, Sampler>,
 }
 
 impl Sideband {
     pub fn open(cpus: &[u32]) -> Result<Self> {
+        let mut sideband = Self { samplers: BTreeMap::new() };
+        cpus.iter().try_for_each(|&cpu| sideband.add_cpu(cpu)).map(|()| sideband)
+    }
+
+    /// Also for one that has been offline, which ends its event.
+    pub fn add_cpu(&mut self, cpu: u32) -> Result<()> {
         let mut builder = Builder::new(Software::DUMMY);
         builder.any_pid().enabled(true).sample(SampleFlag::TIME).sample_id_all(true);
-        builder.clockid(Clock::MONOTONIC).mmap(true).mmap2(true).build_id(true);
-        builder.comm(true).comm_exec(true);
-        let open = |&cpu: &u32| {
-            let sampler =
-                builder.one_cpu(cpu as usize).build().and_then(|it| it.sampled(RING_BYTES));
-            sampler.with_context(|| format!("cannot open a perf event on CPU {cpu}"))
-        };
-        Ok(Self { samplers: cpus.iter().map(open).collect::<Result<_>>()? })
+        builder.clockid(Clock::MONOTONIC).mmap(true).mmap2(true).comm(true).comm_exec(true);
+        let sampler = builder.one_cpu(cpu as usize).build().and_then(|it| it.sampled(RING_BYTES));
+        let sampler = sampler.with_context(|| format!("cannot open a perf event on CPU {cpu}"))?;
+        self.samplers.insert(cpu, sampler);
+        Ok(())
     }
 
     /// Takes all notes that are older than `until`, and maybe a few more.
     pub fn drain(&mut self, until: Time, mut take: impl FnMut(Time, Note)) {
-        for sampler in &mut self.samplers {
+        let now = SystemTime::now();
+        for sampler in self.samplers.values_mut() {
             while let Some(record) = sampler.next_record() {
                 // With only the time sampled, it is each record's last word.
                 let stamp = record.to_contiguous().last_chunk().copied();
                 let time = Time(stamp.map_or(0, u64::from_ne_bytes));
+                let seen = now.checked_sub(Duration::from_nanos(until.since(time))).unwrap_or(now);
                 if let Some(note) =
-                    record.parse_record().ok().and_then(|it| note(it, record.misc()))
+                    record.parse_record().ok().and_then(|it| note(it, record.misc(), seen))
                 {
                     take(time, note);
                 }
@@ -89,19 +98,19 @@ impl Sideband {
     }
 }
 
-fn note(record: Record, misc: u16) -> Option<Note> {
+fn note(record: Record, misc: u16, seen: SystemTime) -> Option<Note> {
     Some(match record {
         Record::Mmap2(map) => {
-            let file = match map.build_id() {
-                Some(build_id) => FileKey::BuildId(build_id.to_vec()),
-                None => FileKey::Inode {
-                    device: map.maj().zip(map.min()).unwrap_or_default(),
-                    number: map.ino().unwrap_or(0),
-                },
-            };
+            let device = map.maj().zip(map.min()).unwrap_or_default();
+            let file = FileKey { device, inode: map.ino().unwrap_or(0) };
             let range = map.addr..map.addr.saturating_add(map.len);
-            let region =
-                Region { range, file_offset: map.pgoff, path: map.filename_os().into(), file };
+            let region = Region {
+                range,
+                file_offset: map.pgoff,
+                path: map.filename_os().into(),
+                file,
+                seen,
+            };
             Note::Mapped { pid: map.pid, tid: map.tid, region }
         }
         Record::Comm(comm) if misc & MISC_COMM_EXEC != 0 => Note::NewProgram { pid: comm.pid },

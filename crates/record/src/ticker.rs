@@ -3,6 +3,7 @@
 //! It ticks seldom, which is enough to notice spinning, and often while threads spin, which makes
 //! the estimate close. Each sample says how much time it stands for.
 
+use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
@@ -21,7 +22,7 @@ const RECENT: u64 = 0xff;
 const PERF_EVENT_IOC_PERIOD: libc::Ioctl = libc::_IOW::<u64>(b'$' as u32, 4);
 
 pub struct Ticker {
-    timers: Vec<Counter>,
+    timers: BTreeMap<u32, Counter>,
     /// A bit for each of the latest samples, the newest lowest.
     spins: u64,
     period_ns: u64,
@@ -29,21 +30,22 @@ pub struct Ticker {
 
 impl Ticker {
     pub fn start(cpus: &[u32], probe: &Probe) -> Result<Self> {
+        let mut ticker = Self { timers: BTreeMap::new(), spins: 0, period_ns: SLOW_NS };
+        cpus.iter().try_for_each(|&cpu| ticker.add_cpu(cpu, probe)).map(|()| ticker)
+    }
+
+    /// Also for one that has been offline, which ends its timer.
+    pub fn add_cpu(&mut self, cpu: u32, probe: &Probe) -> Result<()> {
         let mut builder = Builder::new(Software::CPU_CLOCK);
-        builder.any_pid().include_kernel().sample_period(SLOW_NS);
-        let open = |&cpu: &u32| {
-            let mut start = || {
-                let mut timer = builder.one_cpu(cpu as usize).build()?;
-                timer.set_bpf(probe.tick_program().as_raw_fd())?;
-                timer.enable().map(|()| timer)
-            };
-            start().with_context(|| format!("cannot start a timer on CPU {cpu}"))
+        builder.any_pid().include_kernel().sample_period(self.period_ns).one_cpu(cpu as usize);
+        let start = || {
+            let mut timer = builder.build()?;
+            timer.set_bpf(probe.tick_program().as_raw_fd())?;
+            timer.enable().map(|()| timer)
         };
-        Ok(Self {
-            timers: cpus.iter().map(open).collect::<Result<_>>()?,
-            spins: 0,
-            period_ns: SLOW_NS,
-        })
+        let timer = start().with_context(|| format!("cannot start a timer on CPU {cpu}"))?;
+        self.timers.insert(cpu, timer);
+        Ok(())
     }
 
     pub fn note(&mut self, sample: &Sample) {
@@ -57,7 +59,7 @@ impl Ticker {
 
     fn set_period(&mut self, period_ns: u64) {
         if std::mem::replace(&mut self.period_ns, period_ns) != period_ns {
-            for timer in &self.timers {
+            for timer in self.timers.values() {
                 // SAFETY: the call reads one `u64`. If it fails, the timer keeps its period.
                 unsafe { libc::ioctl(timer.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &period_ns) };
             }

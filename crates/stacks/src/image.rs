@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::{File, Metadata};
+use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -61,6 +62,16 @@ impl Image {
 
     pub fn elf(&self) -> Option<object::File<'_>> {
         object::File::parse(self.bytes()).ok()
+    }
+
+    /// MiniDebugInfo: a packed file inside this one, with the symbols that were stripped.
+    pub fn packed_symbols(&self) -> Option<Self> {
+        let ((_, packed), mut bytes) = (self.section(".gnu_debugdata")?, Vec::new());
+        lzma_rust2::XzReader::new(&*packed, false)
+            .take(MAX_UNPACKED_SECTION)
+            .read_to_end(&mut bytes)
+            .ok()?;
+        Some(Self::owned(bytes))
     }
 
     /// The section that has an address.

@@ -38,7 +38,9 @@ const CAUSES: &[(Cause, &[&str])] = &[
         "wb_wait_for_completion", "submit_bio_wait", "read_events", "p9_client_rpc",
         "rpc_wait_bit_killable", "request_wait_answer",
     ]),
-    (Poll, &["ep_poll", "do_epoll_", "do_sys_poll", "do_poll", "do_select", "core_sys_select", "io_cqring_wait"]),
+    (Poll, &["ep_poll", "do_epoll_", "do_sys_poll", "do_poll", "do_select", "core_sys_select"]),
+    // Some kernels inline the first in the second.
+    (Poll, &["io_cqring_wait", "__do_sys_io_uring_enter", "__x64_sys_io_uring_enter"]),
     (Pipe, &["pipe_read", "pipe_write", "anon_pipe_", "fifo_pipe_", "pipe_wait_", "wait_for_partner", "fifo_open"]),
     (Socket, &[
         "unix_", "tcp_", "udp_", "inet_", "__inet_", "sk_wait_", "sk_stream_wait_", "sock_",

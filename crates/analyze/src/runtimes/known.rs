@@ -96,8 +96,11 @@ pub fn is_interrupted_call(frames: &[Frame]) -> bool {
 /// What a thread waits on, told from the frames above its call.
 pub fn classify(call: Option<FutexCall>, stack: Option<StackId>, tables: &Tables) -> Primitive {
     let (frames, mut depth) = (tables.site(None, stack), 0);
+    let mut uncounted = libc::surplus_depth(&frames);
     let is_near = |frame: &&Frame| {
-        depth += usize::from(!frame.inlined && !libc::is_preloaded(frame));
+        let counts = !frame.inlined && !libc::is_preloaded(frame);
+        depth += usize::from(counts && uncounted == 0);
+        uncounted = uncounted.saturating_sub(counts.into());
         depth <= PRIMITIVE_DEPTH
     };
     let library = &frames[..library_depth(&frames)];

@@ -9,6 +9,8 @@ use super::table::{NOTHING, Runtime, Sleep, starts};
 
 const PRELOADED: &str = "libholdup-hold.so";
 const GLIBC: [&str; 4] = ["libc.so.6", "libc-2", "libpthread.so.0", "libpthread-2"];
+/// The call, and the futex under it.
+const USUAL_DEPTH: usize = 2;
 const JOIN: Primitive = Primitive { owners: &[OwnerLayout::Join], ..plain(Join) };
 
 pub const LIBC: Runtime = Runtime {
@@ -77,6 +79,13 @@ fn refine(sleep: &Sleep, primitive: Primitive) -> Primitive {
         }
         _ => primitive,
     }
+}
+
+/// How many of the innermost frames are glibc's, beyond those that a wait has always had. Its newer
+/// versions have more, for a call that can be cancelled.
+pub fn surplus_depth(frames: &[Frame]) -> usize {
+    let own = frames.iter().take_while(|it| starts(it.module_name(), &GLIBC));
+    own.filter(|it| !it.inlined).count().saturating_sub(USUAL_DEPTH)
 }
 
 /// It is in the library that `--hold` adds.

@@ -107,7 +107,7 @@ fn a_failed_start_keeps_the_previous_trace_and_a_good_one_keeps_it_as_old() {
     bench.record(&["true"]);
     let previous = fs::read(bench.path("holdup.trace")).unwrap();
     bench.holdup(&["record", "no-such-command"]).exits(127);
-    bench.shell("setarch --uname-2.6 $HOLDUP record true").exits(125);
+    bench.shell("setpriv --bounding-set=-all $HOLDUP record true").exits(125);
     assert_eq!(fs::read(bench.path("holdup.trace")).unwrap(), previous);
     assert_eq!(bench.shell("ls -A").stdout, "holdup.trace\n");
     bench.record(&["true"]);

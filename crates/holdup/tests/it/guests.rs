@@ -36,13 +36,24 @@ const THOROUGH: &[&str] = &[
     "file_locks::two_processes",
     "stalemates::",
     "deadlocks::a_relock",
+    "systems::an_idle",
+    "systems::a_cpu",
+    "systems::debians",
     "stacks::a_timer",
     "counts::each_threads",
     "counts::every_switch",
     "command::stdio",
     "doctor::this_machine",
 ];
-const WORKLOADS: [&str; 16] = [
+const REAL_TIME: &[&str] = &[
+    "kernel_locks::a_global",
+    "attach::blocked",
+    "causes::each_way",
+    "objects::each_kind",
+    "budget::every_long_wait",
+];
+const WORKLOADS: [&str; 17] = [
+    "idle_ring.c",
     "hectic.c",
     "objects.c",
     "file_locks.c",
@@ -65,9 +76,19 @@ pub fn is_guest() -> bool {
     std::env::var_os("HOLDUP_GUEST").is_some()
 }
 
-/// Both at once, since each takes minutes and one CPU.
 #[test]
 fn debians_6_1_and_6_12_kernels() {
+    in_guests(&["6.1", "6.12"], &[ALWAYS, if runs() > 1 { THOROUGH } else { &[] }].concat());
+}
+
+#[test]
+#[ignore = "is part of `make verify`"]
+fn debians_real_time_kernel() {
+    in_guests(&["6.1-rt"], REAL_TIME);
+}
+
+/// All at once, since each takes minutes and one CPU.
+fn in_guests(kernels: &[&str], tests: &[&str]) {
     let _machine = Bench::new();
     // Compiling is far quicker out here.
     WORKLOADS.into_iter().for_each(|file| drop(workload(file)));
@@ -75,11 +96,11 @@ fn debians_6_1_and_6_12_kernels() {
     build("ledger.c", &["-m32"]);
     build("ledger.c", &["-static", "-DMUSL"]);
     let outcomes = std::thread::scope(|threads| {
-        ["6.1", "6.12"]
-            .map(|series| (series, threads.spawn(move || boot(series))))
-            .map(|(series, guest)| (series, guest.join().unwrap()))
+        let guests =
+            Vec::from_iter(kernels.iter().map(|it| threads.spawn(move || boot(it, tests))));
+        Vec::from_iter(guests.into_iter().map(|it| it.join().unwrap()))
     });
-    for (series, outcome) in outcomes {
+    for (series, outcome) in kernels.iter().zip(outcomes) {
         if outcome.stderr.contains("apt lists no") {
             cannot_run(&format!("this distribution has no Linux {series} to boot"));
         } else {
@@ -88,8 +109,7 @@ fn debians_6_1_and_6_12_kernels() {
     }
 }
 
-fn boot(series: &str) -> Outcome {
-    let tests = [ALWAYS, if runs() > 1 { THOROUGH } else { &[] }].concat();
+fn boot(series: &str, tests: &[&str]) -> Outcome {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut command = Command::new(root.join("scripts/guest-run"));
     command.arg(series).arg(std::env::current_exe().unwrap()).current_dir(root);

@@ -45,6 +45,7 @@ mod servers;
 mod stacks;
 mod stalemates;
 mod support;
+mod systems;
 mod terminal;
 mod traps;
 mod workloads;

@@ -53,6 +53,17 @@ fn a_file_of_other_events_or_a_cut_one_says_so() {
         .holdup(&["report", "-i", "other"])
         .exits(1)
         .says("no switches or lock events, only: cpu-clock");
+    for (options, words) in [
+        ("-e '{cpu-clock,cs}:S'", "has no sample of any"),
+        ("-e dummy --switch-events", "but no samples of them"),
+        ("-e cs -c 1 --threads", "perf inject"),
+    ] {
+        bench.shell(&format!("rm -rf odd; perf record -N {options} -o odd sleep 0.1")).ok();
+        bench.holdup(&["report", "-i", "odd"]).exits(1).says(words);
+    }
+    bench.holdup(&["report", "-i", "odd/data"]).exits(1).says("perf inject");
+    bench.shell("perf inject -i odd -o - >merged.data").ok();
+    assert!(bench.json(&["report", "-i", "merged.data"]).number("switches") > 0);
     bench.holdup(&["report", "-i", "cut"]).exits(1).says("cut short");
     bench
         .holdup(&["report", "-i", "whole"])

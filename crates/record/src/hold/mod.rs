@@ -11,8 +11,6 @@ pub use preload::Preload;
 pub use receiver::TableReceiver;
 pub use totals::TotalsReader;
 
-pub const NO_FENTRY: &str =
-    "--hold cannot time the kernel's locks here: this kernel refuses fentry programs.";
 pub const NOT_LAUNCHED: &str = "--hold cannot count the locks of a program that is already running: start it with `holdup --hold -- COMMAND`.";
 
 pub fn untimed(holds: u64) -> Option<String> {

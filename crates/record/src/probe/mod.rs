@@ -1,6 +1,7 @@
 //! The BPF programs, loaded into the kernel. Dropping the probe removes all of it.
 
 mod adoption;
+mod features;
 mod holds;
 mod message;
 mod ring;
@@ -9,6 +10,7 @@ mod skeleton;
 
 use self::ring::Ring;
 use std::cell::RefCell;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
@@ -17,14 +19,15 @@ use holdup_linux::Target;
 use holdup_stacks::go::{Deed, Hook, Operand};
 use holdup_stacks::{HeapLayout, Limits, ThreadLayout};
 use holdup_trace::Time;
-use libbpf_rs::btf::types::Typedef;
 use libbpf_rs::libbpf_sys::{bpf_prog_get_info_by_fd, bpf_prog_info};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Btf, Link, MapCore, MapFlags, OpenObject, ProgramAttachType, ProgramInput};
+use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramAttachType, ProgramInput};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::time::ClockId;
 use procfs::KernelVersion;
 
+use self::features::has_tracepoint;
+pub use self::features::{Feature, lacks_bpf_loop};
 use self::message::Assembler;
 pub use self::message::{
     Body, KernelSample, Message, Samples, Sched, Snapshot, Tick, UserCapture, text,
@@ -47,7 +50,8 @@ const MANY_UPROBES: (u8, u8) = (6, 10);
 
 pub struct Probe<'obj> {
     links: Vec<Link>,
-    rings: RefCell<Vec<(Ring, Assembler)>>,
+    rings: RefCell<BTreeMap<u32, (Ring, Assembler)>>,
+    ring_bytes: u32,
     /// It can be read once a program has called for the reader.
     bell: Epoll,
     skeleton: RecorderSkel<'obj>,
@@ -58,6 +62,7 @@ pub struct Probe<'obj> {
 }
 
 /// What the programs are to do.
+#[derive(Clone, Copy)]
 pub struct Settings<'a> {
     pub target: &'a Target,
     pub ids: &'a [u64],
@@ -67,8 +72,7 @@ pub struct Settings<'a> {
     /// A power of two of at least a page.
     pub ring_bytes: u32,
     pub verify: bool,
-    /// Time every hold of the kernel's sleeping locks.
-    pub kernel_holds: bool,
+    pub features: &'a [Feature],
     pub with_arguments: bool,
     /// Under a budget, a wait this long is always recorded.
     pub long_ns: Option<u64>,
@@ -87,10 +91,40 @@ pub struct Constants {
     pub with_arguments: bool,
 }
 
+/// Each try at loading takes its own.
+pub type Storage = [MaybeUninit<OpenObject>; Feature::ALL.len() + 3];
+
+pub const EMPTY_STORAGE: Storage = [const { MaybeUninit::uninit() }; Feature::ALL.len() + 3];
+
 impl<'obj> Probe<'obj> {
+    /// Loads as many of the features as the kernel takes, and returns the others.
+    pub fn load_most(
+        storage: &'obj mut Storage,
+        cpus: &[u32],
+        wishes: &Settings,
+    ) -> Result<(Self, Vec<Feature>)> {
+        let mut rooms = storage.iter_mut();
+        let mut load = |features: &[Feature]| {
+            Self::load(
+                rooms.next().context("too many tries")?,
+                cpus,
+                &Settings { features, ..*wishes },
+            )
+        };
+        if let Ok(probe) = load(wishes.features) {
+            return Ok((probe, Vec::new()));
+        }
+        let (mut taken, mut refused) = (Vec::new(), Vec::new());
+        load(&taken)?;
+        for &feature in wishes.features {
+            if load(&[feature]).is_ok() { taken.push(feature) } else { refused.push(feature) }
+        }
+        Ok((load(&taken)?, refused))
+    }
+
     /// Loads the programs and attaches the hooks. The target's tasks come in through
     /// [`Self::launch`] or [`Self::adopt`].
-    pub fn load(
+    fn load(
         storage: &'obj mut MaybeUninit<OpenObject>,
         cpus: &[u32],
         wishes: &Settings,
@@ -132,7 +166,13 @@ impl<'obj> Probe<'obj> {
         if links_many_uprobes {
             open.progs.on_goroutine.set_attach_type(ProgramAttachType::TraceUprobeMulti);
         }
-        holds::configure(&mut open, wishes.kernel_holds)?;
+        let has = |feature| wishes.features.contains(&feature);
+        holds::configure(&mut open, has(Feature::KernelHolds))?;
+        for mut program in open.open_object_mut().progs_mut() {
+            if let Some(feature) = Feature::of(&program.name().to_string_lossy()) {
+                program.set_autoload(has(feature));
+            }
+        }
         let mut skeleton = open.load()?;
         for id in wishes.ids {
             skeleton.maps.wanted.update(&id.to_ne_bytes(), &[1], MapFlags::ANY)?;
@@ -151,37 +191,23 @@ impl<'obj> Probe<'obj> {
             with_arguments: wishes.with_arguments,
         };
 
-        let rings = cpus
-            .iter()
-            .map(|&cpu| {
-                let ring = Ring::new(ring_bytes).with_context(|| {
-                    format!("cannot make a buffer of {ring_bytes} bytes for CPU {cpu}")
-                })?;
-                Ok((ring, Assembler::new(cpu, constants.user_reach)))
-            })
-            .collect::<Result<Vec<_>>>()?;
-        // One call for all: each update of a map of maps waits for an RCU grace period.
-        let keys: Vec<u8> = cpus.iter().flat_map(|cpu| cpu.to_ne_bytes()).collect();
-        let fds: Vec<u8> =
-            rings.iter().flat_map(|(ring, _)| ring.map.as_fd().as_raw_fd().to_ne_bytes()).collect();
-        skeleton.maps.rings.update_batch(
-            &keys,
-            &fds,
-            cpus.len() as u32,
-            MapFlags::ANY,
-            MapFlags::ANY,
-        )?;
+        let mut probe = Self {
+            links: Vec::new(),
+            rings: RefCell::default(),
+            ring_bytes,
+            bell: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            skeleton,
+            shared,
+            clock_offset: 0,
+            constants,
+        };
+        probe.add_cpus(cpus)?;
 
-        let bell = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        for (ring, _) in &rings {
-            bell.add(&ring.map, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
-        }
-
-        let programs = &skeleton.progs;
+        let programs = &probe.skeleton.progs;
         programs.note_caller.test_run(ProgramInput::default())?;
-        let difference = shared.caller_time().wrapping_sub(own_clock());
+        let difference = probe.shared.caller_time().wrapping_sub(own_clock());
         // Outside a time namespace the difference is just the time between the two readings.
-        let clock_offset =
+        probe.clock_offset =
             if (difference as i64).unsigned_abs() < 100_000_000 { 0 } else { difference };
         let hooks = [
             &programs.on_switch,
@@ -193,15 +219,45 @@ impl<'obj> Probe<'obj> {
             &programs.on_contention,
             &programs.on_flock,
             &programs.on_posix_lock,
+            &programs.on_return,
+            &programs.on_cgroup_move,
+            &programs.on_hotplug,
         ];
-        let hooks =
-            hooks.into_iter().chain(settings.has_return_hook.then_some(&programs.on_return));
-        let hooks = hooks.chain(has_cgroups.then_some(&programs.on_cgroup_move));
-        let mut links = if wishes.kernel_holds { holds::attach(&skeleton)? } else { Vec::new() };
-        for hook in hooks {
-            links.push(hook.attach()?);
+        if has(Feature::KernelHolds) {
+            probe.links = holds::attach(&probe.skeleton)?;
         }
-        Ok(Self { links, rings: rings.into(), bell, skeleton, shared, clock_offset, constants })
+        for hook in hooks.into_iter().filter(|it| it.autoload()) {
+            probe.links.push(hook.attach()?);
+        }
+        Ok(probe)
+    }
+
+    /// Gives a ring to each that has none.
+    pub fn add_cpus(&self, cpus: &[u32]) -> Result<()> {
+        let (rings, bytes) = (&mut *self.rings.borrow_mut(), self.ring_bytes);
+        let (mut keys, mut fds) = (Vec::new(), Vec::new());
+        for &cpu in cpus {
+            let Entry::Vacant(slot) = rings.entry(cpu) else { continue };
+            let ring = Ring::new(bytes)
+                .with_context(|| format!("cannot make a buffer of {bytes} bytes for CPU {cpu}"))?;
+            self.bell
+                .add(&ring.map, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+            keys.push(cpu.to_ne_bytes());
+            fds.push(ring.map.as_fd().as_raw_fd().to_ne_bytes());
+            slot.insert((ring, Assembler::new(cpu, self.constants.user_reach)));
+        }
+        // One call for all: each update of a map of maps waits for an RCU grace period.
+        if let count @ 1.. = keys.len() as u32 {
+            let (keys, fds) = (keys.as_flattened(), fds.as_flattened());
+            self.skeleton.maps.rings.update_batch(
+                keys,
+                fds,
+                count,
+                MapFlags::ANY,
+                MapFlags::ANY,
+            )?;
+        }
+        Ok(())
     }
 
     pub fn kernel_holds(&self) -> Vec<(RawLock, hold_totals)> {
@@ -303,7 +359,7 @@ impl<'obj> Probe<'obj> {
     /// Takes all messages that are older than `until`, and maybe a few more. Each CPU's are in
     /// order of time.
     pub fn drain(&self, until: Time, messages: &mut Vec<Message>) {
-        for (ring, assembler) in self.rings.borrow_mut().iter_mut() {
+        for (ring, assembler) in self.rings.borrow_mut().values_mut() {
             ring.drain(|bytes| assembler.take(bytes, messages).is_none_or(|time| time <= until));
         }
     }
@@ -342,11 +398,6 @@ pub fn goroutine_cookie(number: usize, hook: &Hook) -> u64 {
     };
     let wants_stack = u64::from(hook.deed != Deed::Runs);
     u64::from(offset) | u64::from(number as u16) << 32 | u64::from(way.0) << 48 | wants_stack << 56
-}
-
-fn has_tracepoint(name: &str) -> bool {
-    Btf::from_vmlinux()
-        .is_ok_and(|it| it.type_by_name::<Typedef>(&format!("btf_trace_{name}")).is_some())
 }
 
 fn times_skipped(program: BorrowedFd) -> u64 {

@@ -120,6 +120,18 @@ impl<'obj> Shared<'obj> {
         load!(self, cgroup_moves)
     }
 
+    /// Changes when a CPU goes offline or comes online.
+    pub fn replugs(&self) -> u64 {
+        load!(self, replugs)
+    }
+
+    /// Whether this one has since the last call.
+    pub fn take_replugged(&self, cpu: u32) -> bool {
+        let is_replugged = load!(self, replugged[cpu as usize]) != 0;
+        store!(self, 0 => replugged[cpu as usize]);
+        is_replugged
+    }
+
     pub fn grow_tree(&self, edit: &Edit) {
         for (index, test) in (edit.first as usize..).zip(&edit.tests) {
             store!(self, encode(test) => nodes[index]);

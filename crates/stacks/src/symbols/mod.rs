@@ -112,7 +112,9 @@ impl Symbolizer {
                 separate.as_ref().map_or((&module.path, image), |(path, it)| (path, it));
             let shared = debug_file::find_shared(module, with_dwarf, path, &self.debug_dirs);
             let dwarf = Dwarf::load(with_dwarf, shared.as_ref());
-            let table = SymbolTable::load(image, separate.as_ref().map(|(_, image)| image));
+            let packed = separate.is_none().then(|| image.packed_symbols()).flatten();
+            let table =
+                SymbolTable::load(image, separate.as_ref().map(|it| &it.1).or(packed.as_ref()));
             let debug_files = separate.map(|(_, image)| image).into_iter().chain(shared).collect();
             Names { table, dwarf, debug_files }
         });

@@ -1,0 +1,68 @@
+//! The hooks that a recording can do without, if the kernel refuses them.
+
+use libbpf_rs::Btf;
+use libbpf_rs::btf::types::Typedef;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Feature {
+    /// Only for `--hold`.
+    KernelHolds,
+    KernelLocks,
+    FileLocks,
+    Goroutines,
+    Migrations,
+}
+
+impl Feature {
+    pub const ALL: [Self; 5] =
+        [Self::KernelHolds, Self::KernelLocks, Self::FileLocks, Self::Goroutines, Self::Migrations];
+
+    pub fn wanted(hold: bool) -> Vec<Self> {
+        Self::ALL.into_iter().filter(|it| hold || *it != Self::KernelHolds).collect()
+    }
+
+    /// Of a program, by its name.
+    pub fn of(program: &str) -> Option<Self> {
+        Some(match program {
+            "on_contention" | "on_contention_end" => Self::KernelLocks,
+            "on_flock" | "on_posix_lock" => Self::FileLocks,
+            "on_goroutine" => Self::Goroutines,
+            "on_migrate" => Self::Migrations,
+            _ => return program.starts_with("hold_").then_some(Self::KernelHolds),
+        })
+    }
+
+    /// What a recording without it lacks.
+    pub fn loss(self) -> &'static str {
+        match self {
+            Self::KernelHolds => {
+                "--hold cannot time the kernel's locks here: this kernel refuses fentry programs."
+            }
+            Self::KernelLocks => {
+                "The kernel's own locks are not listed: this kernel refuses holdup's hooks for them."
+            }
+            Self::FileLocks => {
+                "Tries for file locks are not seen: this kernel refuses holdup's hooks for them."
+            }
+            Self::Goroutines => {
+                "Goroutines are not followed: this kernel refuses holdup's hook for them."
+            }
+            Self::Migrations => {
+                "Moves between CPUs are not seen: this kernel refuses holdup's hook for them."
+            }
+        }
+    }
+}
+
+pub fn has_tracepoint(name: &str) -> bool {
+    has_type(&format!("btf_trace_{name}")) == Some(true)
+}
+
+/// The newest helper that no recording can do without, from Linux 5.17.
+pub fn lacks_bpf_loop() -> bool {
+    has_type("btf_bpf_loop") == Some(false)
+}
+
+fn has_type(name: &str) -> Option<bool> {
+    Some(Btf::from_vmlinux().ok()?.type_by_name::<Typedef>(name).is_some())
+}
