@@ -1,6 +1,7 @@
-// hectic HOLDS [SECONDS|stuck]: four threads doze very briefly, and pass a lock in between. After a
-// second and a half, another keeps that lock for long, so many times and in three ways. Then they
-// go on for some seconds, or it takes the lock and joins them.
+// hectic HOLDS [SECONDS|stuck|deaf]: four threads doze very briefly, and pass a lock in between.
+// After a second and a half, another keeps that lock for long, so many times and in three ways.
+// Then they go on for some seconds, or it takes the lock and joins them, or it reads from an empty
+// pipe.
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -81,6 +82,14 @@ int main(int argc, char **argv)
         usleep(300000);
     }
     sleep(argument(argc, argv, 2, 0));
+    if (argc > 2 && !strcmp(argv[2], "deaf")) {
+        int ends[2];
+
+        for (int i = 0; i < 1000; i++) {
+            doze();
+        }
+        return pipe(ends) || read(ends[0], ends, 1);
+    }
     if (argc > 2 && !strcmp(argv[2], "stuck")) {
         pthread_mutex_lock(&cache_lock);
     } else {

@@ -76,8 +76,10 @@ impl Server {
         sleep(time);
         self.load.signal(Signal::SIGSTOP)?;
         let (seconds, requests) = (start.elapsed().as_secs_f64(), self.requests()? - before);
-        ensure!(requests > 0.0, "{}'s load has ended", self.name);
-        Ok((requests, seconds))
+        let state = procfs::process::Process::new(self.load.0.id() as i32)?.stat()?.state;
+        ensure!(state != 'Z', "{}'s load has ended", self.name);
+        // The machine can stall for a whole turn, which the median passes over.
+        Ok((requests.max(1.0), seconds))
     }
 
     /// The tools count only at their end. But a request and its answer are a TCP segment each.

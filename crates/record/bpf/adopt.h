@@ -215,6 +215,7 @@ int find_overdue(struct bpf_iter__task *ctx)
     if (!it->is_hidden || left_at >= overdue_before)
         return 0;
     snapshot.message = it->departure.sched;
+    snapshot.message.header.time--;
     snapshot.count = 0;
     if (has_return_hook)
         take_snapshot(task, thread);
@@ -229,7 +230,7 @@ int find_overdue(struct bpf_iter__task *ctx)
     }
     snapshot.condition = CONDITION_OVERDUE;
     snapshot.message.state = it->departure.sched.state;
-    snapshot.thread.header = snapshot.message.header;
+    snapshot.thread.header = it->departure.sched.header;
     snapshot.cpu = it->departure.cpu;
     identify(task, &snapshot.thread.identity);
     bpf_seq_write(ctx->meta->seq, &snapshot, sizeof snapshot);

@@ -81,7 +81,6 @@ static __always_inline bool may_hide(struct thread_state *thread, struct sched_m
         return false;
     it->left_at = time;
     it->was_asleep = message->state != 0;
-    it->is_hidden = false;
     if (!is_lean(time) || time < it->followed_until || message->unseen_run_ns ||
         message->state & TASK_DEAD)
         return false;
@@ -98,7 +97,8 @@ static __always_inline void hide(struct thread_state *thread, struct sched_messa
     it->departure.sched = *message;
     it->departure.sched.header.kind = MESSAGE_LATE_SWITCH;
     it->departure.cpu = bpf_get_smp_processor_id();
-    it->woken_at = message->being_woken ? it->left_at : 0;
+    if (it->woken_at < it->left_at)
+        it->woken_at = message->being_woken ? it->left_at : 0;
     it->is_wakeup_told = false;
     barrier();
     it->is_hidden = true;
@@ -112,9 +112,10 @@ static __always_inline bool is_wakeup_wanted(struct thread_state *woken, u64 tim
 
     if (!long_ns)
         return true;
+    // It may be about to be hidden.
+    it->woken_at = time;
     if (!it->is_hidden)
         return !it->is_in_gap || !is_lean(time);
-    it->woken_at = time;
     return it->is_wakeup_told = time - it->left_at >= long_ns || !is_lean(time);
 }
 
@@ -153,6 +154,19 @@ static __always_inline void tell_departure(struct thread_state *thread)
 {
     if (!send(own_ring(), &thread->pacing.departure, sizeof thread->pacing.departure))
         __sync_fetch_and_add(&lost_switches, 1);
+}
+
+// The current thread's return from a hidden wait was not seen. Its run time will place that.
+__noinline int tell_missed_wait(void)
+{
+    struct thread_state *thread = recorded(bpf_get_current_task_btf());
+
+    if (thread && __sync_lock_test_and_set(&thread->pacing.is_hidden, 0)) {
+        reveal(thread);
+        tell_departure(thread);
+        thread->thought_absent = true;
+    }
+    return 0;
 }
 
 // Notes a switch in, and says whether it is to be told.

@@ -146,7 +146,7 @@ __noinline u64 describe_open_file(u32 context, u64 task, u64 file, u64 registers
         fields->kind = RESOURCE_FLOCK;
     } else if (syscall == SYS_FCNTL) {
         fields->kind = command == F_SETLKW ? RESOURCE_POSIX_LOCK : RESOURCE_OPEN_FILE_LOCK;
-        if (context == CONTEXT_SCHEDULER)
+        if (context != CONTEXT_ITERATOR)
             note_range(fields, file,
                        kernel_word(registers + __builtin_offsetof(struct pt_regs, dx)));
     } else if (syscall == SYS_SENDFILE || (type != S_IFREG && type != S_IFDIR && type != S_IFBLK)) {
@@ -212,11 +212,11 @@ static __always_inline void note_resource(u32 context, struct task_struct *task,
         print = describe_pipe(context, self, file, time);
     } else if (type == S_IFSOCK) {
         u64 sock = WORD(WORD(file, file, private_data), socket, sk);
-        bool is_current = context == CONTEXT_SCHEDULER;
+        bool is_current = context != CONTEXT_ITERATOR;
 
         print = describe_socket(context, sock, syscall == SYS_CONNECT && is_current ? regs->si : 0,
                                 time);
-        if (is_current)
+        if (context == CONTEXT_SCHEDULER)
             watch_tcp(thread, sock, time);
     } else {
         print = describe_open_file(context, self, file, top, time);

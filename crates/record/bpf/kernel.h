@@ -25,6 +25,8 @@ enum {
     BPF_MAP_TYPE_TASK_STORAGE = 29,
 };
 
+enum cpuhp_state { CPUHP_ONLINE };
+
 #define BPF_NOEXIST 1
 #define BPF_F_NO_PREALLOC 1
 #define BPF_LOCAL_STORAGE_GET_F_CREATE 1

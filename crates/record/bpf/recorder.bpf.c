@@ -103,6 +103,8 @@ static __always_inline void note_departure(u64 *ctx, struct task_struct *task,
     // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
     if (!(bool)ctx[0] && task->__state)
         message->state = ctx[3] | task->exit_state;
+    if (long_ns && thread->pacing.is_hidden)
+        tell_missed_wait();
     count_switch(task, thread, message);
     message->niceness = niceness(task);
     if (!message->state)
@@ -220,7 +222,6 @@ int on_return(u64 *ctx)
     thread->pacing.owes_departure = false;
     __sync_fetch_and_add(&debtors, -1);
     locate(CONTEXT_RETURN, ctx, task, thread, &thread->pacing.departure.sched);
-    thread->tcp.sock = 0;
     tell_departure(thread);
     return 0;
 }
@@ -374,6 +375,9 @@ u64 replugs;
 SEC("tp_btf/cpuhp_exit")
 int on_hotplug(u64 *ctx)
 {
+    // A driver that asks to hear of CPUs is called for those that are online already.
+    if ((u32)ctx[1] == bpf_core_enum_value(enum cpuhp_state, CPUHP_ONLINE))
+        return 0;
     replugged[ctx[0] & (MAX_CPUS - 1)] = true;
     __sync_fetch_and_add(&replugs, 1);
     return 0;

@@ -191,7 +191,7 @@ fn bpf() -> Result<String> {
         only_cpus: &[],
         ring_bytes: 4096,
         verify: false,
-        features: &Feature::wanted(false),
+        features: &Feature::wanted(false, false),
     };
     let mut storage = EMPTY_STORAGE;
     let (_, refused) =

@@ -152,7 +152,7 @@ fn run(
         only_cpus: &options.cpus,
         ring_bytes,
         verify: *verify,
-        features: &Feature::wanted(options.hold),
+        features: &Feature::wanted(options.hold, options.budget.is_some()),
         with_arguments: !options.no_arguments,
         long_ns: options.budget.map(Budget::long_ns),
     };

@@ -80,6 +80,16 @@ fn a_deadlock_is_found_although_its_waits_began_unseen() {
 }
 
 #[test]
+fn a_wait_that_does_not_end_has_its_stack_and_its_pipe() {
+    let bench = Bench::new();
+    let target = bench.start(&workload("hectic.c"), &["4", "deaf"]);
+    bench.run(HOLDUP, &["record", TINY, "-d", "5", "-p", &target.pid()]).ok();
+    let last = bench.script().into_iter().rfind(|it| it["tid"] == it["pid"]).unwrap();
+    assert!(last["object"]["kind"] == "pipe" && last["object"]["name"].is_string(), "{last}");
+    assert!(last["stack"].has("main"), "{last}");
+}
+
+#[test]
 fn a_budget_that_is_ample_leaves_nothing_out() {
     let bench = Bench::new();
     bench.holdup(&["record", "--budget", "100 %", &workload("hectic.c"), "0"]).ok();

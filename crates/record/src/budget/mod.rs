@@ -63,6 +63,8 @@ pub struct Sampler {
     marks: Option<[Spending; 2]>,
     /// From when on events may be untold, and the end of the last lean slot.
     unsure: Option<(Time, Time)>,
+    /// The latest look was for the waits from before this. All of it is in only after a round more.
+    looked: Option<Time>,
     next_look: Time,
     held: Vec<Event>,
     released: Time,
@@ -70,12 +72,13 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(budget: Budget, probe: &Probe) -> Self {
-        let (steering, spent, marks, unsure, next_look, held, released) = Default::default();
+        let (steering, spent, marks, unsure, looked, next_look, held, released) =
+            Default::default();
         let schedule = Schedule::starting_at(probe.now().0 >> probe.constants().slot_bits);
         #[rustfmt::skip]
         let sampler = Self {
-            budget, steering, schedule, weight: 1, told_weight: 1, spent, marks, unsure, next_look,
-            held, released,
+            budget, steering, schedule, weight: 1, told_weight: 1, spent, marks, unsure, looked,
+            next_look, held, released,
         };
         sampler
     }
@@ -101,8 +104,11 @@ impl Sampler {
     }
 
     fn look(&mut self, probe: &Probe, is_last: bool, messages: &mut Vec<Message>) {
+        if let Some(before) = self.looked.take() {
+            self.unsure = self.unsure.filter(|it| before < it.1).map(|it| (before, it.1));
+        }
         let now = probe.now();
-        let Some((since, end)) = self.unsure.filter(|_| is_last || now >= self.next_look) else {
+        let Some((since, _)) = self.unsure.filter(|_| is_last || now >= self.next_look) else {
             return;
         };
         let before =
@@ -114,7 +120,7 @@ impl Sampler {
             let _ = probe.find_overdue(before, is_last, messages);
             let pause = (read(own) - start) as u64 * PATIENCE;
             self.next_look = Time(now.0 + pause.clamp(LOOK_INTERVAL_NS[0], LOOK_INTERVAL_NS[1]));
-            self.unsure = (before < end).then_some((before, end));
+            self.looked = Some(before);
         }
     }
 

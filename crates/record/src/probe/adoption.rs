@@ -102,21 +102,24 @@ fn copy_stack(tid: u32, capture: &mut UserCapture, end: u64) {
 
 /// A thread that ran again before its stack was copied may have changed it.
 fn discard_stale_stacks(messages: &mut [Message]) {
-    let mut first_run = FxHashMap::default();
+    let exposure = |Message { time, body }: &Message| match body {
+        Body::Found(it) => Some((it.thread.header.thread, Time(0)..=it.copied)),
+        Body::Overdue(it) => Some((it.thread.header.thread, Time(time.0 + 1)..=it.copied)),
+        _ => None,
+    };
+    let mut unmoved = FxHashMap::from_iter(messages.iter().filter_map(exposure));
     for Message { time, body } in &*messages {
         if let Body::Switch(sched) = body {
-            let leaving = (sched.raw.is_left_out == 0).then_some(sched.raw.header.thread);
-            for thread in leaving.into_iter().chain([sched.raw.other]) {
-                first_run
-                    .entry(thread)
-                    .and_modify(|first: &mut Time| *first = *time.min(first))
-                    .or_insert(*time);
+            for thread in [sched.raw.other, sched.raw.header.thread] {
+                if unmoved.get(&thread).is_some_and(|it| it.contains(time)) {
+                    unmoved.remove(&thread);
+                }
             }
         }
     }
     for message in messages {
         if let Body::Found(found) | Body::Overdue(found) = &mut message.body
-            && first_run.get(&found.thread.header.thread).is_some_and(|&ran| ran <= found.copied)
+            && !unmoved.contains_key(&found.thread.header.thread)
         {
             found.sched.samples = None;
         }

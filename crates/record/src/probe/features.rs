@@ -11,14 +11,20 @@ pub enum Feature {
     FileLocks,
     Goroutines,
     Migrations,
+    Hotplug,
+    /// Only for `--budget`.
+    LateStacks,
 }
 
 impl Feature {
-    pub const ALL: [Self; 5] =
-        [Self::KernelHolds, Self::KernelLocks, Self::FileLocks, Self::Goroutines, Self::Migrations];
+    const USUAL: [Self; 5] =
+        [Self::KernelLocks, Self::FileLocks, Self::Goroutines, Self::Migrations, Self::Hotplug];
+    pub const MOST: usize = Self::USUAL.len() + 2;
 
-    pub fn wanted(hold: bool) -> Vec<Self> {
-        Self::ALL.into_iter().filter(|it| hold || *it != Self::KernelHolds).collect()
+    pub fn wanted(hold: bool, has_budget: bool) -> Vec<Self> {
+        let late = has_budget && has_type("btf_trace_sched_exit_tp") == Some(true);
+        let special = [hold.then_some(Self::KernelHolds), late.then_some(Self::LateStacks)];
+        special.into_iter().flatten().chain(Self::USUAL).collect()
     }
 
     /// Of a program, by its name.
@@ -28,6 +34,8 @@ impl Feature {
             "on_flock" | "on_posix_lock" => Self::FileLocks,
             "on_goroutine" => Self::Goroutines,
             "on_migrate" => Self::Migrations,
+            "on_hotplug" => Self::Hotplug,
+            "on_return" => Self::LateStacks,
             _ => return program.starts_with("hold_").then_some(Self::KernelHolds),
         })
     }
@@ -47,15 +55,17 @@ impl Feature {
             Self::Goroutines => {
                 "Goroutines are not followed: this kernel refuses holdup's hook for them."
             }
+            Self::Hotplug => {
+                "A CPU that comes online is not recorded: this kernel refuses holdup's hook for that."
+            }
+            Self::LateStacks => {
+                "--budget saves less here: this kernel refuses one of holdup's hooks for it."
+            }
             Self::Migrations => {
                 "Moves between CPUs are not seen: this kernel refuses holdup's hook for them."
             }
         }
     }
-}
-
-pub fn has_tracepoint(name: &str) -> bool {
-    has_type(&format!("btf_trace_{name}")) == Some(true)
 }
 
 /// The newest helper that no recording can do without, from Linux 5.17.

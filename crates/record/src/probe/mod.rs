@@ -10,7 +10,7 @@ mod skeleton;
 
 use self::ring::Ring;
 use std::cell::RefCell;
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
@@ -26,7 +26,6 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::time::ClockId;
 use procfs::KernelVersion;
 
-use self::features::has_tracepoint;
 pub use self::features::{Feature, lacks_bpf_loop};
 use self::message::Assembler;
 pub use self::message::{
@@ -92,9 +91,9 @@ pub struct Constants {
 }
 
 /// Each try at loading takes its own.
-pub type Storage = [MaybeUninit<OpenObject>; Feature::ALL.len() + 3];
+pub type Storage = [MaybeUninit<OpenObject>; Feature::MOST + 3];
 
-pub const EMPTY_STORAGE: Storage = [const { MaybeUninit::uninit() }; Feature::ALL.len() + 3];
+pub const EMPTY_STORAGE: Storage = [const { MaybeUninit::uninit() }; Feature::MOST + 3];
 
 impl<'obj> Probe<'obj> {
     /// Loads as many of the features as the kernel takes, and returns the others.
@@ -139,7 +138,7 @@ impl<'obj> Probe<'obj> {
         (settings.ring_bytes, settings.verify) = (ring_bytes.into(), verify);
         settings.with_arguments = wishes.with_arguments;
         settings.long_ns = wishes.long_ns.unwrap_or(0);
-        settings.has_return_hook = wishes.long_ns.is_some() && has_tracepoint("sched_exit_tp");
+        settings.has_return_hook = wishes.features.contains(&Feature::LateStacks);
         settings.inherit = wishes.inherit && !matches!(wishes.target, Target::Threads(_));
         settings.target = match wishes.target {
             Target::Command => target::TARGET_COMMAND,
@@ -158,7 +157,6 @@ impl<'obj> Probe<'obj> {
         let has_cgroups = settings.target == target::TARGET_CGROUPS;
         open.progs.find_tasks.set_autoload(settings.target != target::TARGET_COMMAND);
         open.progs.find_overdue.set_autoload(wishes.long_ns.is_some());
-        open.progs.on_return.set_autoload(settings.has_return_hook);
         open.progs.on_cgroup_move.set_autoload(has_cgroups);
         open.maps.wanted.set_max_entries(wishes.ids.len().max(1) as u32)?;
         let links_many_uprobes =
@@ -235,16 +233,15 @@ impl<'obj> Probe<'obj> {
     /// Gives a ring to each that has none.
     pub fn add_cpus(&self, cpus: &[u32]) -> Result<()> {
         let (rings, bytes) = (&mut *self.rings.borrow_mut(), self.ring_bytes);
-        let (mut keys, mut fds) = (Vec::new(), Vec::new());
-        for &cpu in cpus {
-            let Entry::Vacant(slot) = rings.entry(cpu) else { continue };
+        let (mut keys, mut fds, mut made) = (Vec::new(), Vec::new(), Vec::new());
+        for &cpu in cpus.iter().filter(|it| !rings.contains_key(it)) {
             let ring = Ring::new(bytes)
                 .with_context(|| format!("cannot make a buffer of {bytes} bytes for CPU {cpu}"))?;
             self.bell
                 .add(&ring.map, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
             keys.push(cpu.to_ne_bytes());
             fds.push(ring.map.as_fd().as_raw_fd().to_ne_bytes());
-            slot.insert((ring, Assembler::new(cpu, self.constants.user_reach)));
+            made.push((cpu, (ring, Assembler::new(cpu, self.constants.user_reach))));
         }
         // One call for all: each update of a map of maps waits for an RCU grace period.
         if let count @ 1.. = keys.len() as u32 {
@@ -257,6 +254,7 @@ impl<'obj> Probe<'obj> {
                 MapFlags::ANY,
             )?;
         }
+        rings.extend(made);
         Ok(())
     }
 
