@@ -104,10 +104,15 @@ impl Recognizer {
         let Some(stack) = list.and_then(|list| list.get_mut(leaf.index)) else { return false };
         let Some(revised) = revise(*stack) else { return true };
         *stack = revised;
-        if age == 0 {
+        self.retire(probe, leaf);
+        false
+    }
+
+    /// No more events will name the leaf. Those that do already keep its stack.
+    pub fn retire(&mut self, probe: &Probe, leaf: LeafRef) {
+        if leaf.generation == self.generation {
             self.tree.withdraw(leaf.node);
             probe.shared().withdraw_leaf(leaf.node);
         }
-        false
     }
 }

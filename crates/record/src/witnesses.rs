@@ -4,11 +4,12 @@
 //! Events are read after they happen, so code that is unchanged now was so for all of them.
 //!
 //! Code that has changed leaves some events without names. Room that was used again once is likely
-//! to be so again. So from then on the kernel side reads those words itself, at each event.
+//! to be so again. So from then on the kernel side reads those words itself, at each event. A word can
+//! come back to an old value by chance, so a leaf is retired once another value has been learned.
 
 use holdup_stacks::{Check, Host, Witness};
 use holdup_trace::Time;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::recognizer::LeafRef;
 
@@ -16,7 +17,7 @@ use crate::recognizer::LeafRef;
 const SETTLED_NS: u64 = 2_000_000_000;
 const TRUST_NS: u64 = 100_000_000;
 
-const MAX_CHANGING: usize = 4096;
+const MAX_CHANGING: usize = 16_384;
 
 struct Watched {
     leaf: LeafRef,
@@ -31,27 +32,37 @@ pub struct Witnesses {
     /// Since when each has been watched, and until when it is sure.
     seen: FxHashMap<Witness, (Time, Time)>,
     kept: usize,
-    /// The addresses of those that have changed.
-    changing: FxHashSet<u64>,
+    /// By the address of each that has changed: its latest value, and the leaves that check for that.
+    changing: FxHashMap<u64, (Witness, Vec<LeafRef>)>,
 }
 
 impl Witnesses {
-    /// Takes out those that belong in the recipe.
-    pub fn checks(&self, witnesses: &mut Vec<Witness>) -> Vec<Check> {
-        witnesses
-            .extract_if(.., |it| self.changing.contains(&it.address))
-            .map(Witness::check)
-            .collect()
+    /// Those that belong in the recipe.
+    pub fn checks(&self, witnesses: &[Witness]) -> impl Iterator<Item = Check> {
+        witnesses.iter().filter(|it| self.changing.contains_key(&it.address)).map(|it| it.check())
     }
 
+    /// Returns the leaves to retire.
     pub fn add(
         &mut self,
         leaf: LeafRef,
-        witnesses: Vec<Witness>,
+        mut witnesses: Vec<Witness>,
         is_live: impl Fn(LeafRef) -> bool,
-    ) {
+    ) -> Vec<LeafRef> {
+        let mut outdated = Vec::new();
+        witnesses.retain(|&witness| {
+            let Some((latest, leaves)) = self.changing.get_mut(&witness.address) else {
+                return true;
+            };
+            if std::mem::replace(latest, witness) != witness {
+                outdated.append(leaves);
+            }
+            leaves.drain(..leaves.partition_point(|&it| !is_live(it)));
+            leaves.push(leaf);
+            false
+        });
         if witnesses.is_empty() {
-            return;
+            return outdated;
         }
         self.leaves.insert(leaf.value(), Watched { leaf, witnesses, sure_until: Time(0) });
         if self.leaves.len() > 2 * self.kept {
@@ -59,6 +70,7 @@ impl Witnesses {
             self.seen.clear();
             self.kept = self.leaves.len();
         }
+        outdated
     }
 
     /// The leaf of an event at `time`, if its code may have been another by then.
@@ -76,11 +88,10 @@ impl Witnesses {
             if *sure_until < time {
                 if !host.still_has(witness) {
                     self.seen.remove(&witness);
-                    if self.changing.len() > MAX_CHANGING {
-                        self.changing.clear();
-                    }
                     let changed = watched.witnesses.iter().filter(|&&it| !host.still_has(it));
-                    self.changing.extend(changed.map(|it| it.address));
+                    for &it in changed.take(MAX_CHANGING.saturating_sub(self.changing.len())) {
+                        self.changing.entry(it.address).or_insert((it, Vec::new()));
+                    }
                     return self.leaves.remove(&leaf).map(|it| it.leaf);
                 }
                 *sure_until =

@@ -93,7 +93,7 @@ impl UserStacks {
             is_unmoved: &|| switches_if_asleep(tid) == Some(capture.switches),
         };
         let knew_threads = memory.host.thread_layout().is_some();
-        let (unwound, mut witnesses) = self.languages.unwind(
+        let (unwound, witnesses) = self.languages.unwind(
             (&mut self.unwinder, cx.orders),
             (&mut memory.host, &memory.code),
             (&capture.sample, heap),
@@ -121,7 +121,7 @@ impl UserStacks {
         if let Some(mut recipe) =
             unwound.recipe.filter(|_| recognised.is_none() && repeats && settled)
         {
-            recipe.extend(memory.witnesses.checks(&mut witnesses));
+            recipe.extend(memory.witnesses.checks(&witnesses));
             let leaf = cx.recognizer.learn(
                 cx.probe,
                 capture.bucket,
@@ -136,7 +136,9 @@ impl UserStacks {
             self.prune_learned(cx);
             if let Some(leaf) = leaf {
                 self.learned.entry(id).or_insert_with(|| unwound.frames.into());
-                memory.witnesses.add(leaf, witnesses, |it| cx.recognizer.is_live(it));
+                let outdated =
+                    memory.witnesses.add(leaf, witnesses, |it| cx.recognizer.is_live(it));
+                outdated.into_iter().for_each(|it| cx.recognizer.retire(cx.probe, it));
             }
         }
         Some(id)

@@ -21,7 +21,7 @@ pub struct Method {
     lines: Vec<(u32, u32)>,
     /// Classes are unloaded, and others of the same shape get their addresses. What is freed can
     /// stay as it was, so each step from the method to its class's name is here.
-    pub witnesses: [Witness; 5],
+    pub witnesses: [Witness; 6],
 }
 
 #[derive(Default)]
@@ -69,8 +69,12 @@ impl Method {
                 remote.witness(constant, layout.pool)?,
                 remote.witness(pool, layout.pool_class)?,
                 remote.witness(class, layout.class_name)?,
-                // Its random hash and its length.
+                // Its length with 16 random bits, and its end, where made-up names differ.
                 remote.witness(class_name, layout.symbol_length.wrapping_sub(2))?,
+                remote.witness(
+                    class_name.wrapping_add(layout.symbol_body),
+                    u64::from(remote.u16(class_name, layout.symbol_length)?).wrapping_sub(4),
+                )?,
             ],
         })
     }
