@@ -49,7 +49,7 @@ page: test-deps
 lint: test-deps
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 workloads/*.rs workloads/crates/*.rs
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	for file in workloads/*.rs; do clippy-driver --edition 2024 --emit metadata --out-dir target -D warnings $$file || exit; done
 	scripts/licences check
 	shellcheck .ci/run scripts/* workloads/*.sh
@@ -84,6 +84,7 @@ verify: bench-tools $(addprefix target/runtimes/,python@3.10 python@3.12 python@
 	HOLDUP_RUNS=30 $(TEST) languages::
 	HOLDUP_RUNS=50 $(TEST) fuzz::
 	HOLDUP_RUNS=2 $(TEST) guests:: -- --include-ignored
+	scripts/fuzz
 	for suite in trixie sid; do $(call TEST_UNDER,$(CURDIR)/scripts/with-glibc $$suite) --test it -- lock_types:: deadlocks:: java_locks:: || exit; done
 
 bench-tools: test-deps $(addprefix $(BUILT)/,ping_pong relay uncontended ledger frames extremes stall dovecot-load.sh crunch.py servers.sh churn.sh nested.py Nested.java goroutines.go)

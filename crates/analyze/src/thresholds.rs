@@ -144,6 +144,8 @@ pub struct Threshold {
 /// A healthy program hardly waits for its locks at all.
 pub const LOCK: Threshold =
     Threshold { ns: 10 * MS, percent_of_duration: 2, percent_of_activity: 1 };
+/// Under this time or this share of the duration, a kernel spinlock is not worth a row.
+pub const SLIGHT_SPINS: (u64, u64) = (MS, 100);
 /// Under this time and this share of the duration, a lock's waiting for CPUs does not count.
 pub const BUSY_MACHINE: (u64, u64) = (200 * MS, 4);
 /// Every program reads a few files and touches new pages.

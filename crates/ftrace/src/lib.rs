@@ -19,5 +19,6 @@ mod tracefs;
 mod tracepoints;
 
 pub use functions::{check_pattern, list_functions};
+pub use pages::Cursor as PageCursor;
 pub use request::{Filters, Request, Tracer};
 pub use session::{Plan, Session, examine};

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{self, BufWriter, IsTerminal};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +10,7 @@ use holdup_analyze::spans::Catalog;
 use holdup_analyze::units::count;
 use holdup_analyze::{Quality, Scope};
 use holdup_export::{Format, Options, Output};
-use tempfile::TempPath;
+use holdup_record::Draft;
 
 use crate::args::{ExportArgs, Usage};
 use crate::input::Input;
@@ -30,17 +29,16 @@ pub fn run(args: &ExportArgs) -> Result<()> {
         path.display()
     );
     let cannot_write = || format!("cannot write {}", path.display());
-    let (out, temporary): (Output, _) = match is_stdout {
+    let (out, draft): (Output, _) = match is_stdout {
         true => (Box::new(io::stdout()), None),
         false => create(&path).with_context(cannot_write)?,
     };
 
     let scope = input.scope(&args.read)?;
-    let quality =
-        write((&input, scope), (format, options), (out, &cannot_write), temporary.is_some())?;
+    let quality = write((&input, scope), (format, options), (out, &cannot_write), draft.is_some())?;
     holdup_render::caveats(&quality).into_iter().for_each(say);
-    if let Some(temporary) = temporary {
-        temporary.persist(&path).map_err(|it| it.error).with_context(cannot_write)?;
+    if let Some(draft) = draft {
+        draft.publish().with_context(cannot_write)?;
         say(format_args!(
             "wrote {} ({} kB)",
             path.display(),
@@ -57,7 +55,8 @@ pub fn write(
     shows_progress: bool,
 ) -> Result<Quality> {
     let tables = &mut Default::default();
-    let summary = input.summary_with_path(scope.clone(), format.has_timeline, tables)?;
+    let mut summary = input.summary_with_path(scope.clone(), format.has_timeline, tables)?;
+    summary.narrowing.clone_from(&scope.narrowing);
     let (mut catalog, mut spans) = (Catalog::new(&summary), Vec::new());
     if catalog.tables.recording().is_some_and(|it| it.departures_only) && format.is_summed {
         say("this recording has no times, so switches are counted");
@@ -77,18 +76,10 @@ pub fn write(
 }
 
 /// A file is replaced only once the new one is whole. A pipe or a device is just written to.
-fn create(path: &Path) -> io::Result<(Output, Option<TempPath>)> {
+fn create(path: &Path) -> io::Result<(Output, Option<Draft>)> {
     if let Some(stream) = outfile::stream(path)? {
         return Ok((Box::new(stream), None));
     }
-    let path = std::path::absolute(path)?;
-    path.parent().unwrap_or(&path).metadata()?;
-    let mut builder = tempfile::Builder::new();
-    let created = builder
-        .prefix(".holdup-")
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(&path));
-    let (file, temporary) = created.map_err(|error| io::Error::from(error.kind()))?.into_parts();
-    holdup_record::give_to_caller(&file);
-    Ok((Box::new(file), Some(temporary)))
+    let (draft, file) = Draft::create(path, 0o666)?;
+    Ok((Box::new(file), Some(draft)))
 }

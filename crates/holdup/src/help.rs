@@ -18,7 +18,8 @@ const SECTIONS: [(&str, &str); 2] = [
     (
         "ENVIRONMENT",
         "NO_COLOR turns colour off. HOLDUP_PAGER, or else PAGER, names the pager; an empty one means none. \
-         COLUMNS sets a width for output that does not go to a terminal.",
+         COLUMNS sets a width for output that does not go to a terminal. DEBUGINFOD_URLS names servers \
+         to ask for the names of stripped programs.",
     ),
 ];
 

@@ -6,14 +6,16 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{counted, percent, seconds};
-use holdup_analyze::{Analysis, Model, Observer, Quality, Scope, Timeline, path};
+use holdup_analyze::{Analysis, Model, Observer, Quality, Scope, ThreadFilter, Timeline, path};
 use holdup_import::{Importer, SymbolSources};
+use holdup_linux::Kallsyms;
 use holdup_trace::{Damage, Event, Reader, Tables};
 
 use crate::args::{DEFAULT_TRACE, ReadArgs, ScriptArgs};
+use crate::messages::did_you_mean;
 use crate::terminal::StatusLine;
 
 const MAX_CPUS: u32 = 8192;
@@ -47,9 +49,14 @@ impl Input {
     }
 
     pub fn open(args: &ReadArgs) -> Result<Self> {
-        let (path, symbols) = (&args.input, args.symbol_sources());
+        let (path, symbols) = (args.input(), args.symbol_sources());
         if let Some(list) = &symbols.kallsyms {
-            File::open(list).with_context(|| cannot_read(list))?;
+            let bytes = std::fs::read(list).with_context(|| cannot_read(list))?;
+            ensure!(
+                !Kallsyms::parse(String::from_utf8_lossy(&bytes).into(), None).is_empty(),
+                "{} has no kernel symbols with addresses. Make it with `sudo cat /proc/kallsyms`: for other users, every address is 0",
+                list.display()
+            );
         }
         // The file `data` in such a folder has only the header.
         let folder =
@@ -84,11 +91,13 @@ impl Input {
         if filter.is_empty() && args.time.is_none() {
             return Ok(scope);
         }
+        scope.narrowing = args.narrowing();
         let Pass { quality, tables, .. } = self.read(Scope::default(), ())?;
         if !filter.is_empty() && !scope.select(&filter, &tables) {
             bail!(
-                "no thread in {} matches; `holdup summary --json` lists them",
-                self.path.display()
+                "no thread in {} matches; `holdup summary --json` lists them{}",
+                self.path.display(),
+                similar_threads(&filter, &tables)
             );
         }
         if let Some((from, until)) = args.time {
@@ -285,6 +294,13 @@ impl Source {
             Self::Perf(importer) => (importer.damage(), importer.into_tables()),
         }
     }
+}
+
+/// The end of a message, for a `--comm` that matches nothing.
+pub fn similar_threads(filter: &ThreadFilter, tables: &Tables) -> String {
+    let names = || tables.threads().filter(|it| it.1.recorded).map(|it| &it.1.comm);
+    let unknown = filter.comms.iter().find(|wanted| names().all(|it| it != *wanted));
+    unknown.map(|it| did_you_mean(it, names())).unwrap_or_default()
 }
 
 fn cannot_read(path: &Path) -> String {

@@ -1,6 +1,7 @@
 //! The `holdup` command.
 
 mod args;
+mod debuginfod;
 mod export;
 mod flight;
 mod ftrace;
@@ -14,6 +15,7 @@ mod read;
 mod record;
 mod sched;
 mod serve;
+mod symbolize;
 mod terminal;
 mod top;
 
@@ -23,10 +25,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::args::{
-    Action, Cli, FtraceAction, LockAction, LockArgs, PathArgs, ReadArgs, SchedAction, Usage,
+    Action, Cli, FtraceAction, LockAction, LockArgs, PathArgs, ReadArgs, SchedAction, SourceArgs,
+    Usage,
 };
 use crate::input::Input;
 use crate::messages::{is_closed_pipe, say};
+use crate::record::Report;
 use crate::terminal::Manner;
 
 fn main() -> ExitCode {
@@ -75,9 +79,22 @@ fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
         Action::Export(args) => export::run(&args)?,
         Action::Completions { shell } => help::completions(out, shell)?,
         Action::Man => help::man(out)?,
-        Action::Summary(args) => read::summary(out, &Input::open(&args)?, &args)?,
-        Action::Why(args) => read::why(out, &Input::open(&args.read)?, &args)?,
-        Action::Slow(args) => read::slow(out, &Input::open(&args.read)?, &args)?,
+        Action::Symbolize(args) => symbolize::run(out, &args)?,
+        Action::Summary(args) => {
+            return read_or_record((out, manner), &args, &|out, it| {
+                read::summary(out, it, &args.read)
+            });
+        }
+        Action::Why(args) => {
+            return read_or_record((out, manner), &args.source, &|out, it| {
+                read::why(out, it, &args)
+            });
+        }
+        Action::Slow(args) => {
+            return read_or_record((out, manner), &args.source, &|out, it| {
+                read::slow(out, it, &args)
+            });
+        }
         Action::Diff(args) => read::diff(out, &args)?,
         Action::Script(args) | Action::Sched(SchedAction::Script(args)) => {
             read::script(out, &Input::open(&args.read)?, &args)?
@@ -96,45 +113,37 @@ fn run(out: &mut dyn Write, cli: Cli, manner: Manner) -> Result<u8> {
     Ok(0)
 }
 
+/// Reports on a trace, or on a recording that it makes first.
+fn read_or_record(out: (&mut dyn Write, Manner), args: &SourceArgs, report: Report) -> Result<u8> {
+    let SourceArgs { read, record, command } = args;
+    if command.is_empty() && !record.asks_to_record() {
+        return report(out.0, &Input::open(read)?).map(|()| 0);
+    }
+    if command.is_empty() && !record.attaches() && !read.filter().is_empty() {
+        let words = "here --pid and --tid filter a recording; -p and --record-tid make one";
+        return Err(Usage(words.into()).into());
+    }
+    record::run(out, (record, &read.idle), command, Some(report))
+}
+
 fn lock(out: &mut dyn Write, args: &LockArgs, manner: Manner) -> Result<u8> {
-    if args.command == ["info"] {
+    if args.source.command == ["info"] {
         return Err(Usage(
             "perf's `lock info` is not supported; `holdup lock -t` lists the threads".into(),
         )
         .into());
     }
-    if args.command.is_empty() && !args.record.asks_to_record() {
-        return read::lock(out, &Input::open(&args.read)?, args).map(|()| 0);
-    }
-    if args.command.is_empty()
-        && args.record.with_command(&[]).is_err()
-        && !args.read.filter().is_empty()
-    {
-        return Err(Usage(
-            "in `lock`, --pid and --tid filter a recording; -p and --record-tid make one".into(),
-        )
-        .into());
-    }
-    record::run(
-        (out, manner),
-        (&args.record, &args.read.idle),
-        &args.command,
-        Some(&|out, input| read::lock(out, input, args)),
-    )
+    read_or_record((out, manner), &args.source, &|out, input| read::lock(out, input, args))
 }
 
 fn path(out: &mut dyn Write, args: &PathArgs, manner: Manner) -> Result<u8> {
-    if !args.read.filter().is_empty() || args.record.attaches() {
+    if !args.source.read.filter().is_empty() || args.source.record.attaches() {
         return Err(Usage(
             "a critical path is of a whole command, as in `holdup path -- make`; for a running process, use `holdup -p PID`".into(),
         )
         .into());
     }
-    let report = |out: &mut dyn Write, input: &Input| read::path(out, input, args);
-    if args.command.is_empty() && !args.record.asks_to_record() {
-        return report(out, &Input::open(&args.read)?).map(|()| 0);
-    }
-    record::run((out, manner), (&args.record, &args.read.idle), &args.command, Some(&report))
+    read_or_record((out, manner), &args.source, &|out, input| read::path(out, input, args))
 }
 
 fn doctor(out: &mut dyn Write, pid: Option<u32>, json: bool) -> Result<u8> {

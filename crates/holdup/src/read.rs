@@ -18,7 +18,8 @@ use crate::args::{
     DEFAULT_TRACE, DiffArgs, LockArgs, PathArgs, ReadArgs, ReportArgs, ScriptArgs, SlowArgs,
     WhyArgs,
 };
-use crate::input::Input;
+use crate::input::{self, Input};
+use crate::messages::did_you_mean;
 use crate::say;
 
 const CHAINS_SHOWN: usize = 5;
@@ -48,10 +49,23 @@ pub fn summary(out: &mut dyn Write, input: &Input, args: &ReadArgs) -> Result<()
 
 pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
     let tables = &mut Tables::default();
-    let mut locks = Locks::new(&input.model(input.scope(&args.read)?, tables)?, args.instances);
-    locks.select(&args.query());
-    if args.read.json {
+    let mut locks =
+        Locks::new(&input.model(input.scope(&args.source.read)?, tables)?, args.instances);
+    let (query, names) = (args.query(), locks.names());
+    locks.select(&query);
+    let unknown = query.locks.first().filter(|_| locks.locks.is_empty() && query.kinds.is_empty());
+    let hint = unknown.filter(|_| query.limit != Some(0)).map(|name| {
+        let near = Some(did_you_mean(name, &names)).filter(|it| !it.is_empty());
+        let costliest =
+            names.first().map(|it| format!(". The costliest is {it}; `holdup lock` lists all."));
+        format!("No contended lock is named {name}{}", near.or(costliest).unwrap_or(".".into()))
+    });
+    if args.source.read.json {
+        hint.into_iter().for_each(say);
         json(out, &locks)
+    } else if let Some(hint) = hint {
+        render::words::warn(out, &locks.quality, &locks.unseen)?;
+        Ok(writeln!(out, "{}", render::plain(&hint))?)
     } else {
         Ok(render::locks(out, &locks, args.detail(), args.is_specific())?)
     }
@@ -59,29 +73,34 @@ pub fn lock(out: &mut dyn Write, input: &Input, args: &LockArgs) -> Result<()> {
 
 pub fn why(out: &mut dyn Write, input: &Input, args: &WhyArgs) -> Result<()> {
     let tables = &mut Tables::default();
-    let mut why = Why::new(&input.model(input.scope(&args.read)?, tables)?);
-    if args.read.json {
+    let mut why = Why::new(&input.model(input.scope(&args.source.read)?, tables)?);
+    if args.source.read.json {
         why.chains.truncate(args.entries.unwrap_or(usize::MAX));
         return json(out, &why);
     }
-    Ok(render::why(out, &why, args.entries.unwrap_or(CHAINS_SHOWN), args.stacks)?)
+    Ok(render::why(out, &why, args.entries.unwrap_or(CHAINS_SHOWN), args.with_stacks)?)
 }
 
 pub fn slow(out: &mut dyn Write, input: &Input, args: &SlowArgs) -> Result<()> {
     let usual = if args.over.is_some() {
         MAX_LISTED_TURNS
     } else {
-        TURNS_SHOWN[usize::from(args.read.json)]
+        TURNS_SHOWN[usize::from(args.source.read.json)]
     };
     let (most, tables) = (args.entries.unwrap_or(usual), &mut Tables::default());
-    let model = input.model_of_turns(input.scope(&args.read)?, Analysis::keeping(most), tables)?;
+    let model =
+        input.model_of_turns(input.scope(&args.source.read)?, Analysis::keeping(most), tables)?;
     let over_ns = args.over.map_or(0, |it| it.as_nanos().try_into().unwrap_or(u64::MAX));
     let slow = Slow::new(&model, most, over_ns);
-    if args.read.json { json(out, &slow) } else { Ok(render::slow(out, &slow, args.stacks)?) }
+    if args.source.read.json {
+        json(out, &slow)
+    } else {
+        Ok(render::slow(out, &slow, args.with_stacks)?)
+    }
 }
 
 pub fn path(out: &mut dyn Write, input: &Input, args: &PathArgs) -> Result<()> {
-    let (scope, tables) = (input.scope(&args.read)?, &mut Tables::default());
+    let (scope, tables) = (input.scope(&args.source.read)?, &mut Tables::default());
     let model = input.model(scope.clone(), tables)?;
     require_every_switch(&model.quality, "a critical path")?;
     let path = input.critical_path(&scope, &model, |_| true)?.with_context(|| {
@@ -90,7 +109,7 @@ pub fn path(out: &mut dyn Write, input: &Input, args: &PathArgs) -> Result<()> {
             input.path.display()
         )
     })?;
-    if args.read.json {
+    if args.source.read.json {
         return json(out, &path);
     }
     Ok(render::path(out, &path, args.entries.unwrap_or(PROCESSES_SHOWN), args.with_stacks)?)
@@ -149,7 +168,13 @@ pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<(
         Ok(())
     };
     input.stream(scope, Script::new(long), print)?;
-    ensure!(matched, "no switch in {} is of a thread with that name", input.path.display());
+    let near = || input::similar_threads(&filter, model.tables());
+    ensure!(
+        matched,
+        "no switch in {} is of a thread with that name{}",
+        input.path.display(),
+        near()
+    );
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use crate::args::{IdleArgs, RecordOptions};
 use crate::flight::Flight;
 use crate::input::Input;
 use crate::terminal::{self, Manner, StatusLine};
-use crate::{is_closed_pipe, say};
+use crate::{is_closed_pipe, say, symbolize};
 
 /// holdup itself failed, as in `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;
@@ -54,7 +54,8 @@ pub fn run(
             Err(error) => return Ok(failure_status(&error)),
         };
     let conclude = |out: &mut dyn Write| {
-        let (file, Totals { switches, lost_events, stacks, cost }) = (trace?, totals);
+        let Totals { switches, lost_events, stacks, cost } = totals;
+        let file = symbolize::after_recording(trace?, &args.output);
         if let Some(report) = report {
             report(out, &Input::new(file, args.output.clone()))?;
             out.flush()?;

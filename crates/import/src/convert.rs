@@ -13,6 +13,7 @@ use linux_perf_data::linux_perf_event_reader::{
 use linux_perf_data::{DsoKey, PerfFile};
 use rustc_hash::FxHashMap;
 
+use crate::deferred::{self, Deferred};
 use crate::describe::Contents;
 use crate::events::{Fields, Kind, Layout};
 use crate::locks::{Attempt, LockEvents};
@@ -54,6 +55,7 @@ impl Converter {
         file: &PerfFile,
         layouts: &[Option<Layout>],
         sources: &SymbolSources,
+        deferred: Deferred,
     ) -> Result<Self> {
         let contents = Contents::new(file, layouts)?;
         let mut build_ids = file.build_ids().unwrap_or_default();
@@ -62,7 +64,7 @@ impl Converter {
         let kernel =
             Kernel { build_id, release, host, anchor: None, given_list: sources.kallsyms.clone() };
         let by_path = build_ids.into_values().map(|it| (it.path, it.build_id)).collect();
-        let stacks = Stacks::new(kernel, by_path, sources.debug_dirs.clone());
+        let stacks = Stacks::new(kernel, by_path, sources.debug_dirs.clone(), deferred);
         let (tables, tasks, locks, futex_calls, now) = Default::default();
         Ok(Self { tables, contents, tasks, stacks, locks, futex_calls, now })
     }
@@ -87,7 +89,7 @@ impl Converter {
                     word(record.body, 1).is_some_and(|tid| tid as u32 == GONE);
                 None
             }
-            FIRST_USER_RECORD.. => None,
+            deferred::RECORD | FIRST_USER_RECORD.. => None,
             _ => self.side_record(&record.raw(), Time(record.time))?,
         };
         if what.is_some() && self.tables.recording().is_none() {
@@ -104,9 +106,13 @@ impl Converter {
         let files = self.stacks.missing.first().map(|first| {
             format!("Recorded files are gone or have changed, and their frames have no names: {} in all, such as {}.", self.stacks.missing.len(), first.display())
         });
+        let missing = self.stacks.deferred.missing;
+        let deferred = (missing > 0).then(|| {
+            format!("perf put off user stacks (fp,defer), and never wrote those of threads that stayed in the kernel: {missing} in all.")
+        });
         self.describe(
             self.tables.recording().map_or(self.now, |it| it.start),
-            kernel.into_iter().chain(files).collect(),
+            kernel.into_iter().chain(files).chain(deferred).collect(),
         );
     }
 

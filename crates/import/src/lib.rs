@@ -2,6 +2,7 @@
 
 mod container;
 mod convert;
+mod deferred;
 mod describe;
 mod events;
 mod locks;
@@ -12,12 +13,14 @@ mod symbols;
 mod tasks;
 
 use std::fs::File;
+use std::rc::Rc;
 
 use anyhow::Result;
 use holdup_trace::{Damage, Event, Tables};
 
 use crate::container::Container;
 use crate::convert::Converter;
+use crate::deferred::Deferred;
 use crate::records::Records;
 pub use crate::symbols::SymbolSources;
 
@@ -35,13 +38,10 @@ impl Importer {
     pub fn new(file: File, sources: &SymbolSources) -> Result<Self> {
         let Container { header, tracing_data, records } = container::open(file)?;
         let layouts = events::layouts(header.event_attributes(), &tracing_data);
-        let converter = Converter::new(&header, &layouts, sources)?;
-        Ok(Self {
-            records: Records::new(records, header.event_attributes())?,
-            layouts,
-            converter,
-            holes: 0,
-        })
+        let bytes = Rc::new(records);
+        let records = || Records::new(bytes.clone(), header.event_attributes());
+        let converter = Converter::new(&header, &layouts, sources, Deferred::new(records()?))?;
+        Ok(Self { records: records()?, layouts, converter, holes: 0 })
     }
 
     pub fn skip_runtime_events(&mut self) {

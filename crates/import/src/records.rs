@@ -7,6 +7,7 @@
 //! takes longer than a whole report may.
 
 use std::io::{self, ErrorKind};
+use std::rc::Rc;
 
 use linux_perf_data::AttributeDescription;
 use linux_perf_data::linux_perf_event_reader::{
@@ -71,7 +72,7 @@ impl Pending {
 }
 
 pub struct Records {
-    file: Mmap,
+    file: Rc<Mmap>,
     position: usize,
     infos: Vec<RecordParseInfo>,
     events_by_id: FxHashMap<u64, u16>,
@@ -95,7 +96,7 @@ fn split(bytes: &[u8]) -> Option<(u32, u16, &[u8])> {
 }
 
 impl Records {
-    pub fn new(file: Mmap, events: &[AttributeDescription]) -> io::Result<Self> {
+    pub fn new(file: Rc<Mmap>, events: &[AttributeDescription]) -> io::Result<Self> {
         let infos = events
             .iter()
             .map(|event| RecordParseInfo::new(&event.attr, Endianness::LittleEndian))

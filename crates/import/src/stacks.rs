@@ -23,6 +23,7 @@ use linux_perf_data::linux_perf_event_reader::constants::{
 use linux_perf_data::linux_perf_event_reader::{Mmap2FileId, Mmap2Record};
 use rustc_hash::FxHashMap;
 
+use crate::deferred::{self, Deferred};
 use crate::sample::Sample;
 use crate::symbols::{Kernel, kernel_frame, perf_cache};
 
@@ -49,7 +50,8 @@ pub struct KernelStack {
     pub is_voluntary: Option<bool>,
     pub is_exit: bool,
     pub is_io_wait: bool,
-    in_futex: bool,
+    /// The futex system call that it is in.
+    futex_call: Option<u32>,
 }
 
 #[derive(Clone, Default)]
@@ -65,6 +67,7 @@ type BuildIdOrInode = Result<Vec<u8>, u64>;
 #[derive(Default)]
 pub struct Stacks {
     pub kernel: Kernel,
+    pub deferred: Deferred,
     kallsyms: OnceCell<Kallsyms>,
     /// By path, from the file's header.
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
@@ -85,8 +88,9 @@ impl Stacks {
         kernel: Kernel,
         build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
         debug_dirs: Vec<PathBuf>,
+        deferred: Deferred,
     ) -> Self {
-        Self { kernel, build_ids, namer: Namer::new(debug_dirs), ..Self::default() }
+        Self { kernel, deferred, build_ids, namer: Namer::new(debug_dirs), ..Self::default() }
     }
 
     pub fn kallsyms(&self) -> &Kallsyms {
@@ -200,7 +204,7 @@ impl Stacks {
                 .then(|| has("get_signal") || !is_bare && !INVOLUNTARY.into_iter().any(has)),
             is_exit: has("do_task_dead"),
             is_io_wait: has("io_schedule"),
-            in_futex: has("do_futex") || has("__x64_sys_futex"),
+            futex_call: frames.iter().find_map(|it| futex_call(it.function.as_deref()?)),
         };
         self.orders.push(Order::KernelStack { id: stack.id, frames, whole: handler.is_none() });
         self.kernel_stacks[usize::from(is_waker)].insert(self.chain.clone(), stack);
@@ -223,9 +227,19 @@ impl Stacks {
             let process = self.processes.entry(pid).or_default();
             let unwound = self.unwinder.unwind(&copy, &process.code);
             let [address, arguments @ ..] = SYSCALL_ARGUMENTS.map(|number| copy.registers[number]);
-            let call = futex::decode(x86_64::FUTEX, arguments.map(|it| it as u32))
-                .filter(|_| kernel.is_some_and(|it| it.in_futex) && !copy.is_32_bit);
-            place.futex = call.map(|futex::Call { op, shared, expects_two }| {
+            let call = kernel.and_then(|it| it.futex_call).filter(|_| !copy.is_32_bit).and_then(
+                |number| {
+                    // These take a list, whose first entry has its address in its second word.
+                    let address = match number {
+                        x86_64::FUTEX_WAITV | x86_64::FUTEX_REQUEUE => {
+                            copy.stack.word(address.wrapping_add(8))?
+                        }
+                        _ => address,
+                    };
+                    Some((address, futex::decode(number, arguments.map(|it| it as u32))?))
+                },
+            );
+            place.futex = call.map(|(address, futex::Call { op, shared, expects_two })| {
                 let futex = *process.futexes.entry(address).or_insert_with(|| {
                     let id = self.orders.new_futex_id();
                     self.orders.push(Order::Futex {
@@ -265,14 +279,15 @@ impl Stacks {
 
     /// Puts one side of the call chain in `self.chain`, if the sample has it.
     fn read_chain(&mut self, sample: &Sample, context: u64) -> Option<()> {
-        let words = sample.callchain.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let after = |mark| words(sample.callchain).skip_while(move |&it| it != mark).skip(1);
         self.chain.clear();
-        self.chain.extend(
-            words
-                .skip_while(|&word| word != context)
-                .skip(1)
-                .take_while(|&word| word < PERF_CONTEXT_MAX),
-        );
+        self.chain.extend(after(context).take_while(|&word| word < PERF_CONTEXT_MAX));
+        if let Some(cookie) =
+            after(deferred::CONTEXT).next().filter(|_| context == PERF_CONTEXT_USER)
+        {
+            self.chain
+                .extend(words(self.deferred.chain(cookie)?).filter(|&it| it < PERF_CONTEXT_MAX));
+        }
         (!self.chain.is_empty()).then_some(())
     }
 
@@ -281,6 +296,25 @@ impl Stacks {
             self.namer.fulfil(order).for_each(|definition| tables.define(definition));
         }
     }
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes)
+}
+
+/// The number of the futex system call that a kernel function serves.
+fn futex_call(function: &str) -> Option<u32> {
+    let call = ["__x64_sys_", "__do_sys_", "__se_sys_", "do_"]
+        .iter()
+        .find_map(|it| function.strip_prefix(it))?;
+    Some(match call {
+        "futex" => x86_64::FUTEX,
+        "futex_wait" => x86_64::FUTEX_WAIT,
+        "futex_wake" => x86_64::FUTEX_WAKE,
+        "futex_waitv" => x86_64::FUTEX_WAITV,
+        "futex_requeue" => x86_64::FUTEX_REQUEUE,
+        _ => return None,
+    })
 }
 
 /// What `--call-graph dwarf` records.

@@ -4,6 +4,7 @@
 mod check;
 mod cpus;
 mod kallsyms;
+mod named;
 mod priority;
 mod service;
 mod status;
@@ -13,6 +14,7 @@ mod tracepoint;
 pub use check::Check;
 pub use cpus::{default_ring_bytes, online_cpus, parse_cpus, require_online};
 pub use kallsyms::Kallsyms;
+pub use named::{Candidate, processes_named};
 pub use priority::{Niceness, run_in_background};
 pub use service::{Instance, Service};
 pub use status::{status, status_field};

@@ -5,12 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use procfs::process::{Process, Stat};
+use procfs::process::Process;
 
+use crate::named::{Processes, is_alive};
 use crate::target::{self, Target};
-
-/// The kernel keeps this many bytes of a name.
-const COMM_BYTES: usize = 15;
 
 pub enum Service {
     Process(u32),
@@ -40,7 +38,9 @@ impl Service {
                 Some(Instance { cgroup, ..plain(Target::Cgroups(vec![path.clone()])) })
             })?,
             Self::Named(name) => {
-                let processes = named(name)?;
+                let all = Processes::list()?;
+                let processes =
+                    Vec::from_iter(all.named(name).iter().map(|it| (it.pid, it.starttime)));
                 let target = Target::Processes(processes.iter().map(|it| it.0 as u32).collect());
                 (!processes.is_empty()).then_some(Instance { target, processes, cgroup: None })
             }
@@ -74,18 +74,4 @@ impl Instance {
             |(folder, id): &(PathBuf, u64)| !folder.metadata().is_ok_and(|it| it.ino() == *id);
         self.cgroup.iter().any(is_gone) || !self.processes.iter().all(lives)
     }
-}
-
-fn is_alive(process: &Stat) -> bool {
-    process.state != 'Z' || process.num_threads > 1
-}
-
-/// Without those whose parent has the name too, such as a server's workers.
-fn named(name: &str) -> Result<Vec<(i32, u64)>> {
-    let comm = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(COMM_BYTES)]);
-    let all = procfs::process::all_processes()?.filter_map(|it| it.ok()?.stat().ok());
-    let own = std::process::id() as i32;
-    let all = Vec::from_iter(all.filter(|it| it.comm == comm && it.pid != own && is_alive(it)));
-    let first = all.iter().filter(|child| all.iter().all(|it| it.pid != child.ppid));
-    Ok(first.map(|it| (it.pid, it.starttime)).collect())
 }

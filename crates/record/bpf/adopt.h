@@ -55,7 +55,7 @@ struct search {
     bool found;
 };
 
-static long search_processes(u32 depth, struct search *search)
+static __always_inline long search_processes(u32 depth, struct search *search)
 {
     struct task_struct *task = search->at;
 
@@ -66,7 +66,7 @@ static long search_processes(u32 depth, struct search *search)
     return search->found || !inherit;
 }
 
-static long search_cgroups(u32 depth, struct search *search)
+static __always_inline long search_cgroups(u32 depth, struct search *search)
 {
     struct cgroup *cgroup = search->at;
 
@@ -75,11 +75,14 @@ static long search_cgroups(u32 depth, struct search *search)
     return search->found || !search->at;
 }
 
+DEFINE_LOOP(search_processes, MAX_ANCESTORS)
+DEFINE_LOOP(search_cgroups, MAX_ANCESTORS)
+
 static __always_inline bool is_in_cgroups(struct task_struct *task)
 {
     struct search search = {.at = BPF_CORE_READ(task, cgroups, dfl_cgrp)};
 
-    bpf_loop(MAX_ANCESTORS, search_cgroups, &search, 0);
+    LOOP(search_cgroups, &search);
     return search.found;
 }
 
@@ -92,7 +95,7 @@ static __always_inline bool is_wanted(struct task_struct *task)
     if (target == TARGET_CGROUPS)
         return is_in_cgroups(task);
     if (target == TARGET_PROCESSES)
-        bpf_loop(MAX_ANCESTORS, search_processes, &search, 0);
+        LOOP(search_processes, &search);
     return search.found || target == TARGET_MACHINE;
 }
 
@@ -184,7 +187,7 @@ int find_tasks(struct bpf_iter__task *ctx)
     }
     snapshot.thread.header.time = time;
     snapshot.thread.header.thread = thread->id;
-    snapshot.cpu = task->thread_info.cpu;
+    snapshot.cpu = cpu_of(task);
     identify_with_user(task, &snapshot.thread);
     if (snapshot.condition == CONDITION_DISMISSED)
         bpf_task_storage_delete(&threads, task);

@@ -44,15 +44,18 @@ static __always_inline long copy_page(struct scratch *scratch, bool user)
     return 0;
 }
 
-static long copy_user_page(u32 index, struct scratch **scratch)
+static __always_inline long copy_user_page(u32 index, struct scratch **scratch)
 {
     return copy_page(*scratch, true);
 }
 
-static long copy_kernel_page(u32 index, struct scratch **scratch)
+static __always_inline long copy_kernel_page(u32 index, struct scratch **scratch)
 {
     return copy_page(*scratch, false);
 }
+
+DEFINE_LOOP(copy_user_page, user_reach / PAGE_SIZE + 1)
+DEFINE_LOOP(copy_kernel_page, user_reach / PAGE_SIZE + 1)
 
 __noinline int copy_stack(u32 context, u64 time, u64 start, u64 end, u32 user)
 {
@@ -65,9 +68,9 @@ __noinline int copy_stack(u32 context, u64 time, u64 start, u64 end, u32 user)
     scratch->page.header.header.time = time;
     scratch->page.header.header.kind = user ? MESSAGE_USER_PAGE : MESSAGE_KERNEL_PAGE;
     if (user)
-        bpf_loop(user_reach / PAGE_SIZE + 1, copy_user_page, &scratch, 0);
+        LOOP(copy_user_page, &scratch);
     else
-        bpf_loop(user_reach / PAGE_SIZE + 1, copy_kernel_page, &scratch, 0);
+        LOOP(copy_kernel_page, &scratch);
     return call_reader();
 }
 

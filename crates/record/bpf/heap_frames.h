@@ -127,15 +127,18 @@ __noinline int try_thread(u32 context)
     return 0;
 }
 
-static long go_on_in_frames(u32 round, u32 *context)
+static __always_inline long go_on_in_frames(u32 round, u32 *context)
 {
     return take_heap_frame(*context) ? 1 : 0;
 }
 
-static long go_on_in_threads(u32 round, u32 *context)
+static __always_inline long go_on_in_threads(u32 round, u32 *context)
 {
     return try_thread(*context) ? 1 : 0;
 }
+
+DEFINE_LOOP(go_on_in_frames, MAX_HEAP_FRAMES)
+DEFINE_LOOP(go_on_in_threads, MAX_THREADS)
 
 static __always_inline bool is_own_state(struct heap_walk *walk, u64 state)
 {
@@ -173,7 +176,10 @@ __noinline u64 walk_heap(u32 context)
 
         thread->heap.misses = first == thread->heap.first ? thread->heap.misses + 1 : 0;
         thread->heap.first = walk->at = first;
-        bpf_loop(thread->heap.misses < MAX_MISSES ? MAX_THREADS : 1, go_on_in_threads, &context, 0);
+        if (thread->heap.misses < MAX_MISSES)
+            LOOP(go_on_in_threads, &context);
+        else
+            try_thread(context);
         if (!is_own_state(walk, walk->at))
             return 0;
         thread->heap.state = walk->at;
@@ -181,7 +187,7 @@ __noinline u64 walk_heap(u32 context)
     }
     walk->at = frame;
     walk->count = walk->hash = walk->last = 0;
-    bpf_loop(MAX_HEAP_FRAMES, go_on_in_frames, &context, 0);
+    LOOP(go_on_in_frames, &context);
     return walk->count ? (walk->hash ^ (walk->at != 0)) ?: 1 : 0;
 }
 

@@ -18,6 +18,7 @@ typedef _Bool bool;
 
 enum {
     BPF_MAP_TYPE_HASH = 1,
+    BPF_MAP_TYPE_ARRAY = 2,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_LRU_HASH = 9,
     BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
@@ -38,6 +39,8 @@ enum cpuhp_state { CPUHP_ONLINE };
 extern void *bpf_rdonly_cast(const void *object, u32 type) __ksym __weak;
 
 #define PAGE_SIZE 4096ULL
+#define EBUSY 16
+#define TASK_INTERRUPTIBLE 0x1
 #define TASK_UNINTERRUPTIBLE 0x2
 #define TASK_DEAD 0x80
 #define TASK_WAKING 0x200
@@ -277,6 +280,7 @@ struct task_struct {
     void *stack;
     unsigned int flags;
     u8 on_cpu;
+    int wake_cpu;
     int prio;
     unsigned int policy;
     struct sched_entity se;

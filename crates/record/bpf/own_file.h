@@ -38,7 +38,7 @@ __noinline int is_queued(u64 head, u64 bottom, u64 top)
 
 // Steps over one word, looking for the unwinder's return addresses in their order. The search
 // borrows the walk's state: `at` is the next frame, `span` the last, and `leaf` the result.
-static long climb(u32 index, struct scratch **holder)
+static __always_inline long climb(u32 index, struct scratch **holder)
 {
     struct scratch *scratch = *holder;
     struct walk *walk = &scratch->walk;
@@ -56,6 +56,8 @@ static long climb(u32 index, struct scratch **holder)
     return walk->leaf || walk->base + 8ULL * index >= walk->start;
 }
 
+DEFINE_LOOP(climb, STACK_WORDS)
+
 // In words from the bottom: where the outermost frame but one returns to. The kernel leaves a gap
 // of a random size above that. The scratch has `count` frames from the unwinder. 0 if it fails.
 __noinline u32 measure_call(u32 context, u64 bottom, u64 top, u32 count)
@@ -65,7 +67,7 @@ __noinline u32 measure_call(u32 context, u64 bottom, u64 top, u32 count)
     if (!scratch || count <= HOOK_FRAMES || count >= MAX_KERNEL_FRAMES)
         return 0;
     scratch->walk = (struct walk){.base = bottom, .start = top, .span = count - 2};
-    bpf_loop(STACK_WORDS, climb, &scratch, 0);
+    LOOP(climb, &scratch);
     return scratch->walk.leaf;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "messages.h"
+#include "older.h"
 
 #define NODES (1 << 18)
 #define BUCKETS (1 << 16)
@@ -222,22 +223,25 @@ __noinline int walk_kernel(u32 context)
     return walk_round(context, false);
 }
 
-static long go_on_in_user(u32 round, u32 *context)
+static __always_inline long go_on_in_user(u32 round, u32 *context)
 {
     return walk_user(*context) ? 1 : 0;
 }
 
-static long go_on_in_kernel(u32 round, u32 *context)
+static __always_inline long go_on_in_kernel(u32 round, u32 *context)
 {
     return walk_kernel(*context) ? 1 : 0;
 }
 
+DEFINE_LOOP(go_on_in_user, max_steps / STEPS_PER_ROUND)
+DEFINE_LOOP(go_on_in_kernel, max_steps / STEPS_PER_ROUND)
+
 __noinline int finish_walk(u32 context, u32 user)
 {
     if (user)
-        bpf_loop(max_steps / STEPS_PER_ROUND, go_on_in_user, &context, 0);
+        LOOP(go_on_in_user, &context);
     else
-        bpf_loop(max_steps / STEPS_PER_ROUND, go_on_in_kernel, &context, 0);
+        LOOP(go_on_in_kernel, &context);
     return 0;
 }
 

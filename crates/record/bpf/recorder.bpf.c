@@ -102,7 +102,7 @@ static __always_inline void note_departure(u64 *ctx, struct task_struct *task,
     tell_repeated_spins(thread, message->header.time);
     // A task stays runnable if it is preempted on its way to sleep, or finds a signal pending.
     if (!(bool)ctx[0] && task->__state)
-        message->state = ctx[3] | task->exit_state;
+        message->state = sleeping_state(ctx, task) | task->exit_state;
     if (long_ns && thread->pacing.is_hidden)
         tell_missed_wait();
     count_switch(task, thread, message);
@@ -232,7 +232,7 @@ int on_waking(u64 *ctx)
 {
     struct task_struct *task = (void *)ctx[0];
     struct task_struct *current = bpf_get_current_task_btf();
-    struct thread_state *woken = recorded(task);
+    struct thread_state *woken = recorded_or_lost(task);
 
     // A task that is woken while it is current never sleeps. It is also the one case in which
     // interrupts may be on.
@@ -346,9 +346,9 @@ int on_migrate(u64 *ctx)
 {
     struct task_struct *task = (void *)ctx[0];
     struct task_struct *current = bpf_get_current_task_btf();
-    struct thread_state *moved = recorded(task);
+    struct thread_state *moved = recorded_or_lost(task);
 
-    if (!moved || !moved->described || task->thread_info.cpu == (u32)ctx[1] ||
+    if (!moved || !moved->described || cpu_of(task) == (u32)ctx[1] ||
         (long_ns && moved->pacing.is_hidden))
         return 0;
 
@@ -356,7 +356,7 @@ int on_migrate(u64 *ctx)
     struct migration_message message = {
         .header = {.time = bpf_ktime_get_ns(), .kind = MESSAGE_MIGRATION, .thread = moved->id},
         .other = mover ? mover->id : 0,
-        .from = task->thread_info.cpu,
+        .from = cpu_of(task),
         .to = ctx[1],
         .has_bystander = !mover && current->pid,
     };

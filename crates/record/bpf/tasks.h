@@ -3,6 +3,7 @@
 #pragma once
 
 #include "messages.h"
+#include "older.h"
 
 // What `budget.h` knows of a thread.
 struct pacing {
@@ -132,6 +133,25 @@ static __always_inline struct thread_state *recorded(struct task_struct *task)
     struct thread_state *thread = bpf_task_storage_get(&threads, task, 0, 0);
 
     return thread && thread->id ? thread : 0;
+}
+
+// Nothing is kept in it. A try to delete from it shows whether any task's storage can be had.
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, u8);
+} no_storage SEC(".maps");
+
+// For a hook that can interrupt another. Up to Linux 6.1, it then finds no task's storage.
+static __always_inline struct thread_state *recorded_or_lost(struct task_struct *task)
+{
+    struct thread_state *thread = recorded(task);
+
+    if (!thread && census[task->tgid & (CENSUS_SLOTS - 1)] &&
+        bpf_task_storage_delete(&no_storage, task) == -EBUSY)
+        __sync_fetch_and_add(&lost_others, 1);
+    return thread;
 }
 
 // Makes a task's state, for the caller to fill in and `publish`. Null if it has one already.

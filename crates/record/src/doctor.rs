@@ -4,15 +4,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use holdup_linux::{Check, Target, online_cpus};
+use holdup_stacks::Remote;
 use holdup_stacks::{AddressSpace, Host, Languages, Mapping, Orders, go};
 use holdup_trace::Time;
 use procfs::KernelVersion;
 
 use crate::files::{self, Files};
-use crate::probe::{EMPTY_STORAGE, Feature, Probe, Settings, lacks_bpf_loop};
+use crate::probe::{EMPTY_STORAGE, Feature, Probe, Settings, lacks_task_registers};
 use crate::sideband::Sideband;
 
-const OLDEST_KERNEL: (u8, u8) = (6, 1);
+const OLDEST_KERNEL: (u8, u8) = (5, 15);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
 const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
@@ -50,7 +51,7 @@ pub fn examine_process(pid: u32) -> Result<Check> {
     }
     let (mut languages, mut host, modules) =
         (Languages::default(), Host::default(), space.modules());
-    languages.find(&mut host, &space, pid);
+    languages.find(&mut host, &space, || Remote::open(pid));
     let (ok, detail) = match (host.name(), languages.refusals.pop_first()) {
         _ if modules.is_empty() => {
             (false, "its code cannot be seen: it is the kernel's, or run holdup with sudo".into())
@@ -139,9 +140,9 @@ fn kernel() -> Result<String> {
     // A distribution may have brought all that is needed to an older one.
     let is_old =
         release.parse::<KernelVersion>().is_ok_and(|it| (it.major, it.minor) < OLDEST_KERNEL);
-    if is_old && lacks_bpf_loop() {
+    if is_old && lacks_task_registers() {
         bail!(
-            "this kernel, Linux {release}, lacks bpf_loop, which recording needs: boot Linux {major}.{minor} or later"
+            "this kernel, Linux {release}, lacks bpf_task_pt_regs, which recording needs: boot Linux {major}.{minor} or later"
         );
     }
     Ok(format!("Linux {release}"))

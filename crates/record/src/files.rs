@@ -87,7 +87,7 @@ impl Files {
         });
         self.was_late |= opened.is_none();
         let mut module = Module::from_file(orders.new_module_id(), path.into(), opened);
-        module.mapped_by = Some(account);
+        (module.mapped_by, module.root) = (Some(account), other_root(tid));
         module.id = self.closed_builds.remove(&build(&module)).unwrap_or(module.id);
         self.ids.insert(key.clone(), module.id);
         Some(self.keep(module, Some(key), orders))
@@ -160,6 +160,13 @@ impl Files {
         }
         self.vdsos.get(&is_32_bit).cloned()
     }
+}
+
+/// A thread's root folder, unless it sees the same files as holdup.
+fn other_root(tid: u32) -> Option<File> {
+    let id = |path: String| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let differs = |part| id(format!("/proc/{tid}/{part}")) != id(format!("/proc/self/{part}"));
+    (differs("ns/mnt") || differs("root")).then(|| File::open(format!("/proc/{tid}/root")).ok())?
 }
 
 fn build(module: &Module) -> (Vec<u8>, PathBuf) {

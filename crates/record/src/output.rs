@@ -2,18 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use tempfile::TempPath;
 
-pub struct Output {
-    /// The file's name for now, and its name once the recording has started.
-    names: Option<(TempPath, PathBuf)>,
-}
+use crate::Draft;
+
+/// `None` for `/dev/null`.
+pub struct Output(Option<Draft>);
 
 impl Output {
-    /// Makes the file, readable by its owner alone: the user who ran sudo, if one did.
+    /// Makes the file, readable by its owner alone.
     pub fn create(path: &Path) -> Result<(Self, File)> {
         Self::try_create(path).with_context(|| {
             format!("cannot write the trace to {} (choose another file with -o)", path.display())
@@ -22,35 +21,26 @@ impl Output {
 
     fn try_create(path: &Path) -> Result<(Self, File)> {
         if path == Path::new("/dev/null") {
-            return Ok((Self { names: None }, tempfile::tempfile()?));
+            return Ok((Self(None), tempfile::tempfile()?));
         }
         if fs::symlink_metadata(path).is_ok_and(|it| !it.is_file()) || path == Path::new("-") {
             bail!("it is not a regular file");
         }
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().context("it names no file")?;
-        folder.metadata()?;
-        let created = tempfile::Builder::new().prefix(".holdup-").tempfile_in(folder);
-        // Without the temporary name, which would only puzzle.
-        let (file, temporary) =
-            created.map_err(|error| std::io::Error::from(error.kind()))?.into_parts();
-        crate::give_to_caller(&file);
-        Ok((Self { names: Some((temporary, path)) }, file))
+        let (draft, file) = Draft::create(path, 0o600)?;
+        Ok((Self(Some(draft)), file))
     }
 
     /// Gives the file its name, in place of the previous one.
     pub fn replace(self) -> Result<()> {
-        let Some((temporary, path)) = self.names else { return Ok(()) };
-        temporary
-            .persist(&path)
-            .map_err(|it| it.error)
-            .with_context(|| format!("cannot write {}", path.display()))
+        let Some(draft) = self.0 else { return Ok(()) };
+        let failure = format!("cannot write {}", draft.path().display());
+        draft.publish().context(failure)
     }
 
     /// Gives the file its name, and keeps the previous one as `.old`.
     pub fn commit(self) -> Result<()> {
-        let Some((_, path)) = &self.names else { return Ok(()) };
-        let mut old = path.clone().into_os_string();
+        let Some(path) = self.0.as_ref().map(Draft::path) else { return Ok(()) };
+        let mut old = path.as_os_str().to_owned();
         old.push(".old");
         match fs::rename(path, &old) {
             Err(error) if error.kind() != ErrorKind::NotFound => {

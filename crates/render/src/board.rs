@@ -57,6 +57,8 @@ impl Board {
     pub fn new(summary: &Summary, breakdown: &Breakdown) -> Self {
         let findings =
             summary.findings.iter().take(MAX_FINDINGS).map(|it| plain(&it.title).into_owned());
+        let (slight, locks): (Vec<_>, Vec<_>) =
+            summary.locks.iter().partition(|it| it.is_slight(summary.quality.duration_ns));
         let notes = words::caveats(&summary.quality)
             .into_iter()
             .chain(words::requests(summary).take(1).map(|it| plain(&it).into_owned()))
@@ -73,7 +75,7 @@ impl Board {
             sheet(
                 "locks",
                 &["total", "waits", "median", "longest"][..],
-                summary.locks.iter().take(MAX_LOCKS).map(lock).collect(),
+                locks.into_iter().take(MAX_LOCKS).map(lock).chain(spinlocks(&slight)).collect(),
             ),
             sheet(
                 "threads",
@@ -157,6 +159,19 @@ fn lock(lock: &Lock) -> Row {
         ],
         detail: written(|out| locks::sites(out, lock, false)),
     }
+}
+
+/// One row for all that are slight. It sorts last.
+fn spinlocks(slight: &[&Lock]) -> Option<Row> {
+    let total = |of: fn(&Lock) -> u64| slight.iter().map(|it| of(it)).fold(0, u64::saturating_add);
+    let figures =
+        [duration(total(|it| it.wait_ns)), count(total(|it| it.waits)), "-".into(), "-".into()];
+    let detail = words::slight(slight)?;
+    Some(Row {
+        name: "(the kernel's spinlocks)".into(),
+        figures: figures.map(|it| (0, it)).into(),
+        detail,
+    })
 }
 
 fn off_ns<'a>(parts: impl IntoIterator<Item = &'a Part<'a>>) -> u64 {

@@ -1,4 +1,5 @@
-//! Results as text for a terminal. It computes nothing that JSON would lack.
+//! Results as text for a terminal. It chooses what to show and adds up what it folds away, but
+//! decides nothing about a wait.
 
 mod board;
 pub mod calls;

@@ -52,22 +52,29 @@ pub fn locks(
             counted(report.left_out, "contended lock")
         );
     }
-    if report.locks.is_empty() {
+    let (slight, listed): (Vec<_>, Vec<_>) =
+        report.locks.iter().partition(|it| !complete && it.is_slight(report.quality.duration_ns));
+    let slight = words::slight(&slight).map(|it| it + " `--type spinlock` lists them.");
+    if listed.is_empty() {
         let (switches, time) =
             (counted(report.quality.switches, "switch"), duration(report.quality.duration_ns));
-        return writeln!(
+        writeln!(
             out,
-            "No contended lock shows in {switches} over {time}. For file locks, see `holdup report`."
-        );
+            "No contended lock shows in {switches} over {time}. `holdup why` has the other waits."
+        )?;
+        return slight.iter().try_for_each(|line| writeln!(out, "{line}"));
     }
 
     let mut types = Vec::new();
-    for lock in &report.locks {
+    for lock in &listed {
         types.extend(Some((lock.space, lock.kind)).filter(|it| !types.contains(it)));
     }
     for (index, (space, kind)) in types.into_iter().enumerate() {
-        let locks: Vec<_> =
-            report.locks.iter().filter(|lock| (lock.space, lock.kind) == (space, kind)).collect();
+        let locks: Vec<_> = listed
+            .iter()
+            .copied()
+            .filter(|lock| (lock.space, lock.kind) == (space, kind))
+            .collect();
         let rows = if complete {
             usize::MAX
         } else if space == Space::Kernel {
@@ -78,6 +85,7 @@ pub fn locks(
         write!(out, "{}", if index > 0 { "\n" } else { "" })?;
         table(out, &locks, rows)?;
     }
+    slight.iter().try_for_each(|line| writeln!(out, "\n{line}"))?;
     if report.locks.iter().any(|lock| lock.estimated) {
         writeln!(out, "\n~ includes spinning, which is estimated from CPU samples.")?;
     }
@@ -90,7 +98,7 @@ pub fn locks(
         detail == LockDetail::Stacks
             || lock.waits > 0 && (complete || Some(lock.wait_ns.saturating_mul(NEGLIGIBLE)) >= most)
     };
-    for lock in report.locks.iter().filter(is_worth_it).take(shown) {
+    for lock in listed.into_iter().filter(is_worth_it).take(shown) {
         writeln!(out, "\n{}", style::strong(&plain(&lock.title())))?;
         facts(lock).iter().try_for_each(|fact| writeln!(out, "  {}", plain(fact)))?;
         match detail {
@@ -106,7 +114,7 @@ pub fn locks(
     if detail == LockDetail::Sites {
         writeln!(
             out,
-            "\nAdd -L NAME for one lock's histogram and stacks, -t for threads, or --instances to open classes."
+            "\nAdd -L NAME for one lock's histogram and stacks, -t for threads, or --instances for each lock of an array."
         )?;
     }
     Ok(())

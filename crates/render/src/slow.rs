@@ -127,8 +127,8 @@ pub(crate) fn parts(out: &mut dyn Write, parts: &[Part], with_stacks: bool) -> i
         let Some(part) = shown.get(index) else { continue };
         let tells =
             |it: &&holdup_analyze::why::Chain| part.state == State::Blocked && roles::adds(it);
-        if let Some(chain) = part.chain.as_ref().filter(tells) {
-            writeln!(out, "        {}", plain(&chain.sentence))?;
+        for clause in part.chain.iter().filter(tells).flat_map(|it| &it.clauses) {
+            writeln!(out, "        {}", plain(clause))?;
         }
         if let Some(worst) = words::worst(part.object.as_ref()) {
             writeln!(out, "        worst: {}", plain(&worst))?;

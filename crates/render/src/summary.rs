@@ -25,6 +25,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
     words::warn(out, &summary.quality, &summary.unseen)?;
     writeln!(out)?;
 
+    let mut told = std::collections::BTreeSet::new();
     for (number, finding) in (1..).zip(summary.findings.iter().take(MAX_FINDINGS)) {
         writeln!(out, "{number}. {}", style::strong(&plain(&finding.title)))?;
         let mut table = Table::new("llll");
@@ -48,11 +49,11 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
             Evidence::Lines(_) => chain.steps.len() > 2,
             _ => finding.lock.is_none() || goes_beyond_holder(chain),
         };
-        finding
-            .chain
-            .iter()
-            .filter(adds)
-            .try_for_each(|chain| writeln!(out, "   why      {}", plain(&chain.sentence)))?;
+        for (step, clause) in
+            finding.chain.iter().filter(adds).flat_map(|it| &it.clauses).enumerate()
+        {
+            writeln!(out, "   {:<8} {}", if step == 0 { "why" } else { "" }, plain(clause))?;
+        }
         if let Evidence::Lines(lines) = &finding.evidence {
             for Line { heading, note, .. } in lines.iter().filter(|it| it.name.is_empty()) {
                 writeln!(out, "   {heading:<8} {}", plain(note))?;
@@ -64,6 +65,9 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
         if let Some(figures) = roles::without(&finding.gain) {
             writeln!(out, "   without  {figures}")?;
         }
+        if let Some(how) = words::nameless(finding).filter(|it| told.insert(it.clone())) {
+            writeln!(out, "   names    {}", plain(&how))?;
+        }
         finding
             .advice
             .iter()
@@ -71,7 +75,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
     }
     words::verdict(summary).into_iter().try_for_each(|verdict| writeln!(out, "{verdict}"))?;
     if let more @ 1.. = summary.findings.len().saturating_sub(MAX_FINDINGS) {
-        writeln!(out, "{} not shown.", counted(more as u64, "smaller finding"))?;
+        writeln!(out, "{} not shown; the page has more.", counted(more as u64, "smaller finding"))?;
     }
     writeln!(out)?;
     let stuck = || summary.stuck.iter().filter(|it| it.is_at_lock);
@@ -93,7 +97,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
     };
     writeln!(
         out,
-        "More: {first}holdup why{input} · holdup lock{input} · holdup export{input} --format html"
+        "More: {first}holdup why{input} · holdup lock{input} · holdup export{input} -o report.html"
     )
 }
 

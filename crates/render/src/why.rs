@@ -3,9 +3,8 @@
 use std::io::{self, Write};
 
 use holdup_analyze::Task;
-use holdup_analyze::locks::State;
 use holdup_analyze::units::{counted, duration, percent, seconds};
-use holdup_analyze::why::{Chain, Deadlock, Stuck, Why};
+use holdup_analyze::why::{Chain, Deadlock, Root, Stuck, Why};
 use holdup_trace::Frame;
 
 use crate::style;
@@ -106,23 +105,21 @@ fn chain(
     total: u64,
     with_stacks: bool,
 ) -> io::Result<()> {
-    writeln!(
-        out,
-        "{number}. {} ({}): {}",
-        duration(chain.lost_ns),
-        percent(chain.lost_ns, total),
-        style::strong(&plain(&chain.sentence))
-    )?;
-    let mut table = Table::new("llll");
-    let steps = chain.steps.iter().filter(|step| {
-        step.spot.is_some() && (chain.steps.len() > 1 || step.state != State::Runnable)
-    });
-    for step in steps.clone() {
-        let (function, source) =
-            step.spot.map(|it| (it.frame.label(), words::source(&it.frame))).unwrap_or_default();
-        table.row([step.task.label(), function, source, words::step(step)]);
+    let (lost, share) = (duration(chain.lost_ns), percent(chain.lost_ns, total));
+    let title = format!("{lost} ({share}), caused by {}", words::root(chain.root));
+    writeln!(out, "{number}. {}", style::strong(&title))?;
+    let mut table = Table::new("lll");
+    for (depth, (step, clause)) in chain.steps.iter().zip(&chain.clauses).enumerate() {
+        let is_anyone = match depth {
+            0 => step.is_anywhere(),
+            _ => chain.root == Root::Handover && depth + 1 == chain.steps.len(),
+        };
+        let source = step.spot.map(|it| words::source(&it.frame)).unwrap_or_default();
+        let [task, source] =
+            if is_anyone { Default::default() } else { [step.task.label(), source] };
+        table.row([&task, &source, clause]);
     }
-    for (line, step) in table.lines(3).zip(steps) {
+    for (line, step) in table.lines(3).zip(&chain.steps) {
         writeln!(out, "{line}")?;
         if let Some(worst) = words::worst(step.object.as_ref()) {
             writeln!(out, "      worst: {}", plain(&worst))?;
@@ -152,7 +149,10 @@ fn stalls(out: &mut dyn Write, why: &Why) -> io::Result<()> {
             seconds(stall.time_ns),
             duration(stall.wait_ns),
             if task.is_goroutine() { task.label() } else { task.tid.to_string() },
-            stall.chain.sentence.clone(),
+            match &stall.chain.clauses[..] {
+                [first, _, ..] => format!("{first}, caused by {}", words::root(stall.chain.root)),
+                _ => stall.chain.sentence.clone(),
+            },
         ]);
     }
     table.write(out, 2)?;

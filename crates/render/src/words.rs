@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Unseen};
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{count, counted, duration, percent};
-use holdup_analyze::why::{Busy, Step, Stuck};
-use holdup_analyze::{Object, ObjectKind, Quality, Task, ThreadTotals, bare};
+use holdup_analyze::why::{Busy, Root, Step, Stuck};
+use holdup_analyze::{Finding, Object, ObjectKind, Quality, Task, ThreadTotals, bare};
 use holdup_trace::Frame;
 
 use crate::roles;
@@ -50,7 +50,7 @@ pub fn caveats(quality: &Quality) -> Vec<String> {
     };
     let truncated = || {
         let (some, share) = (count(stacks.truncated), percent(stacks.truncated, all_stacks));
-        format!("{some} of the stacks ({share}) stop short of their thread's entry point.")
+        format!("{some} of the stacks ({share}) stop short: their outermost callers are missing.")
     };
     let caveats = [
         (lost_events > 0).then(lost),
@@ -140,7 +140,7 @@ pub fn unseen(runtimes: &[Unseen]) -> impl Iterator<Item = String> {
 }
 
 /// Prints what is missing from a report.
-pub(crate) fn warn(out: &mut dyn Write, quality: &Quality, runtimes: &[Unseen]) -> io::Result<()> {
+pub fn warn(out: &mut dyn Write, quality: &Quality, runtimes: &[Unseen]) -> io::Result<()> {
     let mut lines = caveats(quality).into_iter().chain(unseen(runtimes));
     lines.try_for_each(|line| writeln!(out, "{}", crate::style::warning(&line)))
 }
@@ -236,7 +236,7 @@ pub fn waits_for(wait: &Stuck) -> String {
         (Some(lock), None, Some(tid)) if wait.is_forked => {
             format!("waits for {lock}, taken by thread {tid} before the fork")
         }
-        (Some(event), ..) if wait.kind.is_event() => format!("waits for {event} to be signalled"),
+        (Some(event), ..) if wait.kind.is_event() => format!("waits to be woken through {event}"),
         (None, Some(owner), _) => format!("waits for {} ({}) to end", owner.comm, owner.tid),
         (None, None, _) => format!("waits for a {}", wait.kind.name()),
         (Some(lock), Some(owner), _) => {
@@ -257,7 +257,7 @@ pub fn step(step: &Step) -> String {
         (State::Running, Some(lock), _) => format!("spinning on {lock}"),
         (State::Running, None, _) if step.is_doubted => "running or waiting".into(),
         (State::Running, None, _) => "running".into(),
-        (State::Runnable, ..) => "runnable".into(),
+        (State::Runnable, ..) => "waiting for a CPU".into(),
         (State::Blocked, Some(lock), _) => format!("blocked on {lock}"),
         (State::Blocked, None, cause) => {
             let name =
@@ -265,6 +265,51 @@ pub fn step(step: &Step) -> String {
             format!("blocked: {}{}", cause.map_or("", |it| it.name()), name.unwrap_or_default())
         }
     }
+}
+
+/// What is at the end of a chain, after "caused by".
+pub fn root(root: Root) -> &'static str {
+    match root {
+        Root::Cpu => "computing",
+        Root::Disk => "the disk",
+        Root::Memory => "memory that was not ready",
+        Root::Network => "the network",
+        Root::DelayedAck => "TCP's delayed ACK",
+        Root::Retransmission => "lost packets",
+        Root::Sleep => "a sleep",
+        Root::RunQueue | Root::Handover => "busy CPUs",
+        Root::Quota => "the CPU quota",
+        Root::Spinning => "spinning",
+        Root::Stopped => "a stopped process",
+        Root::Outside => "a process that was not recorded",
+        Root::Deadlock => "a deadlock",
+        Root::Open => "a wait that did not end",
+        Root::Unknown => "something unknown",
+    }
+}
+
+/// How to get names, if a finding points at a place without one.
+pub fn nameless(finding: &Finding) -> Option<String> {
+    let lacks_name = |it: &Frame| it.function.is_none() && !it.kernel;
+    let path =
+        finding.spots().iter().map(|it| it.frame).filter(lacks_name).find_map(|it| it.module)?;
+    let name = file_name(path);
+    match path {
+        _ if path.starts_with("/tmp/perf-") => {
+            Some(format!("have the JIT compiler write {path}, and record again"))
+        }
+        _ if path.starts_with('/') => Some(format!(
+            "{name} is stripped: install its debug package or set DEBUGINFOD_URLS, then run `holdup symbolize`"
+        )),
+        _ => None,
+    }
+}
+
+/// One line for the kernel spinlocks that are not worth a row each.
+pub fn slight(locks: &[&Lock]) -> Option<String> {
+    let ns = locks.iter().fold(0, |all: u64, it| all.saturating_add(it.wait_ns));
+    let which = counted(locks.len() as u64, "kernel spinlock");
+    (!locks.is_empty()).then(|| format!("{which} cost only {} in all.", duration(ns)))
 }
 
 /// The worst of a group of objects, with their time. `None` if one name stands for them all.

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::OFlag;
 
 use crate::Account;
 
@@ -32,11 +31,7 @@ impl JitMap {
     }
 
     fn open(&self) -> Option<File> {
-        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC);
-        let handle =
-            openat2(&self.root, &self.path(), how.resolve(ResolveFlag::RESOLVE_IN_ROOT)).ok()?;
-        let file =
-            self.owner.open(Path::new(&format!("/proc/self/fd/{}", handle.as_raw_fd()))).ok()?;
+        let file = self.owner.open_below(&self.root, &self.path(), OFlag::O_NOFOLLOW).ok()?;
         [0, self.owner.uid].contains(&file.metadata().ok()?.uid()).then_some(file)
     }
 }

@@ -12,6 +12,7 @@ mod image;
 mod jit;
 mod kernel;
 mod languages;
+mod late_naming;
 mod module;
 mod naming;
 mod open;
@@ -29,12 +30,14 @@ pub use kernel::{KernelFrame, interrupt_handler, reaches_thread_entry, tracepoin
 pub use languages::{
     Awaited, HeapEvidence, HeapFrame, HeapLayout, HeapStack, Host, Languages, ThreadLayout,
 };
+pub use late_naming::{LateNamer, Outcome};
 pub use module::Module;
 pub use naming::{Namer, Order, Orders};
 pub use open::{Account, map, open_regular_file};
 pub use recognize::{
     Check, Edit, Evidence, Learned, Limits, Link, Node, Source, Test, Tree, kernel_recipe,
 };
-pub use remote::Witness;
+pub use remote::{Remote, Witness};
 use symbols::Symbolizer;
+pub use symbols::debug_file::{DEBUG_DIR, DebugFiles, Fetch};
 pub use unwind::{StackCopy, Unwinder, Unwound, UserSample};

@@ -21,6 +21,8 @@ pub struct Module {
     pub build_id: Vec<u8>,
     /// Files that it names are opened with this one's rights.
     pub mapped_by: Option<Account>,
+    /// The root folder of its container, where its debug files may be.
+    pub root: Option<File>,
     /// `None` if the file could not be opened or is not ELF. Frames then have file offsets.
     image: Option<Image>,
     segments: Vec<Segment>,
@@ -64,6 +66,7 @@ impl Module {
             path,
             build_id,
             mapped_by: None,
+            root: None,
             image: None,
             segments,
             entry: None,

@@ -9,7 +9,7 @@ use holdup_trace::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{FrameKind, KernelFrame, Module, RawFrame, Symbolizer};
+use crate::{DebugFiles, FrameKind, KernelFrame, Module, RawFrame, Symbolizer};
 
 /// perf's name for the kernel, which tools that read its output look for.
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -100,7 +100,10 @@ pub struct Namer {
 impl Namer {
     /// `debug_dirs` are where separate debug files are kept, such as `/usr/lib/debug`.
     pub fn new(debug_dirs: Vec<PathBuf>) -> Self {
-        Self { symbolizer: Symbolizer::new(debug_dirs), ..Self::default() }
+        Self {
+            symbolizer: Symbolizer::new(DebugFiles { dirs: debug_dirs, fetch: None }),
+            ..Self::default()
+        }
     }
 
     /// What the order defines, after the definitions that this refers to.
@@ -164,10 +167,13 @@ impl Namer {
             }
             Order::Futex { id, pid, address, data } => {
                 let (variable, field) = data
-                    .map(|(module, at)| self.symbolizer.variable(&module, at))
+                    .as_ref()
+                    .map(|(module, at)| self.symbolizer.variable(module, *at))
                     .unwrap_or_default();
                 self.done.extend(field.map(|field| Definition::Field(id, field)));
-                Definition::Futex(id, Futex { pid, address, variable })
+                let unnamed =
+                    data.filter(|_| variable.is_none()).map(|(module, at)| (module.id, at));
+                Definition::Futex(id, Futex { pid, address, variable, unnamed })
             }
         })
     }

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::Once;
 
 use memmap2::{Mmap, MmapOptions};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::{setfsgid, setfsuid};
 
@@ -50,6 +51,13 @@ impl Account {
                 Err(io::ErrorKind::PermissionDenied.into())
             }
         })
+    }
+
+    /// The same below a process's root folder, which no link can lead out of.
+    pub fn open_below(self, root: &File, path: &Path, flags: OFlag) -> io::Result<File> {
+        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC | flags);
+        let handle = openat2(root, path, how.resolve(ResolveFlag::RESOLVE_IN_ROOT))?;
+        self.open(Path::new(&format!("/proc/self/fd/{}", handle.as_raw_fd())))
     }
 
     fn may_read(self, file: &Metadata) -> bool {

@@ -24,11 +24,16 @@ impl Witness {
 }
 
 /// Every read takes an address and an offset from it.
-pub struct Remote(File);
+pub struct Remote(Box<dyn FileExt>);
 
 impl Remote {
     pub fn open(tid: u32) -> io::Result<Self> {
-        File::open(format!("/proc/{tid}/mem")).map(Self)
+        File::open(format!("/proc/{tid}/mem")).map(Self::new)
+    }
+
+    /// Of anything in which an offset is an address.
+    pub fn new(memory: impl FileExt + 'static) -> Self {
+        Self(Box::new(memory))
     }
 
     pub fn array<const N: usize>(&self, address: u64, offset: u64) -> Option<[u8; N]> {

@@ -189,6 +189,9 @@ pub struct Futex {
     pub address: u64,
     /// The variable that contains the word, if it is a module's static data and has a name.
     pub variable: Option<Variable>,
+    /// Where it is in a module's static data, if that has no name yet.
+    #[serde(skip)]
+    pub unnamed: Option<(ModuleId, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ mod reader;
 mod record;
 mod records;
 mod resource;
+mod revision;
 mod sampling;
 mod tables;
 mod window;
@@ -25,13 +26,14 @@ pub use ids::*;
 pub use language::Language;
 pub use reader::{Damage, ReadError, Reader};
 pub use resource::*;
+pub use revision::revise;
 pub use sampling::{Gap, Sampling};
 pub use tables::{Frame, Tables};
 pub use window::Window;
 pub use writer::{EventBatch, Writer};
 
 /// The first bytes of every trace. The line ends catch a transfer in text mode.
-const MAGIC: [u8; 12] = *b"\x89HOLDUP\r\n\x1a\n\0";
+pub const MAGIC: [u8; 12] = *b"\x89HOLDUP\r\n\x1a\n\0";
 
 /// The format that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;

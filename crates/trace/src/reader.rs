@@ -70,19 +70,7 @@ pub struct Reader<R> {
 
 impl<R: BufRead> Reader<R> {
     pub fn new(mut input: R) -> Result<Self, ReadError> {
-        let mut head = Vec::new();
-        input.by_ref().take(MAGIC.len() as u64 + 4).read_to_end(&mut head)?;
-        match head.strip_prefix(&MAGIC).and_then(|rest| rest.try_into().ok()) {
-            Some(version) if u32::from_le_bytes(version) > FORMAT_VERSION => {
-                return Err(ReadError::TooNew(u32::from_le_bytes(version)));
-            }
-            Some(_) => {}
-            None if head.is_empty() => return Err(ReadError::Empty),
-            None if head.starts_with(&MAGIC) || MAGIC.starts_with(&head) => {
-                return Err(ReadError::NothingWhole);
-            }
-            None => return Err(ReadError::Foreign),
-        }
+        read_header(&mut input)?;
         let mut reader = Self {
             supply: Supply::Here(Batches::new(input)),
             records: Default::default(),
@@ -220,5 +208,20 @@ impl<R: BufRead> Reader<R> {
     fn note_hole(&mut self) {
         self.holes += 1;
         self.hole_open = true;
+    }
+}
+
+/// Checks the bytes before the first chunk, and returns them.
+pub(crate) fn read_header(input: &mut impl Read) -> Result<Vec<u8>, ReadError> {
+    let mut head = Vec::new();
+    input.take(MAGIC.len() as u64 + 4).read_to_end(&mut head)?;
+    match head.strip_prefix(&MAGIC).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes) {
+        Some(version) if version > FORMAT_VERSION => Err(ReadError::TooNew(version)),
+        Some(_) => Ok(head),
+        None if head.is_empty() => Err(ReadError::Empty),
+        None if head.starts_with(&MAGIC) || MAGIC.starts_with(&head) => {
+            Err(ReadError::NothingWhole)
+        }
+        None => Err(ReadError::Foreign),
     }
 }

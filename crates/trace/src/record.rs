@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Definition, Event, EventKind, Found, KernelWait, Module, Ownership, Recording, Switch, Thread,
-    ThreadId, Time,
+    Definition, Event, EventKind, Found, Futex, KernelWait, Module, Ownership, Recording, Switch,
+    Thread, ThreadId, Time,
 };
 
 const RECORDING: u32 = 1;
@@ -67,7 +67,7 @@ impl Encoder {
             Definition::Module(id, module) => self.put(MODULE, 0, &(id, module, module.go)),
             Definition::Location(id, location) => self.put(LOCATION, 0, &(id, location)),
             Definition::Stack(id, stack) => self.put(STACK, 0, &(id, stack)),
-            Definition::Futex(id, futex) => self.put(FUTEX, 0, &(id, futex)),
+            Definition::Futex(id, futex) => self.put(FUTEX, 0, &(id, futex, futex.unnamed)),
             Definition::KernelLock(id, lock) => self.put(KERNEL_LOCK, 0, &(id, lock)),
             Definition::Field(id, field) => self.put(FIELD, 0, &(id, field)),
             Definition::Forgotten(forgotten) => self.put(FORGOTTEN, 0, forgotten),
@@ -172,7 +172,10 @@ pub fn decode<'a>(bytes: &'a [u8], time: &mut Time) -> postcard::Result<(Record,
         ORIGIN => parse(body).map(|(id, it)| define(Definition::Origin(id, it)))?,
         LOCATION => parse(body).map(|(id, it)| define(Definition::Location(id, it)))?,
         STACK => parse(body).map(|(id, it)| define(Definition::Stack(id, it)))?,
-        FUTEX => parse(body).map(|(id, it)| define(Definition::Futex(id, it)))?,
+        FUTEX => {
+            let ((id, futex), unnamed) = parse_extended(body)?;
+            define(Definition::Futex(id, Futex { unnamed, ..futex }))
+        }
         KERNEL_LOCK => parse(body).map(|(id, it)| define(Definition::KernelLock(id, it)))?,
         SWITCH => {
             let (mut switch, rest): (Switch, _) = postcard::take_from_bytes(body)?;

@@ -28,6 +28,23 @@ pub enum FindingKind {
     Path,
 }
 
+impl FindingKind {
+    /// For a finding that shows no known pattern.
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Lock => "hold the lock for less time, take it less often, or split it",
+            Self::Disk => {
+                "read and write less, in larger batches or in the background, or use a faster disk"
+            }
+            Self::Memory => {
+                "give the program more memory, or read its files before they are needed"
+            }
+            Self::Switches => "hand work over in batches, or do it in the thread that has it",
+            _ => "`holdup why` follows these waits to their cause",
+        }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Finding<'a> {
     pub kind: FindingKind,
@@ -96,13 +113,32 @@ impl<'a> Finding<'a> {
             lost_ns,
             lock: None,
             pattern: None,
-            advice: None,
+            advice: Some(kind.advice()),
             chain: None,
             object: None,
             role: None,
             gain: Gain::default(),
             request_ns: 0,
             evidence,
+        }
+    }
+
+    /// The places in the program that its evidence points at.
+    pub fn spots(&self) -> Vec<Spot<'a>> {
+        match &self.evidence {
+            Evidence::Lock(lock) => {
+                let waiter = lock.waiting_spots.first().and_then(|it| it.program.or(it.spot));
+                let holder = lock.holding_spots.first().map(|it| it.program.unwrap_or(it.spot));
+                holder.into_iter().chain(waiter).collect()
+            }
+            Evidence::Stuck(waits) => waits.iter().filter_map(|it| it.spot).collect(),
+            Evidence::Spots(_, spots) => spots.iter().take(1).map(|it| it.0).collect(),
+            Evidence::Switches(origins, _) => {
+                origins.iter().take(1).filter_map(|it| it.spot).collect()
+            }
+            Evidence::Waste(spot, waker) => [*spot].into_iter().chain(*waker).collect(),
+            Evidence::Lines(lines) => lines.iter().filter_map(|it| it.spot).collect(),
+            Evidence::None => Vec::new(),
         }
     }
 

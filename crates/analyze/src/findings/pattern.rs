@@ -93,10 +93,10 @@ impl Pattern {
             ),
             ThunderingHerd => (
                 "thundering herd",
-                "wake one thread for each item: signal in place of broadcast, or EPOLLEXCLUSIVE",
+                "wake one thread for each item: notify one in place of all, or EPOLLEXCLUSIVE",
             ),
             TooManyThreads => (
-                "more runnable threads than CPUs",
+                "more busy threads than CPUs",
                 "size busy pools to the number of CPUs, or add CPUs",
             ),
             BusyMachine => ("a busy machine", "move the other work away, or lower its priority"),
@@ -151,8 +151,8 @@ impl Pattern {
                 "this thread serves nobody else meanwhile: split that work up, or move it to another thread",
             ),
             MissedSignal => (
-                "a missed signal",
-                "signal the worker whenever work is queued, so that it does not wait for its timeout",
+                "a missed wakeup",
+                "wake the worker whenever work is queued, so that it does not wait for its timeout",
             ),
             EmptyPool => {
                 ("an empty pool", "give each member back before slow work, or make the pool larger")
@@ -187,8 +187,8 @@ impl Pattern {
                 "close the pipe's writing end in every process that has no more to write, and flush before waiting",
             ),
             Unsignalled => (
-                "a lost signal",
-                "test the condition in a loop under its mutex, and signal it on every way out of the other thread",
+                "a lost wakeup",
+                "test the condition in a loop under its mutex, and notify it on every way out of the other thread",
             ),
             HeldAcrossFork => (
                 "a lock held across fork",

@@ -20,6 +20,9 @@ pub struct Chain<'a> {
     pub threads: u64,
     pub root: Root,
     pub sentence: String,
+    /// The same in parts, one for each step.
+    #[serde(skip)]
+    pub clauses: Vec<String>,
     /// From the victim to the root.
     pub steps: Vec<Step<'a>>,
 }
@@ -90,6 +93,13 @@ pub struct Step<'a> {
     /// It seems to run, and may be in a wait that was not followed.
     #[serde(skip)]
     pub is_doubted: bool,
+}
+
+impl Step<'_> {
+    /// As a chain's first step it stands for all such waits, wherever in the program they are.
+    pub fn is_anywhere(&self) -> bool {
+        self.state == State::Runnable || self.cause == Some(Cause::Stopped)
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -169,7 +179,7 @@ impl Deadlock<'_> {
                 "Deadlock: a child's only thread is stuck on {locks}, which was probably held across its fork"
             ),
             DeadlockKind::Unsignalled => format!(
-                "Deadlock: {} stuck on {locks}, and no thread is left to signal {}",
+                "Deadlock: {} stuck on {locks}, and no thread is left to wake {}",
                 counted(self.threads.len() as u64, "thread"),
                 if self.locks.len() == 1 { "it" } else { "them" }
             ),

@@ -10,7 +10,7 @@ use super::base::Model;
 use super::chain::{Chain, Root, Stall, Step};
 use super::objects::{Object, ObjectKind};
 use super::parts::Costs;
-use super::sentence::sentence;
+use super::sentence::clauses;
 use crate::blame::{self, End, Harm, Link, NodeId, State};
 use crate::figures::units::counted;
 use crate::figures::{add, ranked};
@@ -219,14 +219,8 @@ impl<'a> Model<'a> {
                 format!("each of {} of {}", counted(threads, it.task.noun()), self.program(it.task))
             }
         });
-        Chain {
-            lost_ns,
-            harmful,
-            threads,
-            root,
-            sentence: sentence(&steps, root, victims.unwrap_or_default()),
-            steps,
-        }
+        let clauses = clauses(&steps, root, victims.unwrap_or_default());
+        Chain { lost_ns, harmful, threads, root, sentence: clauses.join(", "), clauses, steps }
     }
 
     fn step(&self, link: &Link) -> Step<'a> {

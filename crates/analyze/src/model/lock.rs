@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::blame::State;
 use crate::figures::Bucket;
 use crate::runtimes::{Cause, LockKind, Spot};
+use crate::thresholds::SLIGHT_SPINS;
 use crate::timeline::Task;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -168,6 +169,12 @@ impl Lock<'_> {
             Space::User => format!("{noun} {}", self.name),
             Space::Kernel => format!("Kernel {} {}", noun.to_lowercase(), self.name),
         }
+    }
+
+    /// A kernel spinlock that has cost no more than they do in any healthy program.
+    pub fn is_slight(&self, duration_ns: u64) -> bool {
+        (self.space, self.kind) == (Space::Kernel, LockKind::Spinlock)
+            && self.wait_ns < SLIGHT_SPINS.0.max(duration_ns / SLIGHT_SPINS.1)
     }
 
     /// The spinning that no holder is blamed for.

@@ -1,21 +1,21 @@
-//! A chain in one sentence.
+//! A chain in words: a clause for each step.
 
 use super::chain::{Root, Step};
 use crate::blame::State;
 use crate::runtimes::{Cause, LockKind, Spot};
 
 /// `victims` says who waits, for a chain whose first step has no function to stand for them.
-pub(super) fn sentence(steps: &[Step], root: Root, victims: String) -> String {
-    let Some((victim, rest)) = steps.split_first() else { return String::new() };
-    let is_anywhere = victim.state == State::Runnable || victim.cause == Some(Cause::Stopped);
-    let subject = victim.spot.filter(|_| !is_anywhere).map_or(victims, |it| it.frame.label());
-    let mut text = format!("{subject} {}", deed(victim, rest.is_empty().then_some(root), &subject));
-    for (index, step) in rest.iter().enumerate() {
+pub(super) fn clauses(steps: &[Step], root: Root, victims: String) -> Vec<String> {
+    let Some((victim, rest)) = steps.split_first() else { return Vec::new() };
+    let subject =
+        victim.spot.filter(|_| !victim.is_anywhere()).map_or(victims, |it| it.frame.label());
+    let first = format!("{subject} {}", deed(victim, rest.is_empty().then_some(root), &subject));
+    let later = rest.iter().enumerate().map(|(index, step)| {
         let (before, root) = (&steps[index], (index + 1 == rest.len()).then_some(root));
         if root == Some(Root::Handover) && step.backs_off {
-            return text + ", which has been released while its waiters sleep on to their next try";
+            return "which has been released while its waiters sleep on to their next try".into();
         } else if root == Some(Root::Handover) {
-            return text + ", which is free while a woken waiter waits for a CPU";
+            return "which is free while a woken waiter waits for a CPU".into();
         }
         let is_exit = |it: &Spot| it.frame.kernel && before.kind.is_some_and(LockKind::is_on_file);
         let function = step
@@ -23,23 +23,17 @@ pub(super) fn sentence(steps: &[Step], root: Root, victims: String) -> String {
             .filter(|it| !is_exit(it))
             .map(|it| it.frame.label())
             .filter(|_| before.cause == Some(Cause::Lock));
-        let who = match (&function, index) {
-            (Some(function), 0) => format!("because its holder {function}"),
-            (Some(function), _) => format!("whose holder {function}"),
-            (None, 0) if before.cause == Some(Cause::Lock) => {
-                format!("because its holder {}", thread(step, before))
-            }
-            (None, _) if before.cause == Some(Cause::Lock) => {
-                format!("whose holder {}", thread(step, before))
-            }
-            (None, _) => format!("because {}", thread(step, before)),
+        let link = match (before.cause, index) {
+            (Some(Cause::Lock), 0) => "because its holder",
+            (Some(Cause::Lock), _) => "whose holder",
+            _ => "because",
         };
-        text += &format!(", {who} {}", deed(step, root, function.as_deref().unwrap_or_default()));
-        if let Some(spot) = step.spot.filter(|it| it.call.is_some() && step.woken_from.is_some()) {
-            text += &format!(" after {}", spot.name());
-        }
-    }
-    text
+        let deed = deed(step, root, function.as_deref().unwrap_or_default());
+        let earlier = step.spot.filter(|it| it.call.is_some() && step.woken_from.is_some());
+        let after = earlier.map(|it| format!(" after {}", it.name())).unwrap_or_default();
+        format!("{link} {} {deed}{after}", function.unwrap_or_else(|| thread(step, before)))
+    });
+    [first].into_iter().chain(later).collect()
 }
 
 fn thread(step: &Step, before: &Step) -> String {
@@ -116,7 +110,7 @@ fn waited_for(
         Cause::Sleep | Cause::Disk => return None,
         _ if root == Some(Root::Sleep) => "a timeout",
         Cause::Lock => "a lock",
-        Cause::Condition => "a signal",
+        Cause::Condition => "another thread",
         Cause::Pipe => "a pipe",
         Cause::Socket => "a socket",
         Cause::Poll if root.is_none() => "an event",

@@ -341,7 +341,10 @@ impl Story {
         let variable =
             Variable { module: ModuleId(0), name: name.into(), start, size: 40, offset: 0 };
         let variable = (!name.starts_with("heap")).then_some(variable);
-        self.tables.define(Definition::Futex(futex, Futex { pid: 1, address: start, variable }));
+        self.tables.define(Definition::Futex(
+            futex,
+            Futex { pid: 1, address: start, variable, unnamed: None },
+        ));
         let call =
             FutexCall { futex, op, shared: false, expects_two: stack.contains("mutex_lock") };
         Place { user_stack: Some(self.stack(stack)), futex: Some(call), ..Place::default() }

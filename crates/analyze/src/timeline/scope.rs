@@ -53,6 +53,8 @@ pub struct Scope {
     pub from: Time,
     pub until: Time,
     pub overrides: Overrides,
+    /// The options that have chosen it, as a user would type them.
+    pub narrowing: Option<String>,
 }
 
 impl Default for Scope {
@@ -64,7 +66,14 @@ impl Default for Scope {
 impl Scope {
     /// All threads, at all times.
     pub fn with(overrides: Overrides) -> Self {
-        Self { threads: None, cpus: Vec::new(), from: Time(0), until: Time(u64::MAX), overrides }
+        Self {
+            threads: None,
+            cpus: Vec::new(),
+            from: Time(0),
+            until: Time(u64::MAX),
+            overrides,
+            narrowing: None,
+        }
     }
 
     /// Keeps the recorded threads that match under the names they have in `tables`, and says

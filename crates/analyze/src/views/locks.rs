@@ -78,6 +78,11 @@ impl<'a> Locks<'a> {
         }
     }
 
+    /// Of the contended locks, the costliest first.
+    pub fn names(&self) -> Vec<String> {
+        self.locks.iter().filter(|it| it.contention).map(|it| it.name.clone()).collect()
+    }
+
     pub fn select(&mut self, query: &Query) {
         let contended = |locks: &[Lock]| locks.iter().filter(|lock| lock.contention).count() as u64;
         let before = contended(&self.locks);

@@ -37,6 +37,9 @@ pub struct Summary<'a> {
     /// Of a command, once it has been added.
     #[serde(skip)]
     pub path: Option<Path<'a>>,
+    /// What the user has chosen it by, if it is not of the whole recording.
+    #[serde(skip)]
+    pub narrowing: Option<String>,
     #[serde(skip)]
     pub model: Model<'a>,
 }
@@ -74,6 +77,7 @@ impl<'a> Summary<'a> {
             chains,
             costs,
             path: None,
+            narrowing: None,
             model,
         }
     }

@@ -16,10 +16,23 @@ export interface Place {
   stack: StackId;
 }
 
+/** A thread that is stuck, what it waits for, and who has that. */
+export interface Link {
+  thread: string;
+  function: string | null;
+  object: string | null;
+  isLock: boolean;
+  lock: number | null;
+  holder: string | null;
+}
+
 export interface Finding {
   title: string;
   advice: string | null;
-  why: string | null;
+  why: string[] | null;
+  /** How to get the names that it lacks. */
+  names: string | null;
+  cycle: Link[];
   without: string | null;
   worst: string | null;
   lock: number | null;
@@ -47,6 +60,7 @@ export interface Lock {
   histogram: [from: number, until: number, count: number][];
   waiters: { place: Place; times: Times }[];
   holders: { place: Place; caused: number; doing: string }[];
+  lastHolders: { thread: string; place: Place | null; doing: string | null }[];
   moreSites: number;
   unassigned: [label: string, meaning: string, ns: number][];
 }
@@ -54,13 +68,14 @@ export interface Lock {
 export interface Chain {
   lost: number;
   root: string;
-  sentence: string;
+  /** One for each step. */
+  clauses: string[];
   steps: { thread: string; place: Place; doing: string }[];
 }
 
 export interface Parts {
   total: number;
-  shown: { ns: number; doing: string; why: string | null; place: Place }[];
+  shown: { ns: number; doing: string; why: string[] | null; place: Place }[];
 }
 
 export interface Turn {
@@ -112,13 +127,16 @@ interface Data {
   duration: number;
   headline: string;
   caveats: string[];
+  /** The options that have left a part of the recording out. */
+  narrowing: string | null;
   verdict: string | null;
   idle: string | null;
   findings: Finding[];
+  moreFindings: number;
   requests: string[];
-  roles: Role[];
+  roles: { shown: Role[]; all: number };
   locks: { shown: Lock[]; leftOut: number };
-  chains: { shown: Chain[]; total: number };
+  chains: { shown: Chain[]; all: number; total: number };
   flame: {
     totals: [thread: TextId, kind: number, switches: number, ns: number][];
     merged: string | null;
@@ -129,7 +147,7 @@ interface Data {
     merged: string[];
     /** Longest first. */
     waits: Wait[];
-    parties: [who: TextId, stack: StackId][];
+    parties: [who: TextId, stack: StackId, lane: number | null][];
   };
   names: {
     texts: string[];

@@ -1,7 +1,8 @@
 import type { JSX } from "preact";
 
 import { NO_STACK, data, type Finding, type Lock, type Place } from "./data";
-import { Name, Site } from "./parts";
+import { Cycle } from "./graph";
+import { Cut, Name, Site, Steps } from "./parts";
 import { counted, duration, percent } from "./units";
 
 const SITES_SHOWN = 2;
@@ -47,12 +48,22 @@ function LockRows({ lock, number }: { lock: Lock; number: number }): JSX.Element
 }
 
 function Card({ finding, rank }: { finding: Finding; rank: number }): JSX.Element {
+  const locks = [...new Set(finding.cycle.flatMap((it) => it.lock ?? []))];
   return (
     <article class="card">
       <h2>
         {rank}. {finding.title}
       </h2>
+      <Cycle finding={finding} />
       <dl>
+        {locks.length > 0 && <dt>Locks</dt>}
+        {locks.length > 0 && (
+          <dd>
+            {locks.map((number) => (
+              <a href={`#locks/${number}`}>{data.locks.shown[number].name}</a>
+            ))}
+          </dd>
+        )}
         {finding.lock !== null && (
           <LockRows lock={data.locks.shown[finding.lock]} number={finding.lock} />
         )}
@@ -71,11 +82,17 @@ function Card({ finding, rank }: { finding: Finding; rank: number }): JSX.Elemen
           </>
         ))}
         {finding.why && <dt>Why</dt>}
-        {finding.why && <dd>{finding.why}</dd>}
+        {finding.why && (
+          <dd>
+            <Steps clauses={finding.why} />
+          </dd>
+        )}
         {finding.worst && <dt>Worst</dt>}
         {finding.worst && <dd>{finding.worst}</dd>}
         {finding.without && <dt>Without</dt>}
         {finding.without && <dd>{finding.without}</dd>}
+        {finding.names && <dt>Names</dt>}
+        {finding.names && <dd>{finding.names}</dd>}
         {finding.advice && <dt>Try</dt>}
         {finding.advice && <dd>{finding.advice}</dd>}
       </dl>
@@ -95,6 +112,11 @@ export function Findings(): JSX.Element {
       {data.findings.map((finding, index) => (
         <Card finding={finding} rank={index + 1} />
       ))}
+      <Cut
+        shown={data.findings.length}
+        all={data.findings.length + data.moreFindings}
+        rest="holdup summary --json"
+      />
       <p class="quiet">{data.idle}</p>
     </>
   );

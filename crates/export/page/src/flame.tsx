@@ -1,6 +1,7 @@
 import type { JSX } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 
+import { adjust, go, row, type Address } from "./address";
 import { RUNNABLE, STATES, data } from "./data";
 import { children, grow, matched, type Choices, type Node } from "./flame-tree";
 import { Check, Legend, Notes } from "./parts";
@@ -43,12 +44,24 @@ function neighbour(boxes: Box[], from: Box, key: string): Box | undefined {
   return key === "ArrowRight" ? row[row.indexOf(from) + 1] : undefined;
 }
 
-function Graph(props: { root: Node; byCount: boolean; wanted: string }): JSX.Element {
-  const { root, wanted } = props;
-  const [zoomed, zoom] = useState(root);
-  const [focused, focus] = useState(root);
+/** The way to a node, as each step's rank among its siblings: `0.2.1`. */
+function wayTo(node: Node): string {
+  const { parent } = node;
+  return parent
+    ? [wayTo(parent), children(parent).indexOf(node)].filter((it) => it !== "").join(".")
+    : "";
+}
+
+function follow(root: Node, way: string | null): Node {
+  return (way ?? "").split(".").reduce((at, rank) => row(children(at), rank) ?? at, root);
+}
+
+function Graph(props: { root: Node; zoomed: Node; byCount: boolean; wanted: string }): JSX.Element {
+  const { root, zoomed, wanted } = props;
+  const [lastFocused, focus] = useState(zoomed);
   const [pointed, point] = useState<Node | null>(null);
   const boxes = useMemo(() => lay(zoomed), [zoomed]);
+  const focused = boxes.some((it) => it.node === lastFocused) ? lastFocused : zoomed;
   const area = useRef<HTMLDivElement>(null);
   useEffect(() => {
     if (area.current?.contains(document.activeElement)) {
@@ -61,7 +74,7 @@ function Graph(props: { root: Node; byCount: boolean; wanted: string }): JSX.Ele
   const amount = (weight: number): string =>
     `${props.byCount ? counted(weight, "switch", "switches") : duration(weight)}, ${percent(weight, root.weight)}`;
   const choose = (node: Node): void => {
-    zoom(node);
+    go({ zoom: wayTo(node) });
     focus(node);
   };
   const move = (event: KeyboardEvent, from: Box): void => {
@@ -94,6 +107,7 @@ function Graph(props: { root: Node; byCount: boolean; wanted: string }): JSX.Ele
               style={{ top: `${depth * ROW}px`, left: `${left * 100}%`, width: `${width * 100}%` }}
               tabIndex={node === focused ? 0 : -1}
               aria-label={`${node.name}, ${amount(node.weight)}`}
+              title={`${node.name}\n${amount(node.weight)}`}
               onClick={() => choose(node)}
               onKeyDown={(event) => move(event, box)}
               onMouseEnter={() => point(node)}
@@ -108,17 +122,20 @@ function Graph(props: { root: Node; byCount: boolean; wanted: string }): JSX.Ele
   );
 }
 
-export function Flame(): JSX.Element {
-  const [choices, choose] = useState<Choices>({
-    // Some kinds of perf.data have no times.
-    byCount: data.flame.totals.every(([, , , ns]) => ns === 0),
-    withIdle: false,
-    withKernel: false,
-  });
-  const [wanted, want] = useState("");
-  const root = useMemo(() => grow(choices), [choices]);
-  const check = (label: string, key: keyof Choices): JSX.Element => (
-    <Check label={label} on={choices[key]} set={(on) => choose({ ...choices, [key]: on })} />
+/** Some kinds of perf.data have no times. */
+const IS_TIMELESS = data.flame.totals.every(([, , , ns]) => ns === 0);
+
+export function Flame({ settings }: Address): JSX.Element {
+  const isOn = (name: string): boolean => settings.has(name) || (name === "count" && IS_TIMELESS);
+  const choices: Choices = {
+    byCount: isOn("count"),
+    withIdle: isOn("idle"),
+    withKernel: isOn("kernel"),
+  };
+  const search = settings.get("search") ?? "";
+  const root = useMemo(() => grow(choices), Object.values(choices));
+  const check = (label: string, name: string): JSX.Element => (
+    <Check label={label} on={isOn(name)} set={(on) => go({ [name]: on, zoom: null })} />
   );
   return (
     <>
@@ -127,11 +144,12 @@ export function Flame(): JSX.Element {
           type="search"
           aria-label="Search"
           placeholder="Search functions and locks"
-          onInput={(event) => want(event.currentTarget.value.trim().toLowerCase())}
+          value={search}
+          onInput={(event) => adjust({ search: event.currentTarget.value })}
         />
-        {check("By count", "byCount")}
-        {check("Idle waits", "withIdle")}
-        {check("Kernel frames", "withKernel")}
+        {check("By count", "count")}
+        {check("Idle waits", "idle")}
+        {check("Kernel frames", "kernel")}
         <Legend from={RUNNABLE} />
       </div>
       <Notes lines={[data.flame.merged]} />
@@ -142,7 +160,8 @@ export function Flame(): JSX.Element {
           key={JSON.stringify(choices)}
           root={root}
           byCount={choices.byCount}
-          wanted={wanted}
+          zoomed={follow(root, settings.get("zoom"))}
+          wanted={search.trim().toLowerCase()}
         />
       )}
       <p class="quiet">

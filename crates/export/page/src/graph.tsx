@@ -1,141 +1,97 @@
-// Who waits for whom: the chains as one graph, and as a list.
+// Who waits for whom: deadlocks as their cycles, and the chains as one graph and as a list.
 
-import { Graph, layout } from "@dagrejs/dagre";
 import type { JSX } from "preact";
 import { useMemo } from "preact/hooks";
 
-import { data, type Chain } from "./data";
-import { Share, Site } from "./parts";
-import { duration, tail } from "./units";
+import { data, type Chain, type Finding } from "./data";
+import { Cut, Share, Site, Steps } from "./parts";
+import { Picture, type Arrow, type Box, type Drawing } from "./picture";
+import { duration } from "./units";
 
-const LETTER = 7.3;
-const MAX_LETTERS = 44;
 const MAX_DRAWN = 12;
 /** A chain under one part in this many of all is not drawn. */
 const NEGLIGIBLE = 100;
 
-interface Point {
-  x: number;
-  y: number;
+function cycleDrawing({ title, cycle }: Finding): Drawing {
+  const boxes = new Map<string, Box>();
+  const arrows = new Map<string, Arrow>();
+  const join = (from: string, words: string, to: string): void => {
+    arrows.set(JSON.stringify([from, to]), { from, to, lines: [words], share: 0.1 });
+  };
+  for (const it of cycle)
+    boxes.set(it.thread, { id: it.thread, lines: [it.thread, it.function ?? ""] });
+  for (const { thread, object, isLock, holder } of cycle) {
+    if (holder !== null && !boxes.has(holder)) boxes.set(holder, { id: holder, lines: [holder] });
+    if (object === null) {
+      if (holder !== null) join(thread, "waits for", holder);
+      continue;
+    }
+    // Locks of one array have one name, and different holders.
+    const id = JSON.stringify([object, holder]);
+    boxes.set(id, { id, lines: [object], isRound: true });
+    join(thread, "waits for", id);
+    if (holder !== null) join(id, isLock ? "held by" : "other end", holder);
+  }
+  return { title, boxes: [...boxes.values()], arrows: [...arrows.values()] };
 }
 
-/** The layout adds the position. */
-interface Label extends Partial<Point> {
-  lines: string[];
-  width: number;
-  height: number;
-  isRoot?: boolean;
-  lost?: number;
-  points?: Point[];
+export function Cycle({ finding }: { finding: Finding }): JSX.Element | null {
+  const drawing = useMemo(() => cycleDrawing(finding), [finding]);
+  return drawing.arrows.length > 0 ? <Picture drawing={drawing} /> : null;
 }
 
-function label(...texts: string[]): Label {
-  const lines = texts.map((line) => tail(line, MAX_LETTERS));
-  const width = 20 + LETTER * Math.max(...lines.map((line) => line.length));
-  return { lines, width, height: 12 + 16 * lines.length };
-}
-
-function lay(chains: Chain[]): { nodes: Label[]; edges: Label[]; width: number; height: number } {
-  const graph = new Graph<{ width?: number; height?: number }, Label, Label>({ multigraph: true });
-  graph.setGraph({ ...{ ranksep: 36, nodesep: 30, marginx: 8, marginy: 8 } } as object);
+function chainDrawing(chains: Chain[]): Drawing {
+  const boxes = new Map<string, Box>();
+  const sums = new Map<string, { from: string; to: string; doing: string; lost: number }>();
   for (const { lost, root, steps } of chains) {
     const ids = steps.map(({ thread, place }, depth) => {
       // One function can wait and hold, and the two are then different threads.
       const id = JSON.stringify([thread, place.own ?? place.name, depth]);
-      graph.setNode(id, label(place.own ?? place.name, thread));
+      boxes.set(id, { id, lines: [place.own ?? place.name, thread] });
       return id;
     });
-    graph.setNode(root, { ...label(root.replace("_", " ")), isRoot: true });
+    boxes.set(root, { id: root, lines: [root], isRound: true });
     steps.forEach(({ doing }, at) => {
-      const edge = { v: ids[at], w: ids.at(at + 1) ?? root, name: doing };
-      const total = lost + (graph.hasEdge(edge) ? (graph.edge(edge).lost ?? 0) : 0);
-      graph.setEdge(edge, {
-        ...label(doing.replace(/lock@.*::(\w+::)/, "lock@…$1"), duration(total)),
-        lost: total,
-      });
+      const ends = { from: ids[at], to: ids.at(at + 1) ?? root, doing };
+      const key = JSON.stringify(ends);
+      sums.set(key, { ...ends, lost: lost + (sums.get(key)?.lost ?? 0) });
     });
   }
-  layout(graph);
-  const { width = 0, height = 0 } = graph.graph();
-  const edges = graph.edges().map((edge) => graph.edge(edge));
-  return { nodes: graph.nodes().map((node) => graph.node(node)), edges, width, height };
+  const arrows = [...sums.values()].map(({ from, to, doing, lost }) => {
+    const lines = [doing.replace(/lock@.*::(\w+::)/, "lock@…$1"), duration(lost)];
+    return { from, to, lines, share: lost / total };
+  });
+  return { title: "The costliest of the chains below", boxes: [...boxes.values()], arrows };
 }
 
-function Lines({ of }: { of: Label }): JSX.Element {
-  const { lines, x = 0, y = 0 } = of;
-  return (
-    <>
-      {lines.map((line, row) => (
-        <text x={x} y={y + 16 * row - 8 * (lines.length - 1)} class={row > 0 ? "quiet" : ""}>
-          {line}
-        </text>
-      ))}
-    </>
-  );
-}
-
-function Picture({ chains }: { chains: Chain[] }): JSX.Element {
-  const { nodes, edges, width, height } = useMemo(() => lay(chains), [chains]);
-  const arrow = (edge: Label): JSX.Element => (
-    <g>
-      <polyline
-        points={edge.points?.map(({ x, y }) => `${x},${y}`).join(" ")}
-        stroke-width={1 + (6 * (edge.lost ?? 0)) / data.chains.total}
-        marker-end="url(#head)"
-      />
-      <Lines of={edge} />
-    </g>
-  );
-  const box = (node: Label): JSX.Element => {
-    const { x = 0, y = 0, width, height, isRoot } = node;
-    const corner = { x: x - width / 2, y: y - height / 2, rx: isRoot ? height / 2 : 4 };
-    return (
-      <g class={isRoot ? "root" : ""}>
-        <rect {...{ width, height, ...corner }} />
-        <Lines of={node} />
-      </g>
-    );
-  };
-  return (
-    <svg
-      class="graph"
-      viewBox={`0 0 ${width} ${height}`}
-      style={{ maxWidth: `${width}px` }}
-      role="img"
-    >
-      <title>The costliest of the chains below, as a graph</title>
-      <marker
-        id="head"
-        refX="11"
-        refY="6"
-        markerWidth="12"
-        markerHeight="12"
-        markerUnits="userSpaceOnUse"
-        orient="auto"
-      >
-        <path d="M0 0 12 6 0 12z" />
-      </marker>
-      {edges.map(arrow)}
-      {nodes.map(box)}
-    </svg>
-  );
-}
-
-const { shown, total } = data.chains;
+const { shown, all, total } = data.chains;
 const drawn = shown.filter((chain) => chain.lost >= total / NEGLIGIBLE).slice(0, MAX_DRAWN);
 
 export function Chains(): JSX.Element {
+  const drawing = useMemo(() => chainDrawing(drawn), []);
   if (shown.length === 0) return <p class="card">No chain of waiting shows in this recording.</p>;
   return (
     <>
+      {data.findings
+        .filter((it) => it.cycle.length > 0)
+        .map((finding) => (
+          <article class="card">
+            <h2>{finding.title}</h2>
+            <Cycle finding={finding} />
+          </article>
+        ))}
       <p class="quiet">
         Each arrow leads from a thread to what it waits for, down to a root cause.
+        {drawn.length < all && ` The ${drawn.length} costliest chains are drawn.`}
       </p>
-      {drawn.length > 0 && <Picture chains={drawn} />}
-      {shown.map(({ lost, sentence, steps }) => (
+      {drawn.length > 0 && <Picture drawing={drawing} />}
+      {shown.map(({ lost, root, clauses, steps }) => (
         <details class="chain">
           <summary>
-            <Share part={lost} whole={total} /> <b>{duration(lost)}</b> {sentence}
+            <Share part={lost} whole={total} /> <b>{duration(lost)}</b>, caused by {root}
+            <div class="note">
+              <Steps clauses={clauses} />
+            </div>
           </summary>
           {steps.map(({ thread, place, doing }) => (
             <Site place={place}>
@@ -144,6 +100,7 @@ export function Chains(): JSX.Element {
           ))}
         </details>
       ))}
+      <Cut shown={shown.length} all={all} rest="holdup why --json" />
     </>
   );
 }

@@ -1,13 +1,17 @@
 // Draws threads' states over time.
 
-import { ticks } from "d3-array";
+import { tickStep, ticks } from "d3-array";
 
 import { RUNNABLE, RUNNING, STATES, data, kinds, type Wait } from "./data";
 import { tail } from "./units";
 
 export const ROW = 20;
 export const AXIS = 22;
-export const LABELS = 190;
+
+/** The room for the threads' names. */
+export function labelsOf(canvas: HTMLCanvasElement): number {
+  return Math.min(190, Math.floor(canvas.clientWidth / 3));
+}
 
 /** Nanoseconds from the start of the recording. */
 export type Range = readonly [from: number, until: number];
@@ -22,6 +26,12 @@ for (const list of waitsOf) list.sort((a, b) => a[1] - b[1]);
 
 export function end([, start, blocked, runnable]: Wait): number {
   return start + blocked + runnable;
+}
+
+/** The lane of the thread whose holds caused the most of a wait. */
+export function holderOf(wait: Wait | null): number | null {
+  const party = wait?.[6] ?? null;
+  return party === null ? null : data.timeline.parties[party][2];
 }
 
 /** For each pixel of a lane, the share of its time in each state. */
@@ -79,18 +89,20 @@ export function draw(
 ): void {
   const pen = canvas.getContext("2d");
   if (!pen) return;
-  const [width, height] = [Math.max(canvas.clientWidth - LABELS, 1), AXIS + shown.length * ROW];
-  canvas.width = (width + LABELS) * devicePixelRatio;
+  const labels = labelsOf(canvas);
+  const [width, height] = [Math.max(canvas.clientWidth - labels, 1), AXIS + shown.length * ROW];
+  canvas.width = (width + labels) * devicePixelRatio;
   canvas.height = height * devicePixelRatio;
   pen.scale(devicePixelRatio, devicePixelRatio);
   const style = getComputedStyle(canvas);
   const colour = (name: string): string => style.getPropertyValue(`--${name}`);
-  const xOf = (ns: number): number => LABELS + ((ns - range[0]) / (range[1] - range[0])) * width;
+  const xOf = (ns: number): number => labels + ((ns - range[0]) / (range[1] - range[0])) * width;
   pen.font = "12px system-ui, sans-serif";
   pen.textBaseline = "middle";
 
-  const marks = ticks(range[0], range[1], width / 130);
-  const decimals = Math.min(Math.max(9 - Math.floor(Math.log10(marks[1] - marks[0])), 0), 9);
+  const wanted = Math.max(width / 130, 2);
+  const marks = ticks(...range, wanted);
+  const decimals = Math.min(Math.max(9 - Math.floor(Math.log10(tickStep(...range, wanted))), 0), 9);
   pen.fillStyle = colour("quiet");
   for (const mark of marks) {
     pen.fillRect(xOf(mark), 4, 1, AXIS - 6);
@@ -98,27 +110,31 @@ export function draw(
   }
   shown.forEach((lane, row) => {
     const top = AXIS + row * ROW;
+    const isHolder = lane === holderOf(chosen);
+    pen.fillStyle = colour("mark");
+    if (isHolder) pen.fillRect(0, top, labels + width, ROW);
     pen.fillStyle = colour("text");
-    pen.fillText(tail(lanes[lane].name, 28), 0, top + ROW / 2, LABELS - 6);
+    pen.fillText(tail(lanes[lane].name, Math.floor(labels / 6.7)), 0, top + ROW / 2, labels - 6);
     const cells = shares(lane, range, width);
     const filled = new Float32Array(width);
     STATES.forEach(([name], state) => {
       pen.fillStyle = colour(name);
       for (let x = 0; x < width; x++) {
         const tall = Math.min(cells[x * STATES.length + state] * (ROW - 3), ROW - 3 - filled[x]);
-        if (tall > 0) pen.fillRect(LABELS + x, top + 1 + filled[x], 1, tall);
+        if (tall > 0) pen.fillRect(labels + x, top + 1 + filled[x], 1, tall);
         filled[x] += tall;
       }
     });
     pen.fillStyle = colour("path");
     for (const [start, stop] of lanes[lane].path) {
-      const [left, right] = [Math.max(xOf(start), LABELS), Math.min(xOf(stop), LABELS + width)];
+      const [left, right] = [Math.max(xOf(start), labels), Math.min(xOf(stop), labels + width)];
       if (right > left) pen.fillRect(left, top + ROW - 6, Math.max(right - left, 1), 4);
     }
-    if (chosen?.[0] === lane && end(chosen) >= range[0]) {
-      const left = Math.max(xOf(chosen[1]), LABELS);
+    if (chosen && (chosen[0] === lane || isHolder) && end(chosen) >= range[0]) {
+      const left = Math.max(xOf(chosen[1]), labels);
       pen.strokeStyle = colour("text");
       pen.lineWidth = 2;
+      pen.setLineDash(chosen[0] === lane ? [] : [4, 3]);
       pen.strokeRect(left, top, Math.min(Math.max(xOf(end(chosen)) - left, 2), width + 4), ROW - 1);
     }
   });

@@ -1,6 +1,7 @@
 import type { JSX } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 
+import { row, type Address } from "./address";
 import { data, type Lock, type Times } from "./data";
 import { Notes, Share, Site } from "./parts";
 import { count, counted, duration } from "./units";
@@ -17,7 +18,7 @@ function figures({ waits, total, estimated, median, p99, longest }: Times): stri
 }
 
 function Table({ type, chosen }: { type: string; chosen: number }): JSX.Element {
-  const row = (lock: Lock, number: number): JSX.Element => (
+  const line = (lock: Lock, number: number): JSX.Element => (
     <tr aria-current={number === chosen}>
       <th scope="row">
         <a href={`#locks/${number}`}>{lock.name}</a>
@@ -37,7 +38,7 @@ function Table({ type, chosen }: { type: string; chosen: number }): JSX.Element 
           ))}
         </tr>
       </thead>
-      <tbody>{data.locks.shown.map((lock, at) => lock.type === type && row(lock, at))}</tbody>
+      <tbody>{data.locks.shown.map((lock, at) => lock.type === type && line(lock, at))}</tbody>
     </table>
   );
 }
@@ -45,7 +46,7 @@ function Table({ type, chosen }: { type: string; chosen: number }): JSX.Element 
 function Histogram({ buckets }: { buckets: Lock["histogram"] }): JSX.Element {
   const most = Math.max(...buckets.map(([, , waits]) => waits));
   return (
-    <ol class="histogram" aria-label="Waits by their length">
+    <ol class="histogram" aria-label="Waits by their length" tabIndex={0}>
       {buckets.map(([from, until, waits]) => (
         <li title={`${counted(waits, "wait")} of ${duration(from)} to ${duration(until)}`}>
           <span>{waits > 0 && count(waits)}</span>
@@ -62,6 +63,11 @@ function Detail({ lock, opened }: { lock: Lock; opened?: string }): JSX.Element 
   return (
     <>
       <h2>{lock.title}</h2>
+      <p class="quiet">
+        {figures(lock.times)
+          .map((figure, at) => `${HEADINGS[at]} ${figure}`)
+          .join(" · ")}
+      </p>
       <p class="quiet">{lock.holds}</p>
       {lock.processes.map((it) => (
         <p>{it}</p>
@@ -85,6 +91,15 @@ function Detail({ lock, opened }: { lock: Lock; opened?: string }): JSX.Element 
               {doing && `, ${doing}`}
             </Site>
           ))}
+          {lock.lastHolders.map(({ thread, place, doing }) =>
+            place ? (
+              <Site place={place}>
+                {thread} still held it at the end, and {doing}
+              </Site>
+            ) : (
+              <div class="site">{thread} still held it at the end</div>
+            ),
+          )}
           {lock.unassigned.map(([label, meaning, ns]) => (
             <div class="site">
               {label}
@@ -103,19 +118,23 @@ function Detail({ lock, opened }: { lock: Lock; opened?: string }): JSX.Element 
 }
 
 /** `path` is a lock's number, and which of its sites to open. */
-export function Locks({ path }: { path: string[] }): JSX.Element {
+export function Locks({ path }: Address): JSX.Element {
   const { shown, leftOut } = data.locks;
   const chosen = Number(path.at(0) ?? 0);
-  const lock = shown.at(chosen);
+  const lock = row(shown, path.at(0) ?? "0");
   const detail = useRef<HTMLElement>(null);
   useEffect(() => {
     if (path.length > 0) detail.current?.focus();
-  }, [path]);
-  if (!lock) return <p class="card">No contended lock shows in this recording.</p>;
+  }, [path.join()]);
+  if (shown.length === 0) return <p class="card">No contended lock shows in this recording.</p>;
   return (
     <>
       <article class="card" tabIndex={-1} ref={detail}>
-        <Detail key={chosen} lock={lock} opened={path.at(1)} />
+        {lock ? (
+          <Detail key={chosen} lock={lock} opened={path.at(1)} />
+        ) : (
+          <p>There is no such lock on this page. Choose one below.</p>
+        )}
       </article>
       {[...new Set(shown.map((it) => it.type))].map((type) => (
         <Table type={type} chosen={chosen} />

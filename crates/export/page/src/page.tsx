@@ -1,21 +1,22 @@
-// The page's frame. The part of the address after # says which view is open.
+// The page's frame.
 
 import { render, type JSX } from "preact";
-import { useEffect, useState } from "preact/hooks";
 
+import { useAddress, type Address } from "./address";
 import { data } from "./data";
 import { Findings } from "./findings";
 import { Flame } from "./flame";
 import { Chains } from "./graph";
 import { Locks } from "./locks";
-import { Check, Notes } from "./parts";
+import { Check } from "./parts";
+import { useDark } from "./theme";
 import { Timeline } from "./timeline";
 import { Turns } from "./turns";
 import { counted } from "./units";
 
-const VIEWS: [string, string, (props: { path: string[] }) => JSX.Element][] = [
+const VIEWS: [string, string, (props: Address) => JSX.Element][] = [
   ["findings", "Findings", Findings],
-  ["turns", "Turns", Turns],
+  ["turns", "Requests", Turns],
   ["locks", "Locks", Locks],
   ["flame", "Flame graph", Flame],
   ["timeline", "Timeline", Timeline],
@@ -23,15 +24,9 @@ const VIEWS: [string, string, (props: { path: string[] }) => JSX.Element][] = [
 ];
 
 function Page(): JSX.Element {
-  const [hash, setHash] = useState(location.hash);
-  const [isDark, setDark] = useState(matchMedia("(prefers-color-scheme: dark)").matches);
-  useEffect(() => addEventListener("hashchange", () => setHash(location.hash)), []);
-  useEffect(() => {
-    document.documentElement.dataset.theme = isDark ? "dark" : "light";
-    dispatchEvent(new Event("theme"));
-  }, [isDark]);
-  const [name, ...path] = hash.slice(1).split("/");
-  const [open, , View] = VIEWS.find(([it]) => it === name) ?? VIEWS[0];
+  const address = useAddress();
+  const [isDark, setDark] = useDark();
+  const [open, , View] = VIEWS.find(([it]) => it === address.view) ?? VIEWS[0];
   const when = data.unixMs === null ? null : new Date(data.unixMs).toUTCString();
   const leftOut = data.names.leftOut;
   return (
@@ -51,8 +46,20 @@ function Page(): JSX.Element {
         </nav>
       </header>
       <main>
-        <Notes lines={data.caveats} />
-        <View path={path} />
+        {data.narrowing && (
+          <p class="caveat">
+            This page has only a part of the recording: <code>{data.narrowing}</code>
+          </p>
+        )}
+        {data.caveats.length > 0 && (
+          <details class="caveat" key={open} open={View === Findings}>
+            <summary>{counted(data.caveats.length, "warning")} about this recording</summary>
+            {data.caveats.map((line) => (
+              <p>{line}</p>
+            ))}
+          </details>
+        )}
+        <View {...address} />
         {leftOut > 0 && <p class="quiet">{counted(leftOut, "rare stack")} left out, for size.</p>}
       </main>
     </>

@@ -3,7 +3,7 @@
 import type { ComponentChildren, JSX } from "preact";
 
 import { LEFT_OUT, STATES, frames, type Frame, type Place, type StackId } from "./data";
-import { percent } from "./units";
+import { count, percent } from "./units";
 
 export function Stack({ id, own }: { id: StackId; own?: string | null }): JSX.Element {
   const all = frames(id);
@@ -93,6 +93,28 @@ export function Legend({ from }: { from: number }): JSX.Element {
   );
 }
 
+/** A chain, a step to a line. */
+export function Steps({ clauses }: { clauses: string[] | null }): JSX.Element {
+  return (
+    <>
+      {clauses?.map((clause) => (
+        <div>{clause}</div>
+      ))}
+    </>
+  );
+}
+
+/** Says that a list was cut, and which command has the rest. */
+export function Cut(props: { shown: number; all: number; rest: string }): JSX.Element | null {
+  if (props.shown >= props.all) return null;
+  return (
+    <p class="quiet">
+      These are the first {count(props.shown)} of {count(props.all)}. <code>{props.rest}</code> has
+      all.
+    </p>
+  );
+}
+
 export function Notes({ lines }: { lines: (string | null)[] }): JSX.Element {
-  return <>{lines.map((line) => line && <p class="caveat">{line}</p>)}</>;
+  return <>{lines.map((line) => line && <p class="quiet">{line}</p>)}</>;
 }

@@ -1,8 +1,9 @@
 import type { JSX } from "preact";
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef } from "preact/hooks";
 
-import { NO_STACK, RUNNING, data, kinds, text, type Wait } from "./data";
-import { AXIS, LABELS, ROW, draw, end, nearest, waitsOf, type Range } from "./lanes";
+import { adjust, go, row, type Address, type Changes } from "./address";
+import { NO_STACK, RUNNING, data, kinds, text, type Lane, type Wait } from "./data";
+import { AXIS, ROW, draw, end, holderOf, labelsOf, nearest, waitsOf, type Range } from "./lanes";
 import { Check, Legend, Notes, Stack } from "./parts";
 import { count, duration } from "./units";
 
@@ -27,18 +28,35 @@ function zoomed([from, until]: Range, factor: number, around = (from + until) / 
   return fit(around - (around - from) * factor, (until - from) * factor);
 }
 
-function Party({ role, number }: { role: string; number: number }): JSX.Element {
-  const [who, stack] = parties[number];
+/** A range as the address has it. */
+function written(range: Range): string {
+  return range.map(Math.round).join("-");
+}
+
+type Visit = (lane: number) => void;
+
+function Party({
+  role,
+  number,
+  visit,
+}: {
+  role: string;
+  number: number;
+  visit: Visit;
+}): JSX.Element {
+  const [who, stack, lane] = parties[number];
   return (
     <section aria-label={role}>
       <h3>{role}</h3>
-      <p>{text(who)}</p>
+      <p>
+        {text(who)} {lane !== null && <button onClick={() => visit(lane)}>Go to its lane</button>}
+      </p>
       {stack !== NO_STACK && <Stack id={stack} />}
     </section>
   );
 }
 
-function Detail({ wait }: { wait: Wait }): JSX.Element {
+function Detail({ wait, visit }: { wait: Wait; visit: Visit }): JSX.Element {
   const [lane, start, blocked, runnable, kind, waker, holder] = wait;
   const range = [start, end(wait)].map((ns) => ((data.start + ns) / 1e9).toFixed(6)).join(",");
   return (
@@ -47,7 +65,8 @@ function Detail({ wait }: { wait: Wait }): JSX.Element {
         {duration(blocked + runnable)}: {kinds[kind].label}
       </h2>
       <p class="quiet">
-        Blocked for {duration(blocked)}, then runnable for {duration(runnable)}. For its root cause:{" "}
+        Asleep for {duration(blocked)}, then waiting {duration(runnable)} for a CPU. For its root
+        cause:{" "}
         <code>
           holdup why --tid {lanes[lane].tid} --time {range}
         </code>
@@ -59,8 +78,8 @@ function Detail({ wait }: { wait: Wait }): JSX.Element {
           {lanes[lane].command !== null && <p class="quiet">{lanes[lane].command}</p>}
           <Stack id={kinds[kind].stack} own={kinds[kind].own} />
         </section>
-        {holder !== null && <Party role="Holder" number={holder} />}
-        <Party role="Waker" number={waker} />
+        {holder !== null && <Party role="Holder" number={holder} visit={visit} />}
+        <Party role="Waker" number={waker} visit={visit} />
       </div>
     </article>
   );
@@ -73,7 +92,7 @@ function Longest({ show }: { show: (wait: Wait) => void }): JSX.Element {
   );
   return (
     <section class="longest" aria-label="Longest waits">
-      {longest.length > 0 && <h3>Longest waits</h3>}
+      {longest.length > 0 && <h2>Longest waits</h2>}
       {longest.map((wait) => (
         <button onClick={() => show(wait)}>
           <b>{duration(wait[2] + wait[3])}</b> {lanes[wait[0]].name}: {kinds[wait[4]].label}{" "}
@@ -84,17 +103,19 @@ function Longest({ show }: { show: (wait: Wait) => void }): JSX.Element {
   );
 }
 
+function setRange(range: Range): void {
+  adjust({ range: written(range) });
+}
+
 interface View {
   shown: number[];
   range: Range;
   chosen: Wait | null;
-  setRange: (range: Range) => void;
-  choose: (wait: Wait | null) => void;
   /** Chooses the wait that is so many waits later, or so many threads further down. */
   step: (waits: number, rows: number) => void;
 }
 
-function Canvas({ shown, range, chosen, setRange, choose, step }: View): JSX.Element {
+function Canvas({ shown, range, chosen, step }: View): JSX.Element {
   const canvas = useRef<HTMLCanvasElement>(null);
   const grabbed = useRef<{ x: number; range: Range } | null>(null);
   useEffect(() => {
@@ -109,21 +130,23 @@ function Canvas({ shown, range, chosen, setRange, choose, step }: View): JSX.Ele
   }, [shown, range, chosen]);
 
   const length = range[1] - range[0];
-  const pixel = (): number => length / ((canvas.current?.clientWidth ?? 0) - LABELS);
-  const timeOf = (event: MouseEvent): number => range[0] + (event.offsetX - LABELS) * pixel();
+  const labels = (): number => (canvas.current ? labelsOf(canvas.current) : 0);
+  const pixel = (): number => length / ((canvas.current?.clientWidth ?? 0) - labels());
+  const timeOf = (event: MouseEvent): number => range[0] + (event.offsetX - labels()) * pixel();
   const drag = (event: PointerEvent): void => {
     const from = grabbed.current;
-    if (from && event.buttons)
+    if (from && event.buttons && Math.abs(from.x - event.clientX) > SLACK)
       setRange(fit(from.range[0] + (from.x - event.clientX) * pixel(), length));
   };
   const click = (event: MouseEvent): void => {
-    const row = Math.floor((event.offsetY - AXIS) / ROW);
+    const line = Math.floor((event.offsetY - AXIS) / ROW);
     const wasDrag = Math.abs((grabbed.current?.x ?? event.clientX) - event.clientX) > SLACK;
-    if (wasDrag || row < 0 || row >= shown.length) return;
-    const found = nearest(shown[row], timeOf(event));
-    choose(found && found.distance <= SLACK * pixel() ? found.wait : null);
+    if (wasDrag || line < 0 || line >= shown.length) return;
+    const found = nearest(shown[line], timeOf(event));
+    go({ wait: found && found.distance <= SLACK * pixel() ? waits.indexOf(found.wait) : "none" });
   };
   const wheel = (event: WheelEvent): void => {
+    if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
     setRange(zoomed(range, 2 ** (event.deltaY / 200), timeOf(event)));
   };
@@ -146,6 +169,7 @@ function Canvas({ shown, range, chosen, setRange, choose, step }: View): JSX.Ele
     <canvas
       ref={canvas}
       tabIndex={0}
+      role="img"
       aria-label="Threads over time. The arrow keys choose a wait, and plus and minus zoom."
       style={{ height: `${AXIS + shown.length * ROW}px` }}
       onPointerDown={(event) => (grabbed.current = { x: event.clientX, range })}
@@ -157,80 +181,118 @@ function Canvas({ shown, range, chosen, setRange, choose, step }: View): JSX.Ele
   );
 }
 
-/** `path` is a turn to open at: its lane, its start and its length. */
-export function Timeline({ path }: { path: string[] }): JSX.Element {
-  const [range, setRange] = useState(WHOLE);
-  const [chosen, choose] = useState<Wait | null>(null);
-  const [withIdle, setIdle] = useState(lanes.every((lane) => lane.idle));
-  const [page, turnTo] = useState(0);
-  const all = useMemo(
-    () => [...lanes.keys()].filter((it) => withIdle || !lanes[it].idle),
-    [withIdle],
+/** Where a link to a turn leads. Its `path` is the turn's lane, start and length. */
+function atTurn(path: string[]): { lane?: number; range: Range; wait?: Wait } {
+  const [lane, start, ns] = path.map(Number);
+  if (!row(lanes, path.at(0)) || !(start >= 0 && ns > 0)) return { range: WHOLE };
+  const own = waitsOf[lane].filter((it) => it[1] >= start && it[1] < start + ns);
+  const wait = own.sort((a, b) => end(b) - b[1] - (end(a) - a[1])).at(0);
+  return { lane, range: fit(start - ns, 3 * ns), wait };
+}
+
+function listed(withIdle: boolean, search: string): number[] {
+  const wanted = search.trim().toLowerCase();
+  const isListed = ({ name, command, idle }: Lane): boolean =>
+    wanted === "" ? withIdle || !idle : `${name} ${command ?? ""}`.toLowerCase().includes(wanted);
+  return [...lanes.keys()].filter((it) => isListed(lanes[it]));
+}
+
+export function Timeline({ path, settings }: Address): JSX.Element {
+  const turn = useMemo(() => atTurn(path), [path.join()]);
+  const [from, until] = (settings.get("range") ?? "").split("-").map(Number);
+  const range = useMemo(
+    () => (until > from ? fit(from, until - from) : turn.range),
+    [from, until, turn],
   );
-  const first = Math.max(Math.min(page, Math.ceil(all.length / PAGE) - 1), 0) * PAGE;
-  const shown = useMemo(() => all.slice(first, first + PAGE), [all, first]);
+  const chosen = (settings.has("wait") ? row(waits, settings.get("wait")) : turn.wait) ?? null;
+  const search = settings.get("search") ?? "";
+  const withIdle = settings.has("idle") || lanes.every((lane) => lane.idle);
+  const all = useMemo(() => listed(withIdle, search), [withIdle, search]);
+  /** The lane to have in view. */
+  const main = row([...lanes.keys()], settings.get("lane")) ?? chosen?.[0] ?? turn.lane;
+  const page = Number(settings.get("page") ?? Math.floor(all.indexOf(main ?? -1) / PAGE)) || 0;
+  const first = Math.max(Math.min(Math.floor(page), Math.ceil(all.length / PAGE) - 1), 0) * PAGE;
+  const last = Math.min(first + PAGE, all.length);
+  // A wait's own lane and its holder's are drawn on any page.
+  const shown = useMemo(
+    () =>
+      [...new Set([...all.slice(first, last), main, chosen?.[0], holderOf(chosen)])].flatMap(
+        (it) => it ?? [],
+      ),
+    [all, first, main, chosen],
+  );
 
   const length = range[1] - range[0];
-  const turnToLane = (lane: number): void => {
-    const isHidden = !all.includes(lane);
-    if (isHidden) setIdle(true);
-    turnTo(Math.floor((isHidden ? lane : all.indexOf(lane)) / PAGE));
-  };
-  useEffect(() => {
-    const [lane, start, ns] = path.map(Number);
-    if (!lanes.at(lane) || !(start >= 0 && ns > 0)) return;
-    turnToLane(lane);
-    setRange(fit(start - ns, 3 * ns));
-    const own = waitsOf[lane].filter((it) => it[1] >= start && it[1] < start + ns);
-    choose(own.sort((a, b) => end(b) - b[1] - (end(a) - a[1])).at(0) ?? null);
-  }, [path.join()]);
-  const reveal = (wait: Wait): void => {
-    turnToLane(wait[0]);
-    choose(wait);
-    if (wait[1] > range[1] || end(wait) < range[0]) setRange(fit(wait[1] - length / 2, length));
+  const reveal = (wait: Wait, wanted?: Range): Changes => {
+    const isOutside = wait[1] > range[1] || end(wait) < range[0];
+    const around = isOutside ? fit(wait[1] - length / 2, length) : range;
+    return { wait: waits.indexOf(wait), range: written(wanted ?? around), lane: null, page: null };
   };
   const step = (later: number, down: number): void => {
-    const row = chosen ? all.indexOf(chosen[0]) + down : first;
+    const line = chosen ? all.indexOf(chosen[0]) + down : first;
     const rows =
-      down < 0 ? all.slice(0, Math.max(row + 1, 0)).reverse() : all.slice(Math.max(row, 0));
+      down < 0 ? all.slice(0, Math.max(line + 1, 0)).reverse() : all.slice(Math.max(line, 0));
     const lane = rows.find((it) => waitsOf[it].length > 0);
     const near = lane === undefined ? null : nearest(lane, chosen?.[1] ?? range[0]);
     const next = chosen && down === 0 ? waitsOf[chosen[0]].indexOf(chosen) + later : -1;
     const wait = chosen && next >= 0 ? waitsOf[chosen[0]].at(next) : near?.wait;
-    if (wait) reveal(wait);
+    if (wait) adjust(reveal(wait));
   };
-  const show = (wait: Wait): void => {
-    reveal(wait);
-    setRange(fit(2 * wait[1] - end(wait), 3 * (end(wait) - wait[1])));
+  const show = (wait: Wait): void =>
+    go(reveal(wait, fit(2 * wait[1] - end(wait), 3 * (end(wait) - wait[1]))));
+  /** Chooses what another thread waited for longest in the time of the chosen wait. */
+  const visit = (lane: number): void => {
+    const [start, stop] = chosen ? [chosen[1], end(chosen)] : range;
+    const overlap = (it: Wait): number => Math.min(end(it), stop) - Math.max(it[1], start);
+    const wait = waitsOf[lane]
+      .filter((it) => overlap(it) > 0)
+      .sort((a, b) => overlap(b) - overlap(a))
+      .at(0);
+    go({ ...(wait && reveal(wait)), lane, page: null, search: null });
+    document.querySelector("canvas")?.focus();
   };
+  const zoom = (to: Range): void => go({ range: written(to) });
   return (
     <>
       <div class="controls">
-        <button onClick={() => setRange(zoomed(range, 0.5, chosen?.[1]))}>Zoom in</button>
-        <button onClick={() => setRange(zoomed(range, 2))}>Zoom out</button>
-        <button onClick={() => setRange(WHOLE)}>All</button>
+        <button onClick={() => zoom(zoomed(range, 0.5, chosen?.[1]))}>Zoom in</button>
+        <button onClick={() => zoom(zoomed(range, 2))}>Zoom out</button>
+        <button onClick={() => zoom(WHOLE)}>All</button>
         <output aria-label="Range">{duration(length)}</output>
-        <Check label="Idle threads" on={withIdle} set={setIdle} />
+        <input
+          type="search"
+          aria-label="Search"
+          placeholder="Search threads"
+          value={search}
+          onInput={(event) => adjust({ search: event.currentTarget.value, page: null })}
+        />
+        <Check label="Idle threads" on={withIdle} set={(idle) => go({ idle, page: null })} />
         <Legend from={RUNNING} />
       </div>
-      <Notes lines={HAS_PATH ? [PATH_NOTE, ...merged] : merged} />
-      <Canvas {...{ shown, range, chosen, setRange, choose, step }} />
+      <Notes
+        lines={[
+          all.length === 0 ? "No thread matches." : null,
+          HAS_PATH ? PATH_NOTE : null,
+          ...merged,
+        ]}
+      />
+      <Canvas {...{ shown, range, chosen, step }} />
       <div class="controls quiet">
         {all.length > PAGE && (
           <>
-            <button disabled={first === 0} onClick={() => turnTo(first / PAGE - 1)}>
+            <button disabled={first === 0} onClick={() => go({ page: first / PAGE - 1 })}>
               Previous
             </button>
-            <button disabled={first + PAGE >= all.length} onClick={() => turnTo(first / PAGE + 1)}>
+            <button disabled={last === all.length} onClick={() => go({ page: first / PAGE + 1 })}>
               Next
             </button>
-            Threads {count(first + 1)} to {count(first + shown.length)} of {count(all.length)},
-            busiest first.{" "}
+            Threads {count(first + 1)} to {count(last)} of {count(all.length)}, busiest first.{" "}
           </>
         )}
-        Scroll or + and − to zoom, drag to pan, click or use the arrow keys to choose a wait.
+        Ctrl and the wheel, or + and −, zoom. Drag to pan. Click or use the arrow keys to choose a
+        wait: its holder's lane is then marked.
       </div>
-      {chosen && <Detail wait={chosen} />}
+      {chosen && <Detail wait={chosen} visit={visit} />}
       <Longest show={show} />
     </>
   );

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 
 import { NO_STACK, data, type Parts, type Role, type Turn } from "./data";
-import { Share, Stack } from "./parts";
+import { Cut, Share, Stack, Steps } from "./parts";
 import { duration } from "./units";
 
 function Division({ parts }: { parts: Parts }): JSX.Element {
@@ -13,7 +13,7 @@ function Division({ parts }: { parts: Parts }): JSX.Element {
             <code>{doing}</code> <span class="quiet">{place.source}</span>
             <div class="note">
               <Share part={ns} whole={parts.total} /> {duration(ns)}
-              {why && `: ${why}`}
+              <Steps clauses={why} />
             </div>
           </summary>
           {place.stack === NO_STACK ? (
@@ -38,7 +38,9 @@ function Row({ turn }: { turn: Turn }): JSX.Element {
         <a href={`#timeline/${turn.lane}/${turn.start}/${turn.ns}`}>{length}</a>
       )}{" "}
       <span class="quiet">{turn.thread}</span> <code>{main?.doing}</code>
-      {main?.why && <div class="note">{main.why}</div>}
+      <div class="note">
+        <Steps clauses={main?.why ?? null} />
+      </div>
     </li>
   );
 }
@@ -73,12 +75,14 @@ export function Turns(): JSX.Element {
   return (
     <>
       <p class="quiet">
-        A turn is one round of a thread's loop: from the end of one wait for work to the next.
+        A turn is one round of a thread's loop, from one wait for work to the next. It is a request
+        if data from a socket began it.
       </p>
-      {data.roles.length === 0 && <p class="card">No thread went round a loop.</p>}
-      {data.roles.map((role) => (
+      {data.roles.all === 0 && <p class="card">No thread went round a loop.</p>}
+      {data.roles.shown.map((role) => (
         <Card role={role} />
       ))}
+      <Cut shown={data.roles.shown.length} all={data.roles.all} rest="holdup slow --json" />
       <p class="quiet">{data.idle}</p>
     </>
   );

@@ -31,7 +31,8 @@ export function percent(part: number, whole: number): string {
 /** Keeps the end of a name, where C++ and Rust have the function's own, and the start of a [cause]. */
 export function tail(name: string, letters: number): string {
   if (name.length <= letters) return name;
-  if (name.startsWith("[")) return `${name.slice(0, Math.max(letters - 1, 0))}…`;
-  const bare = name.replace(/(\w)<.*>/, "$1<…>");
-  return bare.length <= letters ? bare : `…${bare.slice(-Math.max(letters - 1, 1))}`;
+  const kept = Math.max(letters - 1, 1);
+  if (name.startsWith("[")) return `${[...name].slice(0, kept).join("")}…`;
+  const bare = [...name.replace(/(\w)<.*>/, "$1<…>")];
+  return (bare.length <= letters ? bare : ["…", ...bare.slice(-kept)]).join("");
 }

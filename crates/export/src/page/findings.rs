@@ -1,17 +1,17 @@
 //! The page's findings, locks and chains.
 
-use holdup_analyze::Finding;
 use holdup_analyze::locks::{HoldingSpot, Lock, Space, State, WaitTimes, WaitingSpot};
 use holdup_analyze::summary::{Evidence, Summary};
 use holdup_analyze::units::{counted, duration, percent};
-use holdup_analyze::why::{Chain, Root, Step};
+use holdup_analyze::why::{Chain, Root, Step, Stuck};
+use holdup_analyze::{Finding, ObjectKind, Task};
 use holdup_render::words;
 use serde_json::{Value, json};
 
 use super::names::{Names, brief};
 use crate::text;
 
-const MAX_FINDINGS: usize = 20;
+pub const MAX_FINDINGS: usize = 20;
 const MAX_LOCKS: usize = 200;
 const MAX_SITES: usize = 10;
 const MAX_CHAINS: usize = 30;
@@ -23,13 +23,62 @@ pub fn findings(summary: &Summary, names: &mut Names) -> Value {
             "title": text(&finding.title),
             "advice": finding.advice,
             "without": holdup_render::roles::without(&finding.gain),
-            "why": finding.chain.as_ref().map(|chain| text(&chain.sentence)),
+            "why": finding.chain.as_ref().map(clauses),
+            "names": words::nameless(finding).map(|it| text(&it)),
+            "cycle": cycle(finding, summary),
             "lock": summary.locks.iter().take(MAX_LOCKS).position(is_its),
             "worst": words::worst(finding.object.as_ref()).map(|it| text(&it)),
             "evidence": evidence(&finding.evidence, names),
         })
     };
     summary.findings.iter().take(MAX_FINDINGS).map(finding).collect()
+}
+
+pub fn clauses(chain: &Chain) -> Vec<String> {
+    chain.clauses.iter().map(|it| text(it)).collect()
+}
+
+fn stuck<'s, 'a>(finding: &'s Finding<'a>) -> &'s [Stuck<'a>] {
+    if let Evidence::Stuck(waits) = &finding.evidence { waits } else { &[] }
+}
+
+fn is_at(wait: &Stuck, lock: &Lock) -> bool {
+    wait.class.as_ref() == Some(&lock.class) && wait.kind == lock.kind
+}
+
+/// Of threads that are stuck: what each waits for, and who has that.
+fn cycle(finding: &Finding, summary: &Summary) -> Vec<Value> {
+    let link = |wait: &Stuck| {
+        let object = wait.lock.clone().or_else(|| Some(wait.object.as_ref()?.label().into()));
+        let gone = wait.owner_tid.map(|tid| format!("thread {tid}"));
+        json!({
+            "thread": brief(&wait.task.label()),
+            "function": wait.spot.map(|it| brief(&it.frame.label())),
+            "object": object.filter(|_| wait.lock.is_some() || wait.object.as_ref().is_some_and(|it| it.kind == ObjectKind::Pipe)).map(|it| brief(&it)),
+            "isLock": wait.lock.is_some(),
+            "lock": summary.locks.iter().take(MAX_LOCKS).position(|it| is_at(wait, it)),
+            "holder": wait.owner.map(|it| it.label()).or(gone).map(|it| brief(&it)),
+        })
+    };
+    stuck(finding).iter().take(MAX_SITES).map(link).collect()
+}
+
+/// Who still had a lock at the end, and where those were stuck themselves.
+fn last_holders(lock: &Lock, summary: &Summary, names: &mut Names) -> Vec<Value> {
+    let waits = || summary.findings.iter().flat_map(stuck).chain(&summary.stuck);
+    let mut owners = Vec::new();
+    for owner in waits().filter(|it| is_at(it, lock)).filter_map(|it| it.owner) {
+        owners.extend((owners.len() < MAX_SITES && !owners.contains(&owner)).then_some(owner));
+    }
+    let holder = |owner: Task| {
+        let wait = waits().find(|it| it.task == owner);
+        json!({
+            "thread": brief(&owner.label()),
+            "place": wait.map(|it| names.place(it.spot.as_ref(), &it.stack)),
+            "doing": wait.map(|it| brief(&words::waits_for(it))),
+        })
+    };
+    owners.into_iter().map(holder).collect()
 }
 
 /// For what is no lock.
@@ -67,11 +116,14 @@ fn evidence(evidence: &Evidence, names: &mut Names) -> Vec<Value> {
             .collect(),
     };
     let row = |(role, spot, stack, note): (String, Option<_>, _, String)| json!({ "role": brief(&role), "place": names.place(spot.as_ref(), stack), "note": brief(&note) });
-    rows.into_iter().take(MAX_SITES).map(row).collect()
+    let more = rows.len().checked_sub(MAX_SITES).filter(|&it| it > 0);
+    let more = more.map(|it| (String::new(), None, &[][..], format!("and {it} more")));
+    rows.into_iter().take(MAX_SITES).chain(more).map(row).collect()
 }
 
 pub fn locks(summary: &Summary, names: &mut Names) -> Value {
-    let shown: Vec<_> = summary.locks.iter().take(MAX_LOCKS).map(|it| lock(it, names)).collect();
+    let shown: Vec<_> =
+        summary.locks.iter().take(MAX_LOCKS).map(|it| lock(it, summary, names)).collect();
     json!({ "leftOut": summary.locks.len() - shown.len(), "shown": shown })
 }
 
@@ -86,7 +138,7 @@ fn times(times: &WaitTimes) -> Value {
     })
 }
 
-fn lock(lock: &Lock, names: &mut Names) -> Value {
+fn lock(lock: &Lock, summary: &Summary, names: &mut Names) -> Value {
     let waiter = |it: &WaitingSpot| json!({ "place": names.place(it.spot.as_ref(), &it.site), "times": times(&it.times) });
     let waiters: Vec<_> = lock.waiting_spots.iter().take(MAX_SITES).map(waiter).collect();
     let holder = |it: &HoldingSpot| json!({ "place": names.place(Some(&it.spot), &it.site), "caused": it.caused_ns, "doing": brief(&words::doing(it)) });
@@ -113,6 +165,7 @@ fn lock(lock: &Lock, names: &mut Names) -> Value {
         "histogram": lock.histogram.iter().map(|it| (it.from_ns, it.until_ns, it.count)).collect::<Vec<_>>(),
         "waiters": waiters,
         "holders": holders,
+        "lastHolders": last_holders(lock, summary, names),
         "moreSites": more_sites,
         "unassigned": words::unassigned(lock).into_iter().filter(|it| it.2 > 0).collect::<Vec<_>>(),
     })
@@ -132,11 +185,11 @@ pub fn chains(summary: &Summary, names: &mut Names) -> Value {
         };
         json!({
             "lost": chain.lost_ns,
-            "root": chain.root,
-            "sentence": text(&chain.sentence),
+            "root": words::root(chain.root),
+            "clauses": clauses(chain),
             "steps": chain.steps.iter().map(step).collect::<Vec<_>>(),
         })
     };
     let total = summary.chains.iter().fold(0u64, |total, it| total.saturating_add(it.lost_ns));
-    json!({ "total": total, "shown": summary.chains.iter().take(MAX_CHAINS).map(chain).collect::<Vec<_>>() })
+    json!({ "total": total, "all": summary.chains.len(), "shown": summary.chains.iter().take(MAX_CHAINS).map(chain).collect::<Vec<_>>() })
 }

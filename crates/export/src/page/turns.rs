@@ -6,6 +6,7 @@ use holdup_analyze::spans::Catalog;
 use holdup_render::roles;
 use serde_json::{Value, json};
 
+use super::findings::clauses;
 use super::names::{Names, brief};
 use crate::text;
 
@@ -41,7 +42,8 @@ pub fn roles(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Value
             "slowest": Vec::from_iter(role.slowest.iter().map(turn)),
         })
     };
-    all.iter().filter(|it| it.turns > 0).take(MAX_ROLES).map(&mut role).collect()
+    let all = || all.iter().filter(|it| it.turns > 0);
+    json!({ "all": all().count(), "shown": Vec::from_iter(all().take(MAX_ROLES).map(&mut role)) })
 }
 
 fn parts(parts: &[Part], names: &mut Names) -> Value {
@@ -50,7 +52,7 @@ fn parts(parts: &[Part], names: &mut Names) -> Value {
         json!({
             "ns": it.ns,
             "doing": brief(&roles::doing(it)),
-            "why": why.map(|it| text(&it.sentence)),
+            "why": why.map(clauses),
             "place": names.place(it.spot.as_ref(), &it.stack),
         })
     };

@@ -73,12 +73,13 @@ pub fn timeline(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Va
             "slices": (!is_exact).then(|| lane.slices.iter().flatten().filter_map(digit).collect::<String>()),
         })
     };
-    // Wakers and holders: in words, and with a stack.
+    // Wakers and holders: in words, with a stack and a lane.
     let mut parties = IndexSet::new();
     let mut row = |(wait, off): (&Wait, &OffCpu)| {
         let kind = names.kind(wait.kind, catalog);
-        let mut party = |(who, site): (String, _)| {
-            parties.insert_full((names.text(&who), names.stack_at(site, catalog))).0
+        let mut party = |(who, site): (String, _), thread: Option<ThreadId>| {
+            let lane = thread.and_then(|it| overview.lane_of(it));
+            parties.insert_full((names.text(&who), names.stack_at(site, catalog), lane)).0
         };
         let (blocked_ns, runnable_ns) =
             (wait.ready.min(wait.end).since(wait.start), wait.end.since(wait.ready));
@@ -116,8 +117,22 @@ pub fn timeline(overview: &Overview, catalog: &Catalog, names: &mut Names) -> Va
             blocked_ns,
             runnable_ns,
             kind,
-            party(waker),
-            holder.map(&mut party),
+            party(
+                waker,
+                off.wake.and_then(|it| {
+                    if let Waker::Thread(id, _) = it.waker { Some(id) } else { None }
+                }),
+            ),
+            holder.map(|it| {
+                party(
+                    it,
+                    if let Some(Blame::Held { thread, .. }) = wait.blame {
+                        Some(thread)
+                    } else {
+                        None
+                    },
+                )
+            }),
         )
     };
     let waits: Vec<_> = overview.waits().into_iter().map(&mut row).collect();

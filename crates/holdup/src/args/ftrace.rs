@@ -11,7 +11,7 @@ use holdup_linux::Target;
 
 use super::record::ring_bytes;
 use super::target::duration;
-use super::values::{List, Usage, all, choice, cpus, ids, list};
+use super::values::{List, Usage, all, choice, cpus, ids, list, processes};
 
 const TRACERS: [(&str, Tracer); 2] =
     [("function_graph", Tracer::Graph), ("function", Tracer::Function)];
@@ -77,7 +77,7 @@ pub struct FtraceArgs {
     buffer_size: Option<u32>,
 
     /// These processes, with all their threads and descendants, existing and future
-    #[arg(short, long, value_name = "PID,…", value_parser = ids, help_heading = "What to trace")]
+    #[arg(short, long, value_name = "PID|NAME,…", value_parser = processes, help_heading = "What to trace")]
     pid: Vec<List<u32>>,
     /// These threads alone
     #[arg(long, value_name = "TID,…", value_parser = ids, conflicts_with = "pid", help_heading = "What to trace")]

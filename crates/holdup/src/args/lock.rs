@@ -1,13 +1,11 @@
 //! The options of `holdup lock`.
 
-use std::ffi::OsString;
-
 use clap::{Args, Subcommand};
 use holdup_analyze::locks::{LockKind, Query, SortKey};
 use holdup_render::LockDetail;
 
 use super::values::{List, all, choice, list};
-use super::{ReadArgs, RecordArgs, RecordOptions};
+use super::{RecordArgs, SourceArgs};
 
 /// perf's names.
 const KEYS: [(&str, SortKey); 4] = [
@@ -27,7 +25,6 @@ pub enum LockAction {
 }
 
 #[derive(Args)]
-#[command(mut_arg("input", |arg| arg.conflicts_with_all(["command", "target", "all_cpus", "cpu"])))]
 pub struct LockArgs {
     /// Only these types. Waits for events (condvar, barrier, join) are listed only if named
     #[arg(short = 'Y', long = "type", alias = "type-filter", value_name = "TYPE,…", value_parser = kinds)]
@@ -44,16 +41,11 @@ pub struct LockArgs {
     /// Show each lock's waiting by thread
     #[arg(short, long)]
     threads: bool,
-    /// List each lock of a class apart
+    /// List locks one by one, also those of one array or one place in the code
     #[arg(long)]
     pub instances: bool,
-    /// A command to record first
-    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
-    pub command: Vec<OsString>,
     #[command(flatten)]
-    pub read: ReadArgs,
-    #[command(flatten)]
-    pub record: RecordOptions,
+    pub source: SourceArgs,
 }
 
 impl LockArgs {

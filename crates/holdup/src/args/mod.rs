@@ -8,15 +8,17 @@ mod path;
 mod read;
 mod record;
 mod serve;
+mod source;
+mod symbolize;
 mod target;
 mod top;
+mod typed;
 mod values;
 mod views;
 mod why;
 
 use std::ffi::OsString;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::export::ExportArgs;
@@ -27,6 +29,9 @@ pub use self::path::PathArgs;
 pub use self::read::ReadArgs;
 pub use self::record::{RecordArgs, RecordOptions};
 pub use self::serve::ServeArgs;
+pub use self::source::SourceArgs;
+use self::source::with_bare_command;
+pub use self::symbolize::SymbolizeArgs;
 pub use self::top::TopArgs;
 pub use self::values::{DEFAULT_TRACE, Usage};
 pub use self::views::{LatencyArgs, MapArgs, ReportArgs, ScriptArgs, TimehistArgs};
@@ -36,7 +41,7 @@ use crate::terminal::Manner;
 const EXAMPLES: &str = "\
 Examples:
   sudo holdup -- ./server --port 8080    run it, record it and print the summary
-  sudo holdup -p 1234 -d 10              the same for a running process
+  sudo holdup -p nginx -d 10             the same for a running process, by name or pid
   holdup slow                            why some requests in that recording were slow
   holdup why                             the root cause of its waiting
   sudo holdup path -- make -j8           where a command's wall-clock time goes
@@ -70,7 +75,7 @@ pub enum Action {
     /// Record only. One recording serves every other command
     Record(RecordArgs),
     /// What cost the most, in words
-    Summary(ReadArgs),
+    Summary(SourceArgs),
     /// Which locks are contended, who waits for them and who holds them
     #[command(args_conflicts_with_subcommands = true)]
     Lock {
@@ -79,24 +84,26 @@ pub enum Action {
         #[command(flatten)]
         args: Box<LockArgs>,
     },
-    /// The chains of waiting down to their root cause, and deadlocks
+    /// Who waits for whom, down to the root cause; and deadlocks
     Why(WhyArgs),
     /// Which requests were slow, and why
     Slow(SlowArgs),
-    /// Where a command's wall-clock time went: its critical path
+    /// Which steps made a build or another command take so long
     Path(Box<PathArgs>),
     /// What got better and worse between two recordings
     Diff(DiffArgs),
-    /// Every context switch, with its stack
+    /// Each time that a thread left its CPU (a context switch), with its stack
     Script(ScriptArgs),
-    /// Where switches come from: a histogram with call graphs
+    /// Where context switches come from, and why
     Report(ReportArgs),
-    /// The scheduler's view
+    /// How long threads waited for a CPU, and who ran where
     #[command(subcommand)]
     Sched(SchedAction),
     /// Write a page to look at, or a file for another tool
     Export(ExportArgs),
-    /// A live view of locks, threads, causes, requests, files and peers
+    /// Add the names of stripped programs to a trace, from their debug files
+    Symbolize(SymbolizeArgs),
+    /// A live view of what a program waits for
     Top(TopArgs),
     /// Record a service without end, and serve metrics, profiles and a page over HTTP
     Serve(ServeArgs),
@@ -146,6 +153,10 @@ pub fn command() -> clap::Command {
         |command: clap::Command| command.mut_subcommand("record", target::with_perf_names);
     let top = with_record(target::with_perf_names(Cli::command()));
     top.mut_subcommand("lock", with_record)
+        .mut_subcommand("lock", |it| {
+            with_bare_command(it).mut_subcommand("report", with_bare_command)
+        })
+        .mut_subcommand("path", with_bare_command)
         .mut_subcommand("sched", with_record)
         .mut_subcommand("top", target::with_perf_names)
 }
@@ -166,19 +177,13 @@ pub fn parse() -> (Cli, Manner) {
         _ if has_flag(matches, "no_pager") => Manner::Fitted,
         _ => Manner::Paged,
     };
-    let matches = command().try_get_matches();
-    matches.and_then(|it| Ok((Cli::from_arg_matches(&it)?, manner(&it)))).unwrap_or_else(|mut error| {
-        // clap would advise passing a flag of perf's on as the command.
-        if let (ErrorKind::UnknownArgument, Some(word)) = (error.kind(), error.get(ContextKind::InvalidArg)) {
-            let tip = match word.to_string().as_str() {
-                "-i" | "--input" => "-i goes after a command that reads, as in `holdup summary -i FILE`",
-                flag if flag.starts_with('-') => "holdup has no such option here; of perf's, it takes those that --help lists",
-                _ => "--help lists the commands; a program to record goes after --, as in `holdup -- ./server`",
-            };
-            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
-        }
-        error.exit()
-    })
+    let matches = command().try_get_matches_from(typed::tidy(std::env::args_os().collect()));
+    matches.and_then(|it| Ok((Cli::from_arg_matches(&it)?, manner(&it)))).unwrap_or_else(
+        |mut error| {
+            typed::advise(&mut error);
+            error.exit()
+        },
+    )
 }
 
 #[cfg(test)]

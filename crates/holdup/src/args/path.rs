@@ -1,13 +1,10 @@
 //! The options of `holdup path`.
 
-use std::ffi::OsString;
-
 use clap::Args;
 
-use super::{ReadArgs, RecordOptions};
+use super::SourceArgs;
 
 #[derive(Args)]
-#[command(mut_arg("input", |arg| arg.conflicts_with("command")))]
 pub struct PathArgs {
     /// Show at most this many processes one by one [default: 10]
     #[arg(short = 'E', long, value_name = "N")]
@@ -15,11 +12,6 @@ pub struct PathArgs {
     /// Show each part's whole stack
     #[arg(long = "stacks")]
     pub with_stacks: bool,
-    /// A command to record first
-    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
-    pub command: Vec<OsString>,
     #[command(flatten)]
-    pub read: ReadArgs,
-    #[command(flatten)]
-    pub record: RecordOptions,
+    pub source: SourceArgs,
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use holdup_analyze::ThreadFilter;
+use holdup_analyze::units::seconds;
 use holdup_import::SymbolSources;
 use holdup_trace::Time;
 
@@ -13,9 +14,12 @@ use super::values::{DEBUG_DIR, DEFAULT_TRACE, List, all, ids, names};
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Reading")]
 pub struct ReadArgs {
-    /// The trace or perf.data to read; - for standard input
-    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
-    pub input: PathBuf,
+    /// The trace or perf.data to read; - for standard input [default: holdup.trace]
+    #[arg(value_name = "FILE", help_heading = "Arguments")]
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE, conflicts_with = "file", hide_default_value = true)]
+    input: PathBuf,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -52,8 +56,26 @@ impl ReadArgs {
         Self { comm: Vec::new(), ..self.clone() }
     }
 
+    pub fn input(&self) -> &Path {
+        self.file.as_ref().unwrap_or(&self.input)
+    }
+
     pub fn symbol_sources(&self) -> SymbolSources {
         SymbolSources { debug_dirs: vec![DEBUG_DIR.into()], kallsyms: self.kallsyms.clone() }
+    }
+
+    /// The options that leave a part of the recording out, if there are any.
+    pub fn narrowing(&self) -> Option<String> {
+        fn option(name: &str, items: Vec<impl ToString>) -> Option<String> {
+            let items = Vec::from_iter(items.iter().map(ToString::to_string));
+            (!items.is_empty()).then(|| format!("--{name} {}", items.join(",")))
+        }
+        let ThreadFilter { pids, tids, comms } = self.filter();
+        let end =
+            |it: Time| if [0, u64::MAX].contains(&it.0) { String::new() } else { seconds(it.0) };
+        let time = self.time.map(|(from, until)| format!("--time {},{}", end(from), end(until)));
+        let all = [option("pid", pids), option("tid", tids), option("comm", comms), time];
+        all.into_iter().flatten().reduce(|all, it| all + " " + &it)
     }
 
     pub fn filter(&self) -> ThreadFilter {

@@ -7,16 +7,17 @@ use std::time::Duration;
 use clap::Args;
 use holdup_linux::Target;
 use holdup_record::Options;
+use jiff::SignedDuration;
 
-use super::values::{DEBUG_DIR, List, all, cpus, ids, names};
+use super::values::{DEBUG_DIR, List, all, cpus, ids, names, processes};
 
 /// A command that also reads has `--pid`, `--tid` and `-t` for other things, so each command
 /// adds those names itself.
 #[derive(Args)]
 #[command(next_help_heading = "What to record")]
 pub struct TargetArgs {
-    /// These processes, with all their threads and descendants, existing and future
-    #[arg(short = 'p', value_name = "PID,…", value_parser = ids, group = "target")]
+    /// These running processes, with all their threads and descendants
+    #[arg(short = 'p', value_name = "PID|NAME,…", value_parser = processes, group = "target")]
     processes: Vec<List<u32>>,
     /// These threads alone
     #[arg(long = "record-tid", value_name = "TID,…", value_parser = ids, group = "target")]
@@ -33,7 +34,7 @@ pub struct TargetArgs {
     /// No threads or processes that the target starts, and none of its children
     #[arg(long, conflicts_with_all = ["all_cpus", "cgroup"])]
     pub no_inherit: bool,
-    /// How long to record, such as 10, 1.5s or 200ms
+    /// How long to record, such as 10, 200ms or 1m30s
     #[arg(short, long, value_parser = duration)]
     pub duration: Option<Duration>,
     /// Run the command as the user who ran sudo, not as root
@@ -76,20 +77,16 @@ pub fn with_perf_names(command: clap::Command) -> clap::Command {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    const UNITS: [(&[&str], f64); 5] = [
-        (&["", "s", "sec"], 1.0),
-        (&["ms"], 1e-3),
-        (&["us", "µs"], 1e-6),
-        (&["m", "min"], 60.0),
-        (&["h"], 3600.0),
-    ];
     let text = text.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = UNITS.iter().find(|(names, _)| names.contains(&unit)).map(|(_, seconds)| seconds);
-    let seconds = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
+    // A script's floating point has more digits than nanoseconds, and a bare number is seconds.
+    let number = number.trim().parse::<f64>().map(|it| (it * 1e9).round() / 1e9);
+    let text = number.ok().map(|it| format!("{it}{}", if unit.is_empty() { "s" } else { unit }));
     let duration =
-        seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).filter(|it| !it.is_zero());
-    duration.ok_or("give a time above zero, such as 10, 1.5s or 200ms")
+        text.and_then(|it| it.parse::<SignedDuration>().ok()).filter(|it| it.is_positive());
+    duration
+        .map(|it| it.unsigned_abs())
+        .ok_or("give a time above zero, such as 10, 1.5s, 200ms or 1m30s")
 }
 
 #[cfg(test)]
@@ -101,8 +98,17 @@ mod tests {
         for text in ["1.5", "1.5s", " 1500 MS ", "0.025m"] {
             assert_eq!(duration(text), Ok(Duration::from_millis(1500)));
         }
+        let seconds = |text| duration(text).unwrap().as_secs_f64();
+        assert_eq!(
+            ["1m30s", "1 min 30 sec", "10secs", "2mins", "1hr"].map(seconds),
+            [90., 90., 10., 120., 3600.]
+        );
+        assert_eq!(
+            [".5s", "0.50000000000000004s", "500000µs", "5."].map(seconds),
+            [0.5, 0.5, 0.5, 5.]
+        );
         assert!(
-            ["", "0", "-1", "1,5", "nan", "1e99", "3 days"]
+            ["", "0", "-1", "1,5", "1,500ms", "1m ago", "nan", "1e99", "3 days"]
                 .iter()
                 .all(|bad| duration(bad).is_err())
         );

@@ -1,8 +1,13 @@
 //! What the options of several commands share: defaults, lists and choices.
 
-pub const DEFAULT_TRACE: &str = "holdup.trace";
+use holdup_linux::Candidate;
+pub use holdup_stacks::DEBUG_DIR;
 
-pub const DEBUG_DIR: &str = "/usr/lib/debug";
+use crate::messages::did_you_mean;
+
+const MAX_LISTED: usize = 8;
+
+pub const DEFAULT_TRACE: &str = "holdup.trace";
 
 /// A wrong use that only shows after parsing.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +30,39 @@ pub fn ids(text: &str) -> Result<List<u32>, String> {
     list(&text.replace(char::is_whitespace, ","), |id| {
         id.parse().map_err(|_| format!("{id} is not a process or thread id"))
     })
+}
+
+/// Pids, or names of running processes.
+pub fn processes(text: &str) -> Result<List<u32>, String> {
+    let each = |item: &str| match item.contains(|c: char| !c.is_ascii_digit() && !c.is_whitespace())
+    {
+        true => process_named(item).map(|pid| vec![pid]),
+        false => ids(item).map(|it| it.0),
+    };
+    Ok(List(list(text, each)?.0.concat()))
+}
+
+fn process_named(name: &str) -> Result<u32, String> {
+    let (found, others) = holdup_linux::processes_named(name).map_err(|it| it.to_string())?;
+    let line = |it: &Candidate| {
+        format!(
+            "\n  {:>7}  {}",
+            it.pid,
+            holdup_render::shorten(&holdup_render::plain(&it.command), 70)
+        )
+    };
+    match &found[..] {
+        [] => Err(format!("no running process has that name{}", did_you_mean(name, &others))),
+        [only] => Ok(only.pid),
+        [first, second, ..] => Err(format!(
+            "{0} unrelated processes have that name. Choose by pid, as in -p {1} or -p {1},{2}{3}{4}",
+            found.len(),
+            first.pid,
+            second.pid,
+            String::from_iter(found.iter().take(MAX_LISTED).map(line)),
+            if found.len() > MAX_LISTED { "\n  …" } else { "" }
+        )),
+    }
 }
 
 pub fn names(text: &str) -> Result<List<String>, String> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use holdup_analyze::slow::MAX_LISTED_TURNS;
 
-use super::ReadArgs;
+use super::SourceArgs;
 use super::idle::IdleArgs;
 use super::target::duration;
 use super::values::{DEFAULT_TRACE, List, names};
@@ -17,15 +17,15 @@ pub struct WhyArgs {
     #[arg(short = 'E', long, value_name = "N")]
     pub entries: Option<usize>,
     /// Show each step's whole stack
-    #[arg(long)]
-    pub stacks: bool,
+    #[arg(long = "stacks")]
+    pub with_stacks: bool,
     #[command(flatten)]
-    pub read: ReadArgs,
+    pub source: SourceArgs,
 }
 
 #[derive(Args)]
 pub struct SlowArgs {
-    /// List at most this many of each role's slowest turns [default: 5; 20 with --json; 1000, which
+    /// List at most this many of the slowest requests of each kind [default: 5; 20 with --json; 1000, which
     /// is the limit, with --over]
     #[arg(short = 'E', long, value_name = "N", value_parser = listed)]
     pub entries: Option<usize>,
@@ -33,10 +33,10 @@ pub struct SlowArgs {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub over: Option<Duration>,
     /// Show each part's whole stack
-    #[arg(long)]
-    pub stacks: bool,
+    #[arg(long = "stacks")]
+    pub with_stacks: bool,
     #[command(flatten)]
-    pub read: ReadArgs,
+    pub source: SourceArgs,
 }
 
 fn listed(text: &str) -> Result<usize, String> {

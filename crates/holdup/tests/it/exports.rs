@@ -8,23 +8,27 @@ use crate::workloads::{build, workload};
 const ODD_SYMBOLS: &str = r#"objcopy --strip-debug --redefine-sym $'odd_function=<img src=x onerror=alert(1)>;"\n\e[2J\xff' \
     --redefine-sym $'odd_lock=<!--<script>;\e]0;x\a'"#;
 
+const BROWSERS: &[&str] = &["chromium", "firefox"];
+
 fn read_back(bench: &Bench, how: &str, what: &str) -> Value {
     let script = project("crates/holdup/tests/read_back.py");
     bench.run(&project("target/python/bin/python"), &[&script, how, what]).ok().lines().remove(0)
 }
 
 fn browse(bench: &Bench, scenario: &str) {
-    if bench.shell("command -v chromium").status != Some(0) {
-        return cannot_run("this distribution has no chromium");
+    browse_in(bench, scenario, "", &["chromium"]);
+}
+
+fn browse_in(bench: &Bench, scenario: &str, options: &str, browsers: &[&str]) {
+    bench.holdup(&words(&format!("export --format html {options}"))).ok().says("wrote holdup.html");
+    let (script, page) = (project("crates/export/page/test/browse.js"), bench.path("holdup.html"));
+    for browser in browsers {
+        if bench.shell(&format!("command -v {browser}")).status != Some(0) {
+            cannot_run(&format!("this distribution has no {browser}"));
+        } else {
+            bench.run("node", &[&script, scenario, page.to_str().unwrap(), browser]).ok();
+        }
     }
-    bench.holdup(&["export", "--format", "html"]).ok().says("wrote holdup.html");
-    let page = bench.path("holdup.html");
-    bench
-        .run(
-            "node",
-            &[&project("crates/export/page/test/browse.js"), scenario, page.to_str().unwrap()],
-        )
-        .ok();
 }
 
 /// Switches, time off the CPU and all time, as the summary has them.
@@ -98,7 +102,14 @@ fn every_consumer_finds_holdups_own_totals() {
 fn the_page_leads_from_a_finding_to_the_holder_and_zooms_and_searches() {
     let bench = Bench::new();
     bench.record(&[&workload("ledger.c"), "1000"]);
-    browse(&bench, "ledger");
+    browse_in(&bench, "ledger", "", BROWSERS);
+    browse_in(&bench, "phone", "--comm ledger", BROWSERS);
+}
+
+#[test]
+fn the_page_draws_a_deadlock_and_names_its_holders() {
+    let trace = project("crates/holdup/tests/traces/deadlock.trace");
+    browse_in(&Bench::new(), "deadlock", &trace, BROWSERS);
 }
 
 #[test]

@@ -24,6 +24,7 @@ const ALWAYS: &[&str] = &[
     "objects::each_kind",
     "goroutines::goroutines_that_were_stuck",
     "file_locks::a_holder_that_exits",
+    "systems::what_linux_5_15",
 ];
 /// With `HOLDUP_RUNS` above 1. The rest need more speed than an emulator has, or no kernel at all.
 const THOROUGH: &[&str] = &[

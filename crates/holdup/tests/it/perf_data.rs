@@ -1,6 +1,6 @@
 //! perf's recordings of the test's own processes, as input.
 
-use crate::support::{Bench, Json, assert_close, words};
+use crate::support::{Bench, Json, assert_close, cannot_run, project, words};
 use crate::workloads::workload;
 
 const READERS: [&str; 7] =
@@ -43,6 +43,33 @@ fn with_wakeups_and_registers_a_perf_data_names_the_lock_and_its_holder() {
     let lock = &bench.json(&["lock", "-i", "perf.data"])["locks"][0];
     assert!(lock["name"] == "ledger_lock" && lock["holders"][0]["site"].has("rebuild_index"));
     assert_close(lock.number("wait_ns"), truth.number("ledger_wait_ns"), 5);
+}
+
+#[test]
+fn the_newer_futex_calls_name_their_lock() {
+    let bench = Bench::new();
+    if bench.shell("grep -q __x64_sys_futex_wake /proc/kallsyms").status != Some(0) {
+        return cannot_run("this kernel lacks the futex calls of Linux 6.7");
+    }
+    for with_list in [0, 1] {
+        let events =
+            "-e sched:sched_switch,sched:sched_waking --switch-events --call-graph dwarf,2048";
+        bench
+            .shell(&format!("perf record -N -m 16M {events} {} {with_list}", workload("futex2.c")))
+            .ok();
+        let lock = &bench.json(&["lock", "perf.data"])["locks"][0];
+        assert!(lock["name"] == "gate" && lock["holders"][0]["site"].has("hold"), "{lock}");
+    }
+}
+
+#[test]
+fn user_stacks_that_perf_has_deferred_are_joined_to_their_samples() {
+    let file = project("crates/holdup/tests/traces/deferred.data");
+    let lines = Bench::new().holdup(&["script", "--json", &file]).ok().lines();
+    let in_libc = |frame: &serde_json::Value| {
+        frame["module"].as_str().is_some_and(|it| it.ends_with("libc.so.6"))
+    };
+    assert_eq!(lines.iter().filter(|it| it.list("stack").iter().any(in_libc)).count(), 1);
 }
 
 #[test]

@@ -6,13 +6,41 @@ use crate::workloads::workload;
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 
-/// The start of a command line, for whose command the kernel seems to lack a function or a type.
-pub fn without(bench: &Bench, name: &str) -> String {
-    let (mut types, wanted) = (std::fs::read(BTF).unwrap(), format!("\0{name}\0"));
-    let at = types.windows(wanted.len()).position(|it| it == wanted.as_bytes());
-    at.into_iter().for_each(|at| types[at + 1] = b'X');
-    std::fs::write(bench.path(name), types).unwrap();
-    format!("unshare -m sh -c 'mount --bind {name} {BTF} && exec \"$@\"' -")
+/// The start of a command line, for whose command the kernel seems to lack some functions or types.
+pub fn without(bench: &Bench, names: &str) -> String {
+    let mut types = std::fs::read(BTF).unwrap();
+    for wanted in names.split(',').map(|it| format!("\0{it}\0")) {
+        let at = types.windows(wanted.len()).position(|it| it == wanted.as_bytes());
+        at.into_iter().for_each(|at| types[at + 1] = b'X');
+    }
+    std::fs::write(bench.path(names), types).unwrap();
+    format!("unshare -m sh -c 'mount --bind {names} {BTF} && exec \"$@\"' -")
+}
+
+/// Each loop, the state of a sleeper and a task's CPU then take their other way.
+#[test]
+fn what_linux_5_15_lacks_is_done_without() {
+    let bench = Bench::new();
+    let lacks = "btf_bpf_loop,__traceiter_sched_switch,thread_info,btf_trace_contention_begin";
+    let record =
+        format!("{} $HOLDUP record --debug-dir none --verify-stacks", without(&bench, lacks));
+    let moves = "taskset -c 0 sh -c 'sleep 0.05; taskset -c 1 sleep 0.05'";
+    bench.shell(&format!("{record} sh -c \"{} 300; {moves}\"", workload("ledger.c"))).ok();
+    assert_eq!(bench.whole_summary().list("limits").len(), 1);
+    assert!(bench.user_locks(&["-L", "ledger_lock"])[0]["holders"][0]["site"].has("rebuild_index"));
+    let script = bench.script();
+    let naps =
+        Vec::from_iter(script.iter().filter(|it| it["comm"] == "sleep" && it["cause"] == "sleep"));
+    assert!(naps.len() == 2 && naps.iter().all(|it| it["state"] == "S"), "{naps:?}");
+    bench.holdup(&["sched", "timehist", "-M"]).ok().prints("cpu 0 => 1");
+
+    let hung = bench.serve(&[&workload("hangs.c"), "two"]);
+    bench.shell(&format!("{record} -d 1 -p {}", hung.pid())).ok();
+    assert_eq!(bench.json(&["why"]).list("deadlocks").len(), 1);
+    if !is_guest() {
+        bench.shell(&format!("{record} python3 {} lock", crate::languages::path("nested.py"))).ok();
+        bench.holdup(&["summary"]).ok().prints("held by  refresh");
+    }
 }
 
 #[test]
@@ -57,18 +85,6 @@ fn an_idle_io_uring_is_not_the_disk() {
         .filter(|it| it["stack"].has("syscall"))
         .max_by_key(|it| it["off_ns"].as_u64());
     assert_eq!(longest.unwrap()["cause"], "poll");
-}
-
-#[test]
-fn symbols_that_are_packed_into_a_stripped_program_are_read() {
-    let bench = Bench::new();
-    let script = format!(
-        "objcopy --only-keep-debug {0} mini; strip -g mini; xz mini; strip -o ledger {0}; objcopy --add-section .gnu_debugdata=mini.xz ledger",
-        workload("ledger.c")
-    );
-    bench.shell(&script).ok();
-    bench.record(&["./ledger", "200"]);
-    bench.holdup(&["summary"]).ok().prints("Mutex ledger_lock").prints("rebuild_index");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use holdup_stacks::Module;
+use holdup_stacks::Remote;
 use holdup_stacks::go::{self, Hook, Sleepers, Tier};
 use libbpf_rs::libbpf_sys::{
     BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI, bpf_link_create, bpf_link_create_opts,
@@ -81,7 +82,12 @@ pub fn attach(it: &Program, bpf: &OwnedFd, takes_many: bool) -> Result<Attachmen
         .map(link)
         .collect::<Result<_>>()
         .map(Links)?;
-    Ok(Attachment { links, sleepers: go::sleepers(it.pid, (&it.module, it.bias), &it.hooks) })
+    Ok(Attachment {
+        links,
+        sleepers: Remote::open(it.pid)
+            .ok()
+            .and_then(|remote| go::sleepers(&remote, (&it.module, it.bias), &it.hooks)),
+    })
 }
 
 /// The crate's `UProbe` is no `Event`.

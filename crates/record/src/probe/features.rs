@@ -1,7 +1,8 @@
 //! The hooks that a recording can do without, if the kernel refuses them.
 
 use libbpf_rs::Btf;
-use libbpf_rs::btf::types::Typedef;
+use libbpf_rs::ReferencesType;
+use libbpf_rs::btf::types::{Func, FuncProto, Typedef};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Feature {
@@ -68,9 +69,28 @@ impl Feature {
     }
 }
 
-/// The newest helper that no recording can do without, from Linux 5.17.
-pub fn lacks_bpf_loop() -> bool {
-    has_type("btf_bpf_loop") == Some(false)
+/// The newest helper that no recording can do without, from Linux 5.15.
+pub fn lacks_task_registers() -> bool {
+    has_type("btf_bpf_task_pt_regs") == Some(false)
+}
+
+/// What newer kernels have, and `older.h` can do without.
+pub struct Comforts {
+    pub has_loop_helper: bool,
+    pub has_state_argument: bool,
+}
+
+impl Comforts {
+    pub fn find() -> libbpf_rs::Result<Self> {
+        let btf = Btf::from_vmlinux()?;
+        let switch = btf.type_by_name::<Func>("__traceiter_sched_switch");
+        let switch = switch.and_then(|it| FuncProto::try_from(it.referenced_type()).ok());
+        Ok(Self {
+            has_loop_helper: btf.type_by_name::<Typedef>("btf_bpf_loop").is_some(),
+            // The first is the tracepoint's own.
+            has_state_argument: switch.is_some_and(|it| it.len() > 4),
+        })
+    }
 }
 
 fn has_type(name: &str) -> Option<bool> {

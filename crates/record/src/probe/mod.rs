@@ -26,7 +26,8 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::time::ClockId;
 use procfs::KernelVersion;
 
-pub use self::features::{Feature, lacks_bpf_loop};
+use self::features::Comforts;
+pub use self::features::{Feature, lacks_task_registers};
 use self::message::Assembler;
 pub use self::message::{
     Body, KernelSample, Message, Samples, Sched, Snapshot, Tick, UserCapture, text,
@@ -136,6 +137,9 @@ impl<'obj> Probe<'obj> {
         open.maps.rings.set_max_entries(libbpf_rs::num_possible_cpus()? as u32)?;
         let settings = open.maps.rodata_data.as_mut().context("the BPF object has no settings")?;
         (settings.ring_bytes, settings.verify) = (ring_bytes.into(), verify);
+        let Comforts { has_loop_helper, has_state_argument } = Comforts::find()?;
+        (settings.has_loop_helper, settings.has_state_argument) =
+            (has_loop_helper, has_state_argument);
         settings.with_arguments = wishes.with_arguments;
         settings.long_ns = wishes.long_ns.unwrap_or(0);
         settings.has_return_hook = wishes.features.contains(&Feature::LateStacks);
@@ -243,16 +247,14 @@ impl<'obj> Probe<'obj> {
             fds.push(ring.map.as_fd().as_raw_fd().to_ne_bytes());
             made.push((cpu, (ring, Assembler::new(cpu, self.constants.user_reach))));
         }
-        // One call for all: each update of a map of maps waits for an RCU grace period.
-        if let count @ 1.. = keys.len() as u32 {
-            let (keys, fds) = (keys.as_flattened(), fds.as_flattened());
-            self.skeleton.maps.rings.update_batch(
-                keys,
-                fds,
-                count,
-                MapFlags::ANY,
-                MapFlags::ANY,
-            )?;
+        // One call for all, from Linux 5.19 on: each update of a map of maps waits for an RCU grace
+        // period.
+        let (map, any) = (&self.skeleton.maps.rings, MapFlags::ANY);
+        let batch = || {
+            map.update_batch(keys.as_flattened(), fds.as_flattened(), keys.len() as u32, any, any)
+        };
+        if keys.len() <= 1 || batch().is_err() {
+            keys.iter().zip(&fds).try_for_each(|(key, fd)| map.update(key, fd, any))?;
         }
         rings.extend(made);
         Ok(())

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use holdup_linux::{status, status_field};
+use holdup_stacks::Remote;
 use holdup_stacks::{
     FrameKind, HeapEvidence, Languages, Order, Orders, RawFrame, Unwinder, UserSample,
 };
@@ -79,7 +80,7 @@ impl UserStacks {
         capture: &UserCapture,
         recognised: Option<StackId>,
     ) -> Option<StackId> {
-        if self.languages.find(&mut memory.host, &memory.code, tid) {
+        if self.languages.find(&mut memory.host, &memory.code, || Remote::open(tid)) {
             memory
                 .host
                 .heap_layout()

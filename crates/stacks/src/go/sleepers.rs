@@ -45,14 +45,18 @@ pub struct Sleepers {
 }
 
 /// `None` if the process cannot be read.
-pub fn sleepers(tid: u32, (module, bias): (&Module, u64), hooks: &[Hook]) -> Option<Sleepers> {
-    let (remote, list) = (Remote::open(tid).ok()?, list(module)?.wrapping_add(bias));
+pub fn sleepers(
+    remote: &Remote,
+    (module, bias): (&Module, u64),
+    hooks: &[Hook],
+) -> Option<Sleepers> {
+    let list = list(module)?.wrapping_add(bias);
     let count = remote.u64(list, 8)?;
     let all = remote.bytes(remote.u64(list, 0)?, 0, 8 * count.min(MAX_GOROUTINES))?;
     let (mut room, mut in_kernel, mut is_cut) =
         ([MAX_SLEEPERS; 2], Vec::new(), count > MAX_GOROUTINES);
     let read = |goroutine: u64| {
-        let words = record(goroutine, &remote)?;
+        let words = record(goroutine, remote)?;
         let state = (STATE..=STATE + 1).find(|&at| (1..2 * BEING_SCANNED).contains(&words[at]))?;
         let number = words[state + 1];
         in_kernel
@@ -72,8 +76,7 @@ pub fn sleepers(tid: u32, (module, bias): (&Module, u64), hooks: &[Hook]) -> Opt
         let (size, mut stack) = (words[STACK_END].checked_sub(top)?, StackCopy::default());
         stack.add(top, &remote.bytes(top, 0, size.min(MAX_STACK_BYTES))?);
         // The collector can move the stack of a goroutine that waits.
-        (record(goroutine, &remote)?[..=SAVED_POSITION] == words[..=SAVED_POSITION])
-            .then_some(())?;
+        (record(goroutine, remote)?[..=SAVED_POSITION] == words[..=SAVED_POSITION]).then_some(())?;
         let (operand, mut registers) =
             (stack.word(top.wrapping_add(offset.into()))?, [0; REGISTERS]);
         (registers[RSP], registers[RIP]) = (top, call);

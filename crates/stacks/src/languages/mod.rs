@@ -10,7 +10,7 @@ mod v8;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use holdup_trace::ModuleId;
@@ -97,8 +97,13 @@ pub struct Languages {
 }
 
 impl Languages {
-    /// Looks for a runtime in a thread's process. True when one is found.
-    pub fn find(&mut self, host: &mut Host, space: &AddressSpace, tid: u32) -> bool {
+    /// Looks for a runtime in a process. True when one is found.
+    pub fn find(
+        &mut self,
+        host: &mut Host,
+        space: &AddressSpace,
+        open: impl FnOnce() -> io::Result<Remote>,
+    ) -> bool {
         if host.is_settled {
             return false;
         }
@@ -108,7 +113,7 @@ impl Languages {
         if kind.is_ready_with_code && !space.mappings().any(Mapping::is_generated) {
             return false;
         }
-        let remote = Remote::open(tid);
+        let remote = open();
         // Another thread may be left of the process.
         host.is_settled =
             remote.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::PermissionDenied);

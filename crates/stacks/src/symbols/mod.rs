@@ -1,6 +1,6 @@
 //! Names for frames and variables.
 
-mod debug_file;
+pub(crate) mod debug_file;
 mod demangle;
 mod dwarf;
 mod fields;
@@ -9,12 +9,12 @@ mod streams;
 mod table;
 mod tail_calls;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use holdup_trace::{Field, ModuleId, Symbol, Variable};
 use rustc_hash::FxHashMap;
 
+use self::debug_file::DebugFiles;
 use self::dwarf::Dwarf;
 use self::table::SymbolTable;
 use self::tail_calls::TailCalls;
@@ -24,7 +24,7 @@ use crate::{FrameKind, Module, RawFrame};
 
 #[derive(Default)]
 pub struct Symbolizer {
-    debug_dirs: Vec<PathBuf>,
+    pub files: DebugFiles,
     modules: FxHashMap<ModuleId, Names>,
     jits: FxHashMap<ModuleId, JitNames>,
     tail_calls: TailCalls,
@@ -38,9 +38,8 @@ struct Names {
 }
 
 impl Symbolizer {
-    /// `debug_dirs` are where separate debug files are kept, such as `/usr/lib/debug`.
-    pub fn new(debug_dirs: Vec<PathBuf>) -> Self {
-        Self { debug_dirs, ..Self::default() }
+    pub fn new(files: DebugFiles) -> Self {
+        Self { files, ..Self::default() }
     }
 
     /// Adds the functions that ended in a jump and so left no frame. `modules` are those of the
@@ -73,9 +72,12 @@ impl Symbolizer {
         if let Some(symbols) = go.and_then(|it| it.symbols(frame.offset)) {
             return symbols;
         }
-        let Some(names) = self.names(module) else { return Vec::new() };
-        let mut symbols =
-            names.dwarf.as_ref().map(|it| it.symbols(frame.offset)).unwrap_or_default();
+        let Some((names, files)) = self.names(module) else { return Vec::new() };
+        let mut symbols = names
+            .dwarf
+            .as_ref()
+            .map(|it| it.symbols(frame.offset, (module, files)))
+            .unwrap_or_default();
         if frame.kind == FrameKind::Function {
             let function = symbols.pop().map(|symbol| Symbol { line: None, ..symbol });
             symbols = function.into_iter().collect();
@@ -90,7 +92,7 @@ impl Symbolizer {
 
     /// The variable at an address, and the lock within it.
     pub fn variable(&mut self, module: &Module, address: u64) -> (Option<Variable>, Option<Field>) {
-        let Some(names) = self.names(module) else { return (None, None) };
+        let Some((names, _)) = self.names(module) else { return (None, None) };
         let variable = names.table.variable(address).map(|(name, range)| {
             let (start, size) = (range.start, range.end - range.start);
             Variable { module: module.id, name, start, size, offset: address - start }
@@ -104,13 +106,17 @@ impl Symbolizer {
         (variable, field)
     }
 
-    fn names(&mut self, module: &Module) -> Option<&mut Names> {
+    pub fn starts_function(&mut self, module: &Module, address: u64) -> bool {
+        self.names(module).is_some_and(|it| it.0.table.starts_function(address))
+    }
+
+    fn names(&mut self, module: &Module) -> Option<(&mut Names, &DebugFiles)> {
         let image = module.image().filter(|image| image.is_intact())?;
         let names = self.modules.entry(module.id).or_insert_with(|| {
-            let separate = debug_file::find(module, image, &self.debug_dirs);
+            let separate = self.files.separate(module, image);
             let (path, with_dwarf) =
                 separate.as_ref().map_or((&module.path, image), |(path, it)| (path, it));
-            let shared = debug_file::find_shared(module, with_dwarf, path, &self.debug_dirs);
+            let shared = self.files.shared(module, with_dwarf, path);
             let dwarf = Dwarf::load(with_dwarf, shared.as_ref());
             let packed = separate.is_none().then(|| image.packed_symbols()).flatten();
             let table =
@@ -118,6 +124,6 @@ impl Symbolizer {
             let debug_files = separate.map(|(_, image)| image).into_iter().chain(shared).collect();
             Names { table, dwarf, debug_files }
         });
-        names.debug_files.iter().all(Image::is_intact).then_some(names)
+        names.debug_files.iter().all(Image::is_intact).then_some((names, &self.files))
     }
 }

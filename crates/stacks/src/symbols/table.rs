@@ -52,6 +52,10 @@ impl SymbolTable {
         covering(&self.functions, address).map(|entry| demangle(&entry.name))
     }
 
+    pub fn starts_function(&self, address: u64) -> bool {
+        covering(&self.functions, address).is_some_and(|entry| entry.range.start == address)
+    }
+
     pub fn variable_named(&self, name: &str) -> Option<u64> {
         self.variables.iter().find(|entry| *entry.name == *name).map(|entry| entry.range.start)
     }
