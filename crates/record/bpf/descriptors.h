@@ -33,9 +33,16 @@ __noinline u64 polled_file(u64 task, u64 bottom)
 // The file of the mapping in which a thread has faulted, from the fault's record on its stack.
 __noinline u64 faulted_file(u64 task, u64 top)
 {
+    // Before Linux 5.18 it has only the page's address.
+    u64 exact = OFFSET(vm_fault, address);
+
+    // Or the compiler would choose between the two relocations, which libbpf cannot follow.
+    barrier_var(exact);
+    if (bpf_core_field_exists(struct vm_fault, real_address))
+        exact = OFFSET(vm_fault, real_address);
     for (u64 word = 1; word <= FAULT_WORDS; word++) {
-        u64 fault = top - 8 * word - OFFSET(vm_fault, real_address);
-        u64 page = WORD(fault, vm_fault, real_address) & ~(PAGE_SIZE - 1);
+        u64 fault = top - 8 * word - exact;
+        u64 page = kernel_word(top - 8 * word) & ~(PAGE_SIZE - 1);
 
         if (!page || page != WORD(fault, vm_fault, address))
             continue;

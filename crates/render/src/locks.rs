@@ -54,7 +54,7 @@ pub fn locks(
     }
     let (slight, listed): (Vec<_>, Vec<_>) =
         report.locks.iter().partition(|it| !complete && it.is_slight(report.quality.duration_ns));
-    let slight = words::slight(&slight).map(|it| it + " `--type spinlock` lists them.");
+    let slight = words::slight(&slight).map(|it| it + " To list them, add --type spinlock.");
     if listed.is_empty() {
         let (switches, time) =
             (counted(report.quality.switches, "switch"), duration(report.quality.duration_ns));

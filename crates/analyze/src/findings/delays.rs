@@ -75,6 +75,13 @@ fn diagnose(role: &Role, delay: &Delay, facts: &Facts) -> (FindingKind, Pattern,
         [.., caller, last] if delay.source == Source::Computing => format!(" in {caller} > {last}"),
         [.., last] => format!(" in {last}"),
     };
+    // With few samples of the usual turns, that function can be far out.
+    let at = match (rare, delay.trail.last()) {
+        (Some(rare), Some(last)) if rare != last && delay.source == Source::Computing => {
+            format!(" in {rare}, down in {last}")
+        }
+        _ => at,
+    };
     let chain = part.and_then(|it| it.chain.as_ref());
     // A process that has one connection may wait with `epoll` too.
     let pids =

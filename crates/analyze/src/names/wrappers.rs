@@ -48,7 +48,10 @@ impl<'a> Wrappers<'a> {
         };
         let outside_libc = || tables.frames(stack).find(|it| it.module != spot.frame.module);
         match outside_libc().filter(|_| runtimes::is_runtime(&spot.frame)) {
-            Some(frame) => Spot { frame: Frame { function: None, ..frame }, call: None },
+            Some(frame) => {
+                let call = spot.frame.function.filter(|_| spot.frame.language.is_hosted());
+                Spot { frame: Frame { function: None, ..frame }, call }
+            }
             None => past(spot, stack, tables, is_inner).0,
         }
     }

@@ -5,10 +5,9 @@ import { adjust, go, row, type Address } from "./address";
 import { RUNNABLE, STATES, data } from "./data";
 import { children, grow, matched, type Choices, type Node } from "./flame-tree";
 import { Check, Legend, Notes } from "./parts";
-import { counted, duration, percent, tail } from "./units";
+import { counted, duration, percent } from "./units";
 
 const ROW = 22;
-const LETTER = 7.3;
 /** A narrower box shows once its caller is zoomed into. */
 const LEAST_SHARE = 0.002;
 
@@ -112,8 +111,11 @@ function Graph(props: { root: Node; zoomed: Node; byCount: boolean; wanted: stri
               onKeyDown={(event) => move(event, box)}
               onMouseEnter={() => point(node)}
             >
-              {width > 0.02 &&
-                tail(node.name, Math.floor((width * (innerWidth - 60)) / LETTER) - 1)}
+              {width > 0.02 && (
+                <span dir={node.state === null ? "rtl" : "ltr"}>
+                  <bdi>{node.name}</bdi>
+                </span>
+              )}
             </button>
           );
         })}

@@ -28,11 +28,10 @@ export function percent(part: number, whole: number): string {
   return share > 99 && part < whole ? ">99%" : `${share.toFixed(0)}%`;
 }
 
-/** Keeps the end of a name, where C++ and Rust have the function's own, and the start of a [cause]. */
+/** Keeps the end of a name, where C++ and Rust have the function's own. */
 export function tail(name: string, letters: number): string {
   if (name.length <= letters) return name;
   const kept = Math.max(letters - 1, 1);
-  if (name.startsWith("[")) return `${[...name].slice(0, kept).join("")}…`;
   const bare = [...name.replace(/(\w)<.*>/, "$1<…>")];
   return (bare.length <= letters ? bare : ["…", ...bare.slice(-kept)]).join("");
 }

@@ -20,6 +20,8 @@ const page = await browser.newPage({
   viewport: isPhone ? { width: 400, height: 800 } : { width: 1280, height: 900 },
   hasTouch: isPhone,
 });
+// Playwright can send Firefox no touches.
+const touch = program === "firefox" ? "click" : "tap";
 const trouble = [];
 page.setDefaultTimeout(20_000);
 page.on("console", (message) => trouble.push(message.text()));
@@ -138,12 +140,17 @@ const scenarios = {
   async phone() {
     await shows(page.locator(".caveat"), "--comm ledger");
     await inspect();
-    const width = () => page.locator("svg").evaluate((it) => it.clientWidth);
+    const width = () => page.locator("svg").evaluate((it) => it.getBoundingClientRect().width);
     const usual = await width();
-    await page.getByRole("button", { name: "Zoom in" }).tap();
-    await page.waitForFunction((it) => document.querySelector("svg").clientWidth > it, usual);
-    await page.getByRole("button", { name: "Fit" }).tap();
-    await page.waitForFunction(() => document.querySelector("svg").clientWidth < innerWidth);
+    await page.getByRole("button", { name: "Zoom in" })[touch]();
+    await page.waitForFunction(
+      (it) => document.querySelector("svg").getBoundingClientRect().width > it,
+      usual,
+    );
+    await page.getByRole("button", { name: "Fit" })[touch]();
+    await page.waitForFunction(
+      () => document.querySelector("svg").getBoundingClientRect().width < innerWidth,
+    );
 
     await page.evaluate(() => {
       const { fillText } = CanvasRenderingContext2D.prototype;
@@ -155,11 +162,11 @@ const scenarios = {
       location.hash = "#timeline?range=920000000-985000000";
     });
     await page.waitForFunction(() => [...globalThis.written].some((it) => /^0\.9\d s$/.test(it)));
-    await region("Longest waits").getByRole("button", { name: "post_entry" }).first().tap();
-    await region("Holder").getByRole("button", { name: "Go to its lane" }).tap();
+    await region("Longest waits").getByRole("button", { name: "post_entry" }).first()[touch]();
+    await region("Holder").getByRole("button", { name: "Go to its lane" })[touch]();
     await shows(region("Waiter"), "rebuild_index");
     const place = page.url();
-    await page.locator("canvas").tap({ position: { x: 250, y: 22 + 3 * 20 + 10 } });
+    await page.locator("canvas")[touch]({ position: { x: 250, y: 22 + 3 * 20 + 10 } });
     await page.waitForFunction((it) => location.href !== it, place);
   },
 

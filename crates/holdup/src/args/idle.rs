@@ -7,10 +7,10 @@ use super::values::{List, all, names};
 
 #[derive(Args, Clone, Default)]
 pub struct IdleArgs {
-    /// Waits under these functions are waits for work
+    /// Waits under these functions are waits for work, and no problem
     #[arg(long, value_name = "FUNCTION,…", value_parser = names)]
     idle_in: Vec<List<String>>,
-    /// Waits under these functions are in the midst of work
+    /// Waits under these functions are in the midst of work, and hold it up
     #[arg(long, value_name = "FUNCTION,…", value_parser = names)]
     busy_in: Vec<List<String>>,
 }

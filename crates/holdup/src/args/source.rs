@@ -12,6 +12,8 @@ const RECORDING: [&str; 4] = ["command", "target", "all_cpus", "cpu"];
 #[derive(Args)]
 #[command(mut_arg("input", |it| it.conflicts_with_all(RECORDING)))]
 #[command(mut_arg("file", |it| it.conflicts_with_all(RECORDING)))]
+// That has moved the file behind the command, and this moves it back.
+#[command(mut_arg("command", |it| it))]
 pub struct SourceArgs {
     #[command(flatten)]
     pub read: ReadArgs,

@@ -36,7 +36,7 @@ fn every_command_works() {
     let [shop, _customers] = open_shop(&bench, "");
     let set_up = format!(
         "mkdir bin debug; ln -s {HOLDUP} bin; printf '#!/bin/sh\\nexec {} 200' >server; chmod +x server; echo 'all: ; ./server' >Makefile
-        perf record -N -e sched:sched_switch ./server; $HOLDUP record make; cp holdup.trace old.trace",
+        perf record -N -o perf.data -e sched:sched_switch ./server; $HOLDUP record make; cp holdup.trace old.trace",
         workload("ledger.c")
     );
     bench.shell(&set_up).ok();
@@ -71,7 +71,7 @@ fn every_command_works() {
             };
         let copies = "for it in holdup.trace holdup.trace.old new.trace; do cp old.trace $it; done";
         let outcome =
-            bench.shell(&format!("set -o pipefail; PATH=$PWD/bin:$PATH; {copies}; {line}"));
+            bench.shell(&format!("set -o pipefail; export SUDO_UID=0 SUDO_GID=0 PATH=$PWD/bin:$PATH; {copies}; {line}"));
         assert_eq!(outcome.status, Some(0), "{command}\n{}", outcome.stderr);
     }
 }

@@ -55,7 +55,10 @@ fn the_newer_futex_calls_name_their_lock() {
         let events =
             "-e sched:sched_switch,sched:sched_waking --switch-events --call-graph dwarf,2048";
         bench
-            .shell(&format!("perf record -N -m 16M {events} {} {with_list}", workload("futex2.c")))
+            .shell(&format!(
+                "perf record -N -o perf.data -m 16M {events} {} {with_list}",
+                workload("futex2.c")
+            ))
             .ok();
         let lock = &bench.json(&["lock", "perf.data"])["locks"][0];
         assert!(lock["name"] == "gate" && lock["holders"][0]["site"].has("hold"), "{lock}");

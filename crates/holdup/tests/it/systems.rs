@@ -21,7 +21,8 @@ pub fn without(bench: &Bench, names: &str) -> String {
 #[test]
 fn what_linux_5_15_lacks_is_done_without() {
     let bench = Bench::new();
-    let lacks = "btf_bpf_loop,__traceiter_sched_switch,thread_info,btf_trace_contention_begin";
+    let lacks =
+        "btf_bpf_loop,__traceiter_sched_switch,thread_info,real_address,btf_trace_contention_begin";
     let record =
         format!("{} $HOLDUP record --debug-dir none --verify-stacks", without(&bench, lacks));
     let moves = "taskset -c 0 sh -c 'sleep 0.05; taskset -c 1 sleep 0.05'";

@@ -32,7 +32,7 @@ pub struct Dwarf {
 impl Dwarf {
     /// `shared` holds what `dwz` moved out of several debug files.
     pub fn load(image: &Image, shared: Option<&Image>) -> Option<Self> {
-        let whole = |image| sections(image, |id| Some(id.name()));
+        let whole = |image| sections(image, |id| (!UNUSED.contains(&id)).then(|| id.name()));
         let mut dwarf = whole(image);
         if let Some(shared) = shared {
             dwarf.set_sup(whole(shared));
@@ -108,7 +108,7 @@ fn sections(image: &Image, name: Naming) -> gimli::Dwarf<Section> {
 }
 
 fn section(image: &Image, id: SectionId, name: Naming) -> Section {
-    let found = name(id).filter(|_| !UNUSED.contains(&id)).and_then(|it| image.section(it));
+    let found = name(id).and_then(|it| image.section(it));
     found.map_or_else(empty, |(_, contents)| contents)
 }
 
