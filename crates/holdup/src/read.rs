@@ -126,8 +126,14 @@ pub fn diff(out: &mut dyn Write, args: &DiffArgs) -> Result<()> {
     let [before, after] = &mut <[Tables; 2]>::default();
     let sides = [read(&args.before, before)?, read(&args.after, after)?];
     let diff = Diff::new(sides.each_ref(), args.fail_over);
-    let printed =
-        if args.json { json(out, &diff) } else { render::diff(out, &diff).map_err(Into::into) };
+    let [before, after] =
+        [&args.before, &args.after].map(|it| render::plain(&it.to_string_lossy()).into_owned());
+    let printed = match args.json {
+        true => json(out, &diff),
+        false => writeln!(out, "Before is {before}, and after is {after}.")
+            .and_then(|()| render::diff(out, &diff))
+            .map_err(Into::into),
+    };
     // A check must fail even if nobody reads the report.
     let printed = printed.and_then(|()| Ok(out.flush()?));
     ensure!(

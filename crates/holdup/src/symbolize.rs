@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use holdup_analyze::units::counted;
-use holdup_record::Draft;
+use holdup_record::{Draft, is_being_written};
 use holdup_render::plain;
 use holdup_stacks::{DebugFiles, LateNamer, Outcome};
 
@@ -22,6 +22,11 @@ pub fn run(out: &mut dyn Write, args: &SymbolizeArgs) -> Result<()> {
     let path = args.trace().canonicalize().with_context(|| cannot_read(args.trace()))?;
     let trace =
         holdup_stacks::open_regular_file(&path).with_context(|| cannot_read(args.trace()))?;
+    ensure!(
+        !is_being_written(&trace),
+        "{} is still being written: add names once its recording has ended",
+        args.trace().display()
+    );
     let mut magic = [0; 8];
     ensure!(
         trace.read_exact_at(&mut magic, 0).is_err() || magic != holdup_import::MAGIC,
@@ -67,13 +72,19 @@ fn rewrite(mut trace: File, path: &Path, mut namer: LateNamer) -> Result<(File, 
     let old = trace.metadata()?;
     let (draft, copy) = match path == Path::new("/dev/null") {
         true => (None, tempfile::tempfile()?),
-        false => Draft::create(path, old.mode() & 0o666).map(|it| (Some(it.0), it.1))?,
+        false => Draft::create(path, 0o600).map(|it| (Some(it.0), it.1))?,
     };
     // Only root can, and for others it is theirs already.
     let _ = fchown(&copy, Some(old.uid()), Some(old.gid()));
+    copy.set_permissions(old.permissions())?;
     trace.rewind()?;
     holdup_trace::revise(BufReader::new(&trace), BufWriter::new(&copy), |it| namer.improve(it))?;
     let outcomes = Vec::from_iter(namer.outcomes());
-    draft.filter(|_| outcomes.iter().any(|it| it.named > 0)).map(Draft::publish).transpose()?;
+    // Another recording may have taken the name meanwhile.
+    let is_there = path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (old.dev(), old.ino()));
+    draft
+        .filter(|_| is_there && outcomes.iter().any(|it| it.named > 0))
+        .map(Draft::publish)
+        .transpose()?;
     Ok((copy, outcomes))
 }

@@ -4,11 +4,15 @@ use anyhow::{Context, Result, bail, ensure};
 
 /// All rings together, unless that leaves each less than the minimum.
 const RING_BUDGET: u32 = 32 << 20;
+/// One busy CPU fills its ring however many others there are. So each gets this, within a larger budget.
+const ROOMY_RING: u32 = 4 << 20;
+const LARGE_BUDGET: u32 = 256 << 20;
 const MIN_RING: u32 = 1 << 20;
 const MAX_RING: u32 = 16 << 20;
 
 pub fn default_ring_bytes(cpus: usize) -> u32 {
-    (RING_BUDGET / cpus.next_power_of_two() as u32).clamp(MIN_RING, MAX_RING)
+    let share = |total: u32| total / cpus.next_power_of_two() as u32;
+    share(RING_BUDGET).max(share(LARGE_BUDGET).min(ROOMY_RING)).clamp(MIN_RING, MAX_RING)
 }
 
 pub fn require_online(cpus: &[u32]) -> Result<()> {

@@ -9,6 +9,10 @@ use procfs::process::{Process, Stat};
 /// The kernel keeps this many bytes of a name.
 const COMM_BYTES: usize = 15;
 
+/// After one of these, the first argument that is no option names the program.
+const INTERPRETERS: [&str; 10] =
+    ["python", "node", "java", "ruby", "perl", "php", "lua", "sh", "bash", "dash"];
+
 pub struct Candidate {
     pub pid: u32,
     pub command: String,
@@ -44,6 +48,14 @@ impl Processes {
     }
 }
 
+fn program_and_script(words: &[String]) -> impl Iterator<Item = &String> {
+    let program = words.first().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
+    let has_script =
+        INTERPRETERS.contains(&program.trim_end_matches(|it: char| !it.is_alphabetic()));
+    let script = words.iter().skip(1).find(|it| has_script && !it.starts_with('-'));
+    words.first().into_iter().chain(script)
+}
+
 /// The processes of a name or, if there is none, those whose program or script has it in any letter
 /// case. Also returns the names of all.
 pub fn processes_named(name: &str) -> Result<(Vec<Candidate>, Vec<String>)> {
@@ -56,7 +68,7 @@ pub fn processes_named(name: &str) -> Result<(Vec<Candidate>, Vec<String>)> {
     };
     let mut found = all.named(name);
     if found.is_empty() {
-        found = all.first(|it| is_it(&it.comm) || words(it).iter().take(2).any(is_it));
+        found = all.first(|it| is_it(&it.comm) || program_and_script(&words(it)).any(is_it));
     }
     let found =
         found.iter().map(|it| Candidate { pid: it.pid as u32, command: words(it).join(" ") });

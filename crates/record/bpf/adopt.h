@@ -31,7 +31,6 @@ struct {
     __type(value, u8);
 } wanted SEC(".maps");
 
-int recorder_tgid;
 // Existing tasks are being taken in, so a parent may belong and not be recorded yet.
 u32 adopting;
 // Tells user space to run the iterator again.

@@ -264,6 +264,7 @@ static __always_inline void capture(u32 context, void *ctx, struct task_struct *
     capture_kernel(context, ctx, scratch, regs, message);
     if (message->place.kernel_leaf & interrupt_bit)
         return;
-    if (thread && has_user_side(task, thread))
+    // Copies of the recorder's own stack would fill the ring whenever it is too busy to drain that.
+    if (thread && has_user_side(task, thread) && task->tgid != recorder_tgid)
         capture_user(context, task, thread, scratch, regs, 0, message);
 }

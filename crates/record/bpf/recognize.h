@@ -5,7 +5,8 @@
 #include "messages.h"
 #include "older.h"
 
-#define NODES (1 << 18)
+// Before Linux 6.0, all variables together must fit in 4 MiB.
+#define NODES (1 << 17)
 #define BUCKETS (1 << 16)
 #define STEPS_PER_ROUND 32
 

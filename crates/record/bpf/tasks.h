@@ -108,6 +108,7 @@ struct {
     __type(value, struct thread_state);
 } threads SEC(".maps");
 
+int recorder_tgid;
 // The recorder's thread whose next child process is the command.
 u64 launcher;
 

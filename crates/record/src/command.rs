@@ -38,14 +38,18 @@ static NOTE_PIPE_HANDLER: extern "C" fn() = {
 };
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot run {}: {}", program.display(), describe(cause))]
+#[error("cannot run {}: {}", program.display(), describe(program, cause))]
 pub struct StartError {
     program: OsString,
     cause: io::Error,
 }
 
-fn describe(cause: &io::Error) -> String {
+fn describe(program: &OsString, cause: &io::Error) -> String {
     match cause.kind() {
+        io::ErrorKind::NotFound if program.as_encoded_bytes().contains(&b' ') => {
+            "command not found. Leave the quotes out or, for a line of shell, put `sh -c` before it"
+                .into()
+        }
         io::ErrorKind::NotFound => "command not found".into(),
         _ => cause.to_string(),
     }

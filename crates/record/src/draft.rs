@@ -6,7 +6,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
+use nix::libc;
 use nix::unistd::linkat;
 use tempfile::{Builder, TempPath};
 
@@ -17,6 +19,13 @@ pub struct Draft {
     file: File,
     /// On a file system that has no files without names, such as NFS.
     temporary: Option<TempPath>,
+}
+
+/// Whoever writes a draft has a lock on it. If nobody has, `file` gets that for as long as it is open.
+pub fn is_being_written(file: &File) -> bool {
+    // SAFETY: the descriptor is open, and the call takes no pointer.
+    let result = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
+    Errno::result(result) == Err(Errno::EWOULDBLOCK)
 }
 
 impl Draft {
@@ -38,6 +47,7 @@ impl Draft {
             }
         };
         crate::give_to_caller(&file);
+        is_being_written(&file);
         Ok((Self { path, file: file.try_clone()?, temporary }, file))
     }
 

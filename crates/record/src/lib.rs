@@ -43,7 +43,7 @@ mod writer;
 pub use budget::{Budget, Cost};
 pub use caller::give_to_caller;
 pub use command::{Command, Signals, StartError};
-pub use draft::Draft;
+pub use draft::{Draft, is_being_written};
 pub use gate::Gate;
 pub use goroutines::Following;
 pub use merger::Totals;

@@ -125,7 +125,13 @@ fn table(out: &mut dyn Write, locks: &[&Lock], rows: usize) -> io::Result<()> {
     let Some(first) = locks.first() else { return Ok(()) };
     let heading = format!(
         "{}{}",
-        if first.space == Space::Kernel { "kernel " } else { "" },
+        if first.space == Space::Kernel {
+            "kernel "
+        } else if first.kind.is_on_file() {
+            "file lock: "
+        } else {
+            ""
+        },
         first.kind.name()
     );
     let is_apart = style::Style::current().width.is_some_and(|width| width < WIDTH_WITH_HOLDS);
@@ -235,16 +241,21 @@ pub(crate) fn sites(out: &mut dyn Write, lock: &Lock, with_stacks: bool) -> io::
         )?;
     }
 
-    let mut table = Table::new("rrrrrrl");
-    table.heading(TIMES.into_iter().chain(["waiting in"]));
+    // The stacks need the room more than the average, the median and the p99 do.
+    let is_shown = |column: usize| !style::is_narrow() || !(2..5).contains(&column);
+    let figures = |all: [String; 6]| {
+        Vec::from_iter((0..).zip(all).filter(|it| is_shown(it.0)).map(|it| it.1))
+    };
+    let mut table = Table::new(if style::is_narrow() { "rrrl" } else { "rrrrrrl" });
+    table.heading(figures(TIMES.map(Into::into)).into_iter().chain(["waiting in".into()]));
     for waiter in lock.waiting_spots.iter().take(shown) {
         add_lines(
             &mut table,
-            times(&waiter.times, false),
+            figures(times(&waiter.times, false)),
             site(waiter.spot.as_ref(), waiter.program, &waiter.site, callers),
         );
     }
-    add_lines(&mut table, <[String; 6]>::default(), rest(lock.waiting_spots.len(), shown));
+    add_lines(&mut table, figures(Default::default()), rest(lock.waiting_spots.len(), shown));
     table.write(out, 2)
 }
 
@@ -273,13 +284,13 @@ fn site(
         .collect()
 }
 
-fn add_lines<const N: usize>(
+fn add_lines(
     table: &mut Table,
-    mut figures: [String; N],
+    mut figures: impl AsMut<[String]>,
     lines: impl IntoIterator<Item = String>,
 ) {
     for line in lines {
-        table.row(figures.iter_mut().map(std::mem::take).chain([line]));
+        table.row(figures.as_mut().iter_mut().map(std::mem::take).chain([line]));
     }
 }
 

@@ -64,7 +64,10 @@ pub fn path(out: &mut dyn Write, path: &Path, limit: usize, with_stacks: bool) -
         writeln!(out)?;
         table.write(out, 0)?;
     }
-    Ok(())
+    writeln!(
+        out,
+        "\nIf steps that could run at once do not, `holdup summary` shows any lock that they share."
+    )
 }
 
 fn parts(

@@ -102,7 +102,8 @@ fn place(spot: Option<Spot>) -> String {
 }
 
 /// What was taken for waiting for work.
-pub fn idle(roles: &[Role]) -> Option<String> {
+pub fn idle<'r, 'a: 'r>(roles: impl IntoIterator<Item = &'r Role<'a>>) -> Option<String> {
+    let roles = Vec::from_iter(roles);
     let mut places = Vec::<(String, u64)>::new();
     for (role, spot) in roles.iter().filter_map(|it| Some((it, *it.idle_spots.first()?))) {
         let name = place(spot);

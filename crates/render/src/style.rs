@@ -39,3 +39,8 @@ pub(crate) fn warning(text: &str) -> String {
 pub(crate) fn advice(text: &str) -> String {
     paint(36, text)
 }
+
+/// The terminal has no room for the widest tables.
+pub(crate) fn is_narrow() -> bool {
+    Style::current().width.is_some_and(|it| it < 110)
+}

@@ -90,15 +90,14 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, input: Option<&str>) -> i
     let Some(input) = input.map(plain) else { return Ok(()) };
     let has_turns = summary.roles.iter().any(|it| it.requests)
         || summary.findings.iter().any(|it| it.role.is_some());
-    let first = match (summary.path.is_some(), has_turns) {
-        (true, _) => format!("holdup path{input} · "),
-        (false, true) => format!("holdup slow{input} · "),
-        (false, false) => String::new(),
-    };
-    writeln!(
-        out,
-        "More: {first}holdup why{input} · holdup lock{input} · holdup export{input} -o report.html"
-    )
+    let first = if summary.path.is_some() { Some("path") } else { has_turns.then_some("slow") };
+    let readers = first.into_iter().chain(["why", "lock"]).map(|it| format!("holdup {it}{input}"));
+    let commands = Vec::from_iter(readers.chain([format!("holdup export{input} -o report.html")]));
+    let line = format!("More: {}", commands.join(" · "));
+    match style::Style::current().width.is_some_and(|it| line.chars().count() > it) {
+        true => writeln!(out, "More: {}", commands.join("\n      ")),
+        false => writeln!(out, "{line}"),
+    }
 }
 
 /// Whether a lock's chain says more than the rows of its holders do.

@@ -22,9 +22,10 @@ pub fn why(out: &mut dyn Write, why: &Why, limit: usize, with_stacks: bool) -> i
     words::warn(out, &why.quality, &why.unseen)?;
     why.deadlocks.iter().try_for_each(|it| deadlock(out, it))?;
     let total = why.chains.iter().fold(0, |total: u64, chain| total.saturating_add(chain.lost_ns));
-    if total == 0 && why.quality.is_partial() {
+    let is_calm = total == 0 && why.deadlocks.is_empty();
+    if is_calm && why.quality.is_partial() {
         writeln!(out, "No waiting shows in what this recording has.")?;
-    } else if total == 0 {
+    } else if is_calm {
         writeln!(
             out,
             "No thread waited for a lock, a CPU, the disk or another thread in {}.",
@@ -91,7 +92,12 @@ pub(crate) fn stuck_rows(table: &mut Table, waits: &[Stuck], most: usize) {
             .spot
             .map(|it| (words::function(&it), words::source(&it.frame)))
             .unwrap_or_default();
-        table.row([wait.task.label(), function, source, words::waits_for(wait)]);
+        if style::is_narrow() {
+            table.row([format!("{} {}", wait.task.label(), words::waits_for(wait))]);
+            table.row(wait.spot.map(|_| format!("   in {function} {source}")));
+        } else {
+            table.row([wait.task.label(), function, source, words::waits_for(wait)]);
+        }
     }
     if waits.len() > most {
         table.row([format!("({} more)", waits.len() - most)]);

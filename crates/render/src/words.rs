@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use holdup_analyze::locks::{HoldingSpot, Lock, LockKind, Space, Spot, State, Unseen};
+use holdup_analyze::slow::Role;
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::{count, counted, duration, percent};
 use holdup_analyze::why::{Busy, Root, Step, Stuck};
-use holdup_analyze::{Finding, Object, ObjectKind, Quality, Task, ThreadTotals, bare};
+use holdup_analyze::{Finding, FindingKind, Object, ObjectKind, Quality, Task, ThreadTotals, bare};
 use holdup_trace::Frame;
 
 use crate::roles;
@@ -96,6 +97,9 @@ pub fn function(spot: &Spot) -> String {
     };
     match spot.call.filter(|call| !is_plain_locking(call) && !spot.frame.kernel) {
         Some(call) => format!("{} (in {})", spot.frame.label(), bare(call)),
+        None if spot.frame.kernel && spot.frame.function == Some("do_exit") => {
+            "(a process, until its exit)".into()
+        }
         None => spot.frame.label(),
     }
 }
@@ -197,7 +201,12 @@ pub fn asides(summary: &Summary) -> impl Iterator<Item = String> {
     let spent = || roles::usual(&summary.roles).or_else(|| spent(summary));
     let spent = summary.findings.is_empty().then(spent).flatten();
     let lines = spent.into_iter().chain(busy(&summary.busy)).chain(roles::doubts(&summary.roles));
-    lines.chain(roles::idle(&summary.roles))
+    let deadlocks = summary.findings.iter().filter(|it| it.kind == FindingKind::Deadlock);
+    let stuck = Vec::from_iter(deadlocks.flat_map(Finding::spots).map(|it| it.frame));
+    let is_idle = |role: &&Role| {
+        role.idle_sites.first().is_none_or(|site| !site.iter().any(|it| stuck.contains(it)))
+    };
+    lines.chain(roles::idle(summary.roles.iter().filter(is_idle)))
 }
 
 fn spent(summary: &Summary) -> Option<String> {

@@ -141,7 +141,7 @@ fn diagnose(role: &Role, delay: &Delay, facts: &Facts) -> (FindingKind, Pattern,
         }
         (Source::Root(Root::Network | Root::Outside, _), ..) | (_, Some(Cause::Socket), _) => {
             let whom = match (chain.and_then(|it| it.steps.last()?.behind), object) {
-                (Some(peer), _) => format!("{}{through}, which is not recorded", peer.comm),
+                (Some(peer), _) => format!("{} (not recorded){through}", peer.comm),
                 (None, Some(object)) => object.into(),
                 (None, None) => "a peer that is not recorded".into(),
             };

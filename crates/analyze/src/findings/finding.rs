@@ -137,7 +137,7 @@ impl<'a> Finding<'a> {
                 origins.iter().take(1).filter_map(|it| it.spot).collect()
             }
             Evidence::Waste(spot, waker) => [*spot].into_iter().chain(*waker).collect(),
-            Evidence::Lines(lines) => lines.iter().filter_map(|it| it.spot).collect(),
+            Evidence::Lines(lines) => lines.iter().take(1).filter_map(|it| it.spot).collect(),
             Evidence::None => Vec::new(),
         }
     }

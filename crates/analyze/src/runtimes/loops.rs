@@ -17,7 +17,9 @@ const INTERPRETERS: Names =
 /// A wait in these is for the answer to a call.
 const CLIENTS: Names =
     &["libpq.", "libmariadb.", "libmysqlclient.", "libcurl", "libhiredis.", "libresolv", "libldap"];
-const LOOKUPS: Names = &["getaddrinfo", "gethostbyname", "getnameinfo"];
+/// So is one under these. Node runs a second event loop for a child that it waits for.
+const CALLS: Names =
+    &["getaddrinfo", "gethostbyname", "getnameinfo", "node::SyncProcessRunner::", "uv_spawn"];
 
 fn is_under(frames: &[Frame], list: fn(&Runtime) -> Names) -> bool {
     let is_listed =
@@ -34,7 +36,7 @@ pub fn is_idle(frames: &[Frame], cause: Cause, tables: &Tables) -> Option<bool> 
     {
         return Some(true);
     }
-    let is_call = |it: &Frame| starts(it.module_name(), CLIENTS) || starts(it.function, LOOKUPS);
+    let is_call = |it: &Frame| starts(it.module_name(), CLIENTS) || starts(it.function, CALLS);
     (frames.iter().any(is_call) || is_pause(frames)).then_some(false)
 }
 

@@ -40,14 +40,13 @@ use crate::terminal::Manner;
 
 const EXAMPLES: &str = "\
 Examples:
-  sudo holdup -- ./server --port 8080    run it, record it and print the summary
-  sudo holdup -p nginx -d 10             the same for a running process, by name or pid
-  holdup slow                            why some requests in that recording were slow
-  holdup why                             the root cause of its waiting
-  sudo holdup path -- make -j8           where a command's wall-clock time goes
-  holdup lock                            its contended locks
-  holdup report                          where its context switches come from
-  holdup export -o report.html           all that as a page to look at or attach";
+  sudo holdup -- ./server         run it, record it and print the summary
+  sudo holdup -p nginx -d 10      the same for a running process, by name or pid
+  holdup slow                     why some requests in that recording were slow
+  holdup why                      the root cause of its waiting
+  holdup lock                     its contended locks
+  holdup export -o report.html    all that as a page to look at or attach
+  sudo holdup path -- make -j8    which steps make a build slow";
 
 /// Shows what a program waits for, and who is to blame
 #[derive(Parser)]

@@ -59,7 +59,7 @@ pub struct RecordOptions {
     /// Look for separate debug files here
     #[arg(long, value_name = "DIR", default_value = DEBUG_DIR)]
     debug_dir: Vec<PathBuf>,
-    /// Each CPU's buffer, in pages or with K, M or G [default: 32M shared out, 1M to 16M each]
+    /// Each CPU's buffer, in pages or with K, M or G [default: from 16M on 2 CPUs down to 4M on 8, and 1M on 256]
     #[arg(short, long, value_name = "SIZE", value_parser = ring_bytes)]
     mmap_pages: Option<u32>,
     /// Also unwind every stack that was recognised, and fail if the two ever differ

@@ -76,6 +76,7 @@ pub fn advise(error: &mut clap::Error) {
     let tip = match &*word {
         "-i" | "--input" => "name a command that reads, as in `holdup summary FILE`".into(),
         flag if flag.starts_with('-') => "--help lists the options of each command".into(),
+        _ if word.parse::<u32>().is_ok() => format!("to record that process, give -p {word}"),
         _ if is_trace(word.as_ref()) => "a trace goes after a command that reads, as in `holdup summary FILE`".into(),
         _ if top.find_subcommand(&word).is_some() => format!("the command comes first, as in `holdup {word} OPTIONS`"),
         _ if !near.is_empty() => format!("there is no such command{near}"),

@@ -28,7 +28,7 @@ pub fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<L
 
 pub fn ids(text: &str) -> Result<List<u32>, String> {
     list(&text.replace(char::is_whitespace, ","), |id| {
-        id.parse().map_err(|_| format!("{id} is not a process or thread id"))
+        id.parse().map_err(|_| format!("{id} is not a process or thread id. To record a process by name, use -p; to choose threads by name, --comm"))
     })
 }
 

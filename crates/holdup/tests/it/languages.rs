@@ -230,6 +230,26 @@ fn a_python_import_and_a_coroutine_that_hold_others_up_are_named() {
 }
 
 #[test]
+fn a_child_that_node_waits_for_in_a_request_is_not_idleness() {
+    let bench = Bench::new();
+    let script = "let count = 0;
+        function version() { require('child_process').execSync('sleep 0.2'); }
+        const server = require('net').createServer((it) => it.on('data', (data) => { if (++count % 20 == 0) version(); it.write(data); }));
+        server.listen(0, '127.0.0.1', () => console.log('' + server.address().port));";
+    std::fs::write(bench.path("app.js"), script).unwrap();
+    let mut server = bench.start("node", &["app.js"]);
+    let mut stream = TcpStream::connect(format!("127.0.0.1:{}", server.stdout_line())).unwrap();
+    let holdup = bench.attach(&["-p", &server.pid()]);
+    for _ in 0..100 {
+        stream.write_all(b"?").and_then(|()| stream.read_exact(&mut [0])).unwrap();
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    holdup.interrupt().ok();
+    let finding = &bench.json(&["summary"])["findings"][0];
+    assert!(finding["title"].as_str().unwrap().contains("in version"), "{}", finding["title"]);
+}
+
+#[test]
 fn an_extension_with_source_lines_is_the_programs_own() {
     let bench = Bench::new();
     let code = "#include <pthread.h>\n#include <unistd.h>\npthread_mutex_t cache;\nint insert(void) {\npthread_mutex_lock(&cache); usleep(200000);\npthread_mutex_unlock(&cache); return 0; }\n";

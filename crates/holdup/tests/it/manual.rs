@@ -70,8 +70,9 @@ fn every_command_works() {
                 _ => line.clone(),
             };
         let copies = "for it in holdup.trace holdup.trace.old new.trace; do cp old.trace $it; done";
-        let outcome =
-            bench.shell(&format!("set -o pipefail; export SUDO_UID=0 SUDO_GID=0 PATH=$PWD/bin:$PATH; {copies}; {line}"));
+        let outcome = bench.shell(&format!(
+            "set -o pipefail; export SUDO_UID=0 SUDO_GID=0 PATH=$PWD/bin:$PATH; {copies}; {line}"
+        ));
         assert_eq!(outcome.status, Some(0), "{command}\n{}", outcome.stderr);
     }
 }

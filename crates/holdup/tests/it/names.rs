@@ -116,6 +116,10 @@ fn names_are_added_afterwards_from_the_same_build_alone() {
     assert_named(&bench);
     assert_eq!(totals(), before);
     assert_eq!(bench.shell("stat -c %a holdup.trace").stdout, "600\n");
+
+    let hung = bench.serve(&[&workload("hangs.c"), "two"]);
+    let _recorder = bench.attach(&["-p", &hung.pid()]);
+    bench.holdup(&["symbolize"]).exits(1).says("still being written");
 }
 
 #[test]

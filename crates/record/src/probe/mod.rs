@@ -411,3 +411,16 @@ fn own_clock() -> u64 {
     let now = ClockId::CLOCK_MONOTONIC.now();
     now.map_or(0, |now| std::time::Duration::from(now).as_nanos() as u64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_map_has_a_value_too_large_for_linux_5_15() {
+        let mut storage = MaybeUninit::uninit();
+        let open = RecorderSkelBuilder::default().open(&mut storage).unwrap();
+        let sizes = open.open_object().maps().filter_map(|it| Some(it.initial_value()?.len()));
+        assert!((1 << 20..=4 << 20).contains(&sizes.max().unwrap()));
+    }
+}
