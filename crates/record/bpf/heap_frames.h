@@ -129,12 +129,12 @@ __noinline int try_thread(u32 context)
 
 static __always_inline long go_on_in_frames(u32 round, u32 *context)
 {
-    return take_heap_frame(*context) ? 1 : 0;
+    return take_heap_frame(*context);
 }
 
 static __always_inline long go_on_in_threads(u32 round, u32 *context)
 {
-    return try_thread(*context) ? 1 : 0;
+    return try_thread(*context);
 }
 
 DEFINE_LOOP(go_on_in_frames, MAX_HEAP_FRAMES)

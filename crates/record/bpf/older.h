@@ -18,7 +18,15 @@ struct {
     __type(value, u8);
 } rounds SEC(".maps");
 
-// Makes `LOOP(step, context)` call `step(index, context)` until it returns 1, at most `count`
+// A loop's step must return 0 or 1. clang 19 sees where a function does that anyway, and the
+// verifier does not.
+static __always_inline long zero_or_one(long result)
+{
+    barrier_var(result);
+    return result ? 1 : 0;
+}
+
+// Makes `LOOP(step, context)` call `step(index, context)` while it returns 0, at most `count`
 // times.
 #define DEFINE_LOOP(step, count)                                                                   \
     static __always_inline u32 step##_count(void)                                                  \
@@ -27,11 +35,11 @@ struct {
     }                                                                                              \
     static long step##_by_helper(u32 index, void *context)                                         \
     {                                                                                              \
-        return step(index, context);                                                               \
+        return zero_or_one(step(index, context));                                                  \
     }                                                                                              \
     static long step##_by_map(void *map, const u32 *index, void *value, void *context)             \
     {                                                                                              \
-        return *index >= step##_count() ? 1 : step(*index, context);                               \
+        return *index >= step##_count() ? 1 : zero_or_one(step(*index, context));                  \
     }
 
 #define LOOP(step, context)                                                                        \

@@ -134,7 +134,10 @@ static __always_inline u64 kernel_word(u64 address)
         struct pt_regs *cell =
             bpf_rdonly_cast((void *)address, bpf_core_type_id_kernel(struct pt_regs));
 
-        return cell->r15;
+        word = cell->r15;
+        // Or clang 19 merges this load with one from a map, which the verifier refuses.
+        barrier_var(word);
+        return word;
     }
     bpf_probe_read_kernel(&word, sizeof word, (void *)address);
     return word;
@@ -226,12 +229,12 @@ __noinline int walk_kernel(u32 context)
 
 static __always_inline long go_on_in_user(u32 round, u32 *context)
 {
-    return walk_user(*context) ? 1 : 0;
+    return walk_user(*context);
 }
 
 static __always_inline long go_on_in_kernel(u32 round, u32 *context)
 {
-    return walk_kernel(*context) ? 1 : 0;
+    return walk_kernel(*context);
 }
 
 DEFINE_LOOP(go_on_in_user, max_steps / STEPS_PER_ROUND)

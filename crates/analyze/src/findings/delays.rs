@@ -76,7 +76,10 @@ fn diagnose(role: &Role, delay: &Delay, facts: &Facts) -> (FindingKind, Pattern,
         [.., last] => format!(" in {last}"),
     };
     // With few samples of the usual turns, that function can be far out.
-    let at = match (rare, delay.trail.last()) {
+    let at = match (
+        rare,
+        delay.trail.last().filter(|it| delay.usual.iter().all(|usual| !usual.contains(*it))),
+    ) {
         (Some(rare), Some(last)) if rare != last && delay.source == Source::Computing => {
             format!(" in {rare}, down in {last}")
         }
