@@ -7,3 +7,20 @@ mod runtimes;
 
 pub use files::{ftrace_page, perf_data, trace};
 pub use runtimes::Subject;
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    #[test]
+    fn what_was_found_is_refused_or_read() {
+        let found = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/found")).unwrap();
+        let files = Vec::from_iter(found.map(|it| it.unwrap().path()));
+        assert!(!files.is_empty());
+        for file in files {
+            let is_trace = file.file_name().unwrap().as_encoded_bytes().starts_with(b"trace");
+            let parse = if is_trace { super::trace } else { super::perf_data };
+            drop(parse(&fs::read(file).unwrap()));
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Reads a `perf.data` file as the events that holdup would have recorded, as far as it has them.
 
+mod claims;
 mod container;
 mod convert;
 mod deferred;
