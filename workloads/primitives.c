@@ -187,7 +187,7 @@ static void set_up(void)
     // Each call sorts 10,000 of those, which would keep a quick taker in the lock for long.
     for (int i = 0; is("malloc") && i < 40; i++) {
         blocks[0] = malloc(5000);
-        free(blocks[0]);
+        free(blocks[0]); // NOLINT(clang-analyzer-unix.Malloc): the other half is kept
     }
 }
 

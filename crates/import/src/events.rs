@@ -85,7 +85,12 @@ fn formats(tracing_data: &[u8]) -> Vec<PerfEventFormat> {
     let format_at = |start: usize| {
         let length = u64::from_le_bytes(*tracing_data[..start].last_chunk()?);
         let text = tracing_data[start..].get(..usize::try_from(length).ok()?)?;
-        PerfEventFormat::parse(true, "", str::from_utf8(text).ok()?)
+        let text = str::from_utf8(text).ok()?;
+        let fields = text.split_once("print fmt:").map_or(text, |it| it.0);
+        // The library panics on some texts that no kernel writes.
+        let is_plain =
+            fields.is_ascii() && !fields.contains('"') && fields.matches("format:").count() == 1;
+        PerfEventFormat::parse(true, "", is_plain.then_some(fields)?)
     };
     memchr::memmem::find_iter(tracing_data, "name: ").filter_map(format_at).collect()
 }

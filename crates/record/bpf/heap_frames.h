@@ -41,7 +41,7 @@ static __always_inline u64 user_word(u64 address)
     return word;
 }
 
-#define FIELD(walk, type, offset) (*(type *)&(walk)->window[(offset)&0xff])
+#define FIELD(walk, type, offset) (*(type *)&(walk)->window[0xff & (offset)])
 
 static __always_inline u32 mixed(u32 print, u32 part)
 {

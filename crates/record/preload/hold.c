@@ -131,7 +131,10 @@ INLINE int begin_hold(struct entry *entry, int result)
 // Returns how long it was held, or 0.
 INLINE uint64_t end_hold(struct entry *entry)
 {
-    if (!entry || !entry->depth || --entry->depth) {
+    if (!entry || !entry->depth) {
+        return 0;
+    }
+    if (--entry->depth) {
         return 0;
     }
     uint64_t ns = now() - entry->held_since;
