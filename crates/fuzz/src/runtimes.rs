@@ -1,11 +1,13 @@
 //! A runtime's structures. Random bytes would not get past its version, so this reads a real process,
 //! and the input says which of the reads come back wrong, and how.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process};
 
 const STACK_BYTES: u64 = 32 << 10;
+const MAX_KEPT: usize = 100_000;
 const PAGE_BYTES: u64 = 4096;
 
 /// A place, and what to flip there: four bytes each.
@@ -39,8 +42,29 @@ fn flip(bytes: &mut [u8], at: usize, bits: [u8; 4]) {
     bytes[start..].iter_mut().zip(bits).for_each(|(byte, bits)| *byte ^= bits);
 }
 
+/// A stopped process's memory. Small reads are kept, which makes a round many times as fast.
+struct Memory {
+    file: File,
+    kept: RefCell<HashMap<(u64, usize), Vec<u8>>>,
+}
+
+impl Memory {
+    fn read_at(&self, bytes: &mut [u8], address: u64) -> io::Result<usize> {
+        let (mut kept, key) = (self.kept.borrow_mut(), (address, bytes.len()));
+        if let Some(known) = kept.get(&key) {
+            bytes[..known.len()].copy_from_slice(known);
+            return Ok(known.len());
+        }
+        let size = self.file.read_at(bytes, address)?;
+        if size < PAGE_BYTES as usize && kept.len() < MAX_KEPT {
+            kept.insert(key, bytes[..size].into());
+        }
+        Ok(size)
+    }
+}
+
 struct Faulty {
-    memory: Rc<File>,
+    memory: Rc<Memory>,
     input: Vec<u8>,
     /// How many reads there have been, and how many there are without faults.
     reads: (Rc<Cell<usize>>, usize),
@@ -67,7 +91,9 @@ impl FileExt for Faulty {
 
 /// A program that is stopped with a deep stack. It ends with the thread that made this.
 pub struct Subject {
-    memory: Rc<File>,
+    memory: Rc<Memory>,
+    /// It remembers what libraries export.
+    languages: RefCell<Languages>,
     space: AddressSpace,
     /// Each with its thread pointer.
     threads: Vec<(UserSample, u64)>,
@@ -87,34 +113,33 @@ impl Subject {
         BufReader::new(child.stdout.as_mut().context("no output")?).read_line(&mut String::new())?;
         std::thread::sleep(Duration::from_millis(300));
         let process = Process::new(child.id() as i32)?;
-        let memory = Rc::new(process.mem()?);
+        let memory = Rc::new(Memory { file: process.mem()?, kept: RefCell::default() });
         let threads = process
             .tasks()?
             .map(|it| stop(Pid::from_raw(it?.tid), &memory))
             .collect::<Result<_>>()?;
         let (mut space, mut orders, mut go) = (AddressSpace::default(), Orders::default(), None);
+        let mut modules = HashMap::new();
         for map in
             process.maps()?.into_iter().filter(|it| it.perms.contains(MMPermissions::EXECUTE))
         {
             let path = if let MMapPath::Path(path) = map.pathname { Some(path) } else { None };
-            let open = |path| {
-                Module::from_file(
+            let mut open = |path: &PathBuf| {
+                Arc::new(Module::from_file(
                     orders.new_module_id(),
-                    Clone::clone(&path),
+                    path.clone(),
                     File::open(path).ok(),
-                )
+                ))
             };
-            let mapping = Mapping::new(
-                map.address.0..map.address.1,
-                map.offset,
-                path.map(open).map(Arc::new),
-            );
+            let module = path.map(|it| modules.entry(it).or_insert_with_key(&mut open).clone());
+            let mapping = Mapping::new(map.address.0..map.address.1, map.offset, module);
             if let Some(module) = mapping.module.as_ref().filter(|it| it.has_go_names()) {
                 go = Some((std::fs::read(&module.path)?, mapping.bias));
             }
             space.map(mapping, Time(0));
         }
-        let mut subject = Self { memory, space, threads, go, usual_reads: 0 };
+        let mut subject =
+            Self { memory, languages: RefCell::default(), space, threads, go, usual_reads: 0 };
         let (reads, found) = subject.read(&[]);
         ensure!(found > 0, "{program} shows no frames even without faults");
         subject.usual_reads = reads;
@@ -138,8 +163,8 @@ impl Subject {
     }
 
     fn read_hosted(&self, remote: Remote) -> usize {
-        let (mut languages, mut host, mut unwinder, mut orders) =
-            <(Languages, Host, Unwinder, Orders)>::default();
+        let mut languages = self.languages.borrow_mut();
+        let (mut host, mut unwinder, mut orders) = <(Host, Unwinder, Orders)>::default();
         languages.find(&mut host, &self.space, || Ok(remote));
         let named = |(sample, thread_pointer): &(UserSample, u64)| {
             let heap = HeapEvidence {
@@ -182,7 +207,7 @@ fn read_go((file, bias): &(Vec<u8>, u64), remote: &Remote, input: &[u8]) -> usiz
     sleepers.len()
 }
 
-fn stop(thread: Pid, memory: &File) -> Result<(UserSample, u64)> {
+fn stop(thread: Pid, memory: &Memory) -> Result<(UserSample, u64)> {
     ptrace::seize(thread, ptrace::Options::empty())?;
     ptrace::interrupt(thread)?;
     waitpid(thread, Some(WaitPidFlag::__WALL))?;

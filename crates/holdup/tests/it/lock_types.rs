@@ -136,7 +136,14 @@ fn parking_lot() {
 fn python() {
     let (bench, script) = (Bench::new(), source("interpreter.py"));
     let command = |argument| ["/usr/bin/python3", script.to_str().unwrap(), argument];
-    let lock = check_wait(&bench, &command("lock"), ("semaphore", "threading.Lock"));
+    let is_old =
+        bench.shell("/usr/bin/python3 -c 'import sys; exit(sys.version_info >= (3, 13))'").status
+            == Some(0);
+    let lock = check_wait(
+        &bench,
+        &command("lock"),
+        ("semaphore", if is_old { "threading.Lock" } else { "lock@" }),
+    );
     assert!(lock["holders"][0]["site"].has("_PyEval_EvalFrameDefault"));
 
     let truth = bench.record(&command("gil")).lines()[0].number("wait_ns");

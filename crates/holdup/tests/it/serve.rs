@@ -79,7 +79,7 @@ fn its_histogram_has_the_servers_own_requests_and_stalls() {
     let bench = Bench::new();
     let program = workload("service.c");
     let service = bench.serve(&[&program, "thread", "sleep"]);
-    let mut server = Server::start(&bench, &format!("-p {}", service.pid()));
+    let mut server = Server::start(&bench, &format!("--budget none -p {}", service.pid()));
     server.says("recording");
     bench.run(&program, &["ask", "2", "200"]).ok();
     let count = r#"request_duration_seconds_count{role="converse"}"#;
