@@ -82,10 +82,17 @@ static int create(const char *name)
     return open(name, O_RDWR | O_CREAT | O_TRUNC, 0600);
 }
 
-FRAME char faulted(int file)
+// Several times, since the page can arrive before a thread that is preempted has fallen asleep.
+FRAME void faulted(int file)
 {
-    posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
-    return *(volatile char *)mmap(NULL, 4096, PROT_READ, MAP_SHARED, file, 0);
+    for (int round = 0; round < 10; round++) {
+        posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+
+        char *page = mmap(NULL, 4096, PROT_READ, MAP_SHARED, file, 0);
+
+        (void)*(volatile char *)page;
+        munmap(page, 4096);
+    }
 }
 
 FRAME void parent(pid_t child)
