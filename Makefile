@@ -51,6 +51,8 @@ lint: test-deps
 	rustfmt --check --edition 2024 workloads/*.rs workloads/crates/*.rs
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	for file in workloads/*.rs; do clippy-driver --edition 2024 --emit metadata --out-dir target -D warnings $$file || exit; done
+	@# With a second binary, `cargo install --git` would refuse.
+	test "$$(cargo metadata --no-deps --format-version 1 | grep -o '"kind":."bin"' | wc -l)" = 1
 	scripts/licences check
 	shellcheck .ci/run scripts/* workloads/*.sh
 	flake8 --max-line-length 100 workloads crates/holdup/tests
