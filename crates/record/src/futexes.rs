@@ -67,7 +67,7 @@ impl Futexes {
     /// Forgets the shared words that no living process has used.
     pub fn sweep(&mut self, tasks: &Tasks) {
         let mut used = FxHashSet::<FutexId>::default();
-        for memory in tasks.pids().into_iter().filter_map(|it| tasks.memory(it)) {
+        for memory in tasks.memories() {
             used.extend(memory.borrow().futexes.values());
         }
         self.shared.sweep(|it| used.contains(it));

@@ -270,7 +270,7 @@ impl<'obj> EventMerger<'obj> {
             self.collector.close_unused_files();
             if let Some(kept) = self.kept.filter(|_| !last) {
                 if self.swept.elapsed() >= SWEEP_INTERVAL.max(kept) {
-                    self.collector.forget_unused();
+                    self.collector.forget_unused(&self.probe);
                     self.swept = Instant::now();
                 }
                 self.describe_anew();

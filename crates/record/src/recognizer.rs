@@ -9,7 +9,7 @@ use crate::probe::{Constants, Probe};
 const INDEX_BITS: u32 = 20;
 const GENERATION_MASK: u32 = 0x3ff;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LeafRef {
     generation: u32,
     index: usize,

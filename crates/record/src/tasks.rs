@@ -67,6 +67,10 @@ impl Tasks {
         self.processes.get(&pid).map(|process| &process.memory)
     }
 
+    pub fn memories(&self) -> impl Iterator<Item = &SharedMemory> {
+        self.processes.values().map(|process| &process.memory)
+    }
+
     /// `None` in the midst of an exec: it may have changed its user since the last one.
     pub fn account(&self, pid: u32) -> Option<Account> {
         self.processes.get(&pid).filter(|it| !it.mid_exec).map(|process| process.account)

@@ -3,6 +3,8 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
+
 use crate::support::{Bench, HOLDUP, Json, wait_until};
 use crate::workloads::{build, workload};
 
@@ -34,10 +36,7 @@ fn processes_with_generated_code_leave_no_descriptors_open() {
     holdup.stdout_line();
     wait_until(|| roots() == "0\n");
     holdup.finish();
-    let trace = std::fs::File::open(bench.path("holdup.trace")).unwrap();
-    let mut reader = holdup_trace::Reader::new(std::io::BufReader::new(trace)).unwrap();
-    while reader.next_event().unwrap().is_some() {}
-    assert!(reader.tables().modules().filter(|it| it.path.ends_with(".map")).count() > 20);
+    assert!(modules(&bench).iter().filter(|it| it.ends_with(".map")).count() > 20);
 }
 
 #[test]
@@ -85,4 +84,28 @@ fn a_daemon_that_outlives_hold_starts_programs_without_a_complaint() {
     let said = || std::fs::read_to_string(bench.path("said")).unwrap_or_default();
     wait_until(|| said().ends_with("ran\n"));
     assert_eq!(said(), "ran\n");
+}
+
+#[test]
+fn a_recording_without_end_forgets_a_program_that_ran_long_ago() {
+    let bench = Bench::new();
+    let job = "cp /bin/sleep bygone; ./bygone 0.3; rm bygone; echo; read x";
+    let mut holdup = bench.start(HOLDUP, &["record", "--last", "200ms", "sh", "-c", job]);
+    holdup.stdout_line();
+    let mut is_remembered = || {
+        holdup.signal(Signal::SIGUSR1);
+        holdup.stderr_line();
+        sleep(Duration::from_secs(1));
+        modules(&bench).iter().any(|it| it.ends_with("/bygone"))
+    };
+    assert!(is_remembered());
+    wait_until(|| !is_remembered());
+}
+
+/// The paths of all that the trace defines.
+fn modules(bench: &Bench) -> Vec<String> {
+    let trace = std::fs::File::open(bench.path("holdup.trace")).unwrap();
+    let mut reader = holdup_trace::Reader::new(std::io::BufReader::new(trace)).unwrap();
+    while reader.next_event().unwrap().is_some() {}
+    reader.tables().modules().map(|it| it.path.clone()).collect()
 }

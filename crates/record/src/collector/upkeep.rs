@@ -8,6 +8,8 @@ use rustc_hash::FxHashSet;
 
 use super::Collector;
 use crate::pace::Need;
+use crate::probe::Probe;
+use crate::stacks::Context;
 
 /// Where one process was too brief to be read, more like it will come.
 const ATTENTIVE_NS: u64 = 10_000_000_000;
@@ -42,11 +44,11 @@ impl Collector {
     }
 
     /// Drops what no event has named since the last call, and tells the reader so.
-    pub fn forget_unused(&mut self) {
+    pub fn forget_unused(&mut self, probe: &Probe) {
         let waits = Vec::from_iter(self.kernel_locks.under_way());
-        let needed =
-            self.recognizer.stacks().chain(waits.iter().filter_map(|it| it.place.user_stack));
-        let stacks = self.user_stacks.sweep(&FxHashSet::from_iter(needed));
+        let needed = waits.iter().filter_map(|it| it.place.user_stack).collect();
+        let cx = &mut Context { probe, recognizer: &mut self.recognizer, orders: &mut self.orders };
+        let stacks = self.user_stacks.sweep(cx, self.tasks.memories(), needed);
         let owners = FxHashSet::from_iter(waits.iter().filter_map(|it| it.owner));
         self.futexes.sweep(&self.tasks);
         self.orders.push(Order::Forget(Forgotten {

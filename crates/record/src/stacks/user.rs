@@ -12,7 +12,7 @@ use holdup_trace::{ModuleId, StackId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Context, StackCounts};
-use crate::memory::Memory;
+use crate::memory::{Memory, SharedMemory};
 use crate::probe::UserCapture;
 use crate::recent::Recent;
 use crate::recognizer::LeafRef;
@@ -42,6 +42,8 @@ pub struct UserStacks {
     /// The frames of those that have leaves, and the tree's generation when they were last pruned.
     learned: FxHashMap<StackId, Rc<[RawFrame]>>,
     generation: u32,
+    /// The leaves of all processes, those that have ended since the last sweep too.
+    leaves: Vec<LeafRef>,
     /// The stacks that stand in for those of withdrawn leaves.
     stubs: FxHashSet<StackId>,
     pub counts: StackCounts,
@@ -134,6 +136,7 @@ impl UserStacks {
                 memory.leaves.retain(|&leaf| cx.recognizer.is_live(leaf));
             }
             memory.leaves.extend(leaf);
+            self.leaves.extend(leaf);
             self.prune_learned(cx);
             if let Some(leaf) = leaf {
                 self.learned.entry(id).or_insert_with(|| unwound.frames.into());
@@ -151,11 +154,25 @@ impl UserStacks {
             let named = FxHashSet::from_iter(cx.recognizer.stacks());
             self.learned.retain(|id, _| named.contains(id));
             self.stubs.retain(|id| named.contains(id));
+            self.leaves.retain(|&leaf| cx.recognizer.is_live(leaf));
         }
     }
 
-    /// Forgets the stacks that have not been unwound since the last call, but for the `needed`.
-    pub fn sweep(&mut self, needed: &FxHashSet<StackId>) -> Vec<StackId> {
+    /// Forgets the stacks that have not been unwound since the last call, but for the `needed` and
+    /// those that the kernel side recognises in the `living`.
+    pub fn sweep<'a>(
+        &mut self,
+        cx: &mut Context,
+        living: impl Iterator<Item = &'a SharedMemory>,
+        mut needed: FxHashSet<StackId>,
+    ) -> Vec<StackId> {
+        let mut standing = FxHashSet::<LeafRef>::default();
+        living.for_each(|it| standing.extend(&it.borrow().leaves));
+        for leaf in self.leaves.extract_if(.., |it| !standing.contains(it)) {
+            cx.recognizer.retire(cx.probe, leaf);
+        }
+        needed.extend(self.leaves.iter().filter_map(|it| cx.recognizer.stack(it.value())));
+        self.learned.retain(|id, _| needed.contains(id));
         self.unwinder = Unwinder::default();
         self.ids.sweep(|it| needed.contains(&it.0)).into_iter().map(|it| it.0).collect()
     }
