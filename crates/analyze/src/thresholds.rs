@@ -146,6 +146,8 @@ pub const LOCK: Threshold =
     Threshold { ns: 10 * MS, percent_of_duration: 2, percent_of_activity: 1 };
 /// Under this time or this share of the duration, a kernel spinlock is not worth a row.
 pub const SLIGHT_SPINS: (u64, u64) = (MS, 100);
+/// A kernel spinlock is held for microseconds. A wait this long is for a CPU that the hypervisor has.
+pub const STOLEN_SPIN_NS: u64 = MS;
 /// Under this time and this share of the duration, a lock's waiting for CPUs does not count.
 pub const BUSY_MACHINE: (u64, u64) = (200 * MS, 4);
 /// Every program reads a few files and touches new pages.

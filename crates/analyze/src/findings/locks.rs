@@ -88,7 +88,8 @@ fn matters(sides: &[&Lock], is_stalling: bool, facts: &Facts) -> bool {
         let for_cpu_ns = sum(facts.chains.iter().filter(is_for_cpu).map(|it| it.lost_ns));
         // The kernel does not say who reads under its locks, and those may have had no CPU either.
         let doubted = sides.iter().filter(|it| for_cpu_ns > 0 && it.space == Space::Kernel);
-        ns.saturating_sub(for_cpu_ns).saturating_sub(sum(doubted.map(|it| it.unknown_ns())))
+        let doubted = doubted.map(|it| it.unknown_ns()).chain([sides[0].stolen_ns()]);
+        ns.saturating_sub(for_cpu_ns).saturating_sub(sum(doubted))
     };
     let floor_ns = BUSY_MACHINE.0.min(facts.model.quality.duration_ns / BUSY_MACHINE.1);
     // Each brief collision on a lock that is tried for costs a whole sleep.

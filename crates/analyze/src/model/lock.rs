@@ -4,9 +4,9 @@ use holdup_trace::{Frame, ThreadId};
 use serde::Serialize;
 
 use crate::blame::State;
-use crate::figures::Bucket;
+use crate::figures::{Bucket, sum};
 use crate::runtimes::{Cause, LockKind, Spot};
-use crate::thresholds::SLIGHT_SPINS;
+use crate::thresholds::{SLIGHT_SPINS, STOLEN_SPIN_NS};
 use crate::timeline::Task;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -173,8 +173,18 @@ impl Lock<'_> {
 
     /// A kernel spinlock that has cost no more than they do in any healthy program.
     pub fn is_slight(&self, duration_ns: u64) -> bool {
+        self.is_kernel_spinlock() && self.wait_ns < SLIGHT_SPINS.0.max(duration_ns / SLIGHT_SPINS.1)
+    }
+
+    /// At most this much of the waiting was for a virtual CPU that the hypervisor had taken away.
+    pub fn stolen_ns(&self) -> u64 {
+        let long = self.histogram.iter().filter(|it| it.from_ns >= STOLEN_SPIN_NS);
+        let ns = sum(long.map(|it| it.until_ns.saturating_mul(it.count)));
+        if self.is_kernel_spinlock() { ns } else { 0 }
+    }
+
+    fn is_kernel_spinlock(&self) -> bool {
         (self.space, self.kind) == (Space::Kernel, LockKind::Spinlock)
-            && self.wait_ns < SLIGHT_SPINS.0.max(duration_ns / SLIGHT_SPINS.1)
     }
 
     /// The spinning that no holder is blamed for.

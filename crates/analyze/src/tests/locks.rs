@@ -303,6 +303,20 @@ fn a_monitor_that_wakes_itself_to_look_is_one_wait_for_one_hold() {
 }
 
 #[test]
+fn a_few_long_spins_in_the_kernel_are_the_hypervisors_and_many_short_ones_are_a_finding() {
+    let findings = |count: u64, wait_ns: u64| {
+        let mut story = Story::running(1);
+        for nth in 1..=count {
+            story.at(nth * 2 * wait_ns).spins_in_kernel(1, wait_ns, None, "_raw_spin_lock < d_add");
+        }
+        story.at(1_000_000_000).ends();
+        story.summary().findings.len()
+    };
+    let ms = 1_000_000;
+    assert_eq!([findings(3, 10 * ms), findings(300, ms / 10), findings(30, 10 * ms)], [0, 1, 1]);
+}
+
+#[test]
 fn the_futex_hash_lock_under_a_mutex_is_part_of_the_mutex() {
     let mut story = Story::running(2);
     story
