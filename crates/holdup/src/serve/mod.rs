@@ -123,6 +123,7 @@ impl Server<'_> {
         let mut watch = Watch::new(&self.flight, &self.usr1, earlier);
         let (mut latest, mut metered) =
             (Window::new(ns(INTERVAL + SLACK), MAX_BYTES), None::<Time>);
+        let (mut asks, mut first) = (Vec::new(), None);
         while let Some(event) = live.next()? {
             latest.push(&event)?;
             if watch.take(&event, &mut live) {
@@ -131,8 +132,11 @@ impl Server<'_> {
             let since = *metered.get_or_insert(event.time);
             let is_due = match event.what {
                 EventKind::Pulse => {
-                    let asks = Vec::from_iter(self.asks.try_iter());
-                    asks.into_iter().for_each(|it| it.answer(&mut live, event.time));
+                    let read_ns = event.time.since(*first.get_or_insert(event.time));
+                    asks.extend(self.asks.try_iter());
+                    for ask in asks.extract_if(.., |it| ns(it.needs) <= read_ns) {
+                        ask.answer(&mut live, event.time);
+                    }
                     event.time.since(since) >= ns(INTERVAL)
                 }
                 EventKind::Loss(loss) => {

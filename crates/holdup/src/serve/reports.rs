@@ -23,16 +23,21 @@ const MAX_REPORTS: usize = 4;
 /// The stretch as a trace, and the time at which it ends.
 type Stretch = io::Result<(File, Time)>;
 
-/// Its turn goes with it, so that a client who hangs up makes no room for more work.
-pub struct Ask(oneshot::Sender<(Stretch, OwnedSemaphorePermit)>, OwnedSemaphorePermit);
+pub struct Ask {
+    asker: oneshot::Sender<(Stretch, OwnedSemaphorePermit)>,
+    /// It goes with the work, so that a client who hangs up makes no room for more.
+    turn: OwnedSemaphorePermit,
+    /// How much of the recording must have been read. The reader can be behind the clock.
+    pub needs: Duration,
+}
 
 impl Ask {
     pub fn answer(self, live: &mut Live, now: Time) {
-        if !self.0.is_closed() {
+        if !self.asker.is_closed() {
             let (window, tables) = live.parts();
             let trace =
                 tempfile::tempfile().and_then(|it| window.write(&it, tables).map(|()| (it, now)));
-            let _ = self.0.send((trace, self.1));
+            let _ = self.asker.send((trace, self.turn));
         }
     }
 }
@@ -63,9 +68,9 @@ impl Reports {
         coming: Option<Duration>,
     ) -> Result<Vec<u8>, Refusal> {
         let turn = self.turns.clone().try_acquire_owned().map_err(|_| Refusal::Busy)?;
-        tokio::time::sleep(coming.unwrap_or_default()).await;
-        let (sender, answer) = oneshot::channel();
-        self.asker.send(Ask(sender, turn)).map_err(|_| Refusal::NotRecording)?;
+        let (needs, (asker, answer)) = (coming.unwrap_or_default(), oneshot::channel());
+        tokio::time::sleep(needs).await;
+        self.asker.send(Ask { asker, turn, needs }).map_err(|_| Refusal::NotRecording)?;
         let (stretch, turn) = answer.await.map_err(|_| Refusal::NotRecording)?;
         let mut scope = Scope::with(self.overrides.clone());
         let job = tokio::task::spawn_blocking(move || {
