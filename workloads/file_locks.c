@@ -17,6 +17,8 @@
 #include "truth.h"
 
 static const char *style, *mode;
+// Rounds of trying in which the machine stood still. Nothing tells that from work between tries.
+static int stalls;
 
 static int is(const char *name)
 {
@@ -75,12 +77,15 @@ FRAME void compact(int file, const int *to, const int *from)
 FRAME int64_t post(int file)
 {
     int64_t before = now_ns();
+    int64_t round_start = before;
 
     while (set(file, F_WRLCK, !is("try") && !is("skip"))) {
         usleep(is("skip") ? 250000 : 10000);
         if (is("skip")) {
             return 0;
         }
+        stalls += now_ns() - round_start > 12000000;
+        round_start = now_ns();
     }
     before = now_ns() - before;
     set(file, F_UNLCK, 1);
@@ -120,5 +125,5 @@ int main(int argc, char **argv)
         waitpid(child, NULL, 0);
         close(file);
     }
-    printf("{\"wait_ns\": %ld}\n", wait_ns);
+    printf("{\"wait_ns\": %ld, \"stalls\": %d}\n", wait_ns, stalls);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::support::{Bench, Json, wait_until};
+use crate::support::{Bench, Json, assert_nothing_lost, wait_until};
 use crate::workloads::workload;
 
 fn waiting_in<'a>(script: &'a [Value], function: &str) -> Vec<&'a Value> {
@@ -86,7 +86,7 @@ fn no_thread_or_child_slips_through_while_attaching() {
             alive.iter().filter(|it| !recorded.contains(&it.number("tid"))).collect();
         assert!(alive.len() > 10 && missed.is_empty(), "of {}: {missed:?}", alive.len());
         assert!(summary.list("threads").iter().all(|it| it["comm"] == "spawner"));
-        assert_eq!(summary.number("lost_events"), 0);
+        assert_nothing_lost(&summary);
     }
 }
 

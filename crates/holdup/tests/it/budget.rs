@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::guests::is_guest;
-use crate::support::{Bench, HOLDUP, Json, assert_close};
+use crate::support::{Bench, HOLDUP, Json, assert_close, assert_nothing_lost};
 use crate::workloads::workload;
 
 /// No machine keeps it, so as much is left out as can be.
@@ -19,7 +19,8 @@ fn every_long_wait_is_kept_with_its_holder_and_the_short_ones_are_estimated() {
         .into_iter()
         .partition(|it| it["tid"].is_null());
     let (script, summary) = (bench.script(), bench.json(&["summary"]));
-    assert_eq!((holds.len(), summary.number("lost_events")), (12, 0));
+    assert_eq!(holds.len(), 12);
+    assert_nothing_lost(&summary);
     assert!(summary["estimated"]["recorded_share"].as_f64().unwrap() < 0.4, "{summary}");
 
     for hold in &holds {

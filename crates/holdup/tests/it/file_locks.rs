@@ -23,7 +23,8 @@ fn each_style_has_its_waiter_its_holder_and_what_that_did() {
     for (style, mode) in STYLES.into_iter().flat_map(|it| [(it, "block"), (it, "try")]) {
         let truth = bench.record(&[&workload("file_locks.c"), style, mode]).lines().remove(0);
         let lock = ledger_lock(&bench, style);
-        assert_eq!(lock.number("waits"), 5, "{style} {mode}");
+        let waits = 5..=5 + truth.number("stalls");
+        assert!(waits.contains(&lock.number("waits")), "{style} {mode}: {truth} {lock}");
         assert_close(lock.number("wait_ns"), truth.number("wait_ns"), 5);
         let holder = &lock["holders"][0];
         assert!(

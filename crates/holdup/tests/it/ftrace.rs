@@ -267,7 +267,7 @@ fn someone_elses_trace_is_untouched() {
         |options: &str| bench.shell(&format!("$HOLDUP ftrace -T {SLEEP} {options} {naps} 2 1000"));
     with("-t function").ok().prints(SLEEP);
     let graph = with("");
-    if bench.shell("uname -r").stdout.starts_with("6.1.") {
+    if crate::support::is_linux_6_1() {
         graph.exits(125).says("is in use")
     } else {
         graph.ok().prints(SLEEP)

@@ -8,10 +8,12 @@ use crate::workloads::{build, go_builds, workload};
 
 /// Parts of the names of tests that only a guest can run, or that differ most between kernels.
 const ALWAYS: &[&str] = &[
-    "machine::",
+    "machine::a_cgroup",
+    "machine::a_cpu_quota",
+    "machine::only_the_chosen",
+    "machine::the_whole",
+    "machine::timehist",
     "ftrace::a_pid",
-    "ftrace::a_tid",
-    "ftrace::every_end",
     "ftrace::known_sleeps",
     "ftrace::someone_elses",
     "ftrace::the_functions",
@@ -28,6 +30,7 @@ const ALWAYS: &[&str] = &[
 ];
 /// With `HOLDUP_RUNS` above 1. The rest need more speed than an emulator has, or no kernel at all.
 const THOROUGH: &[&str] = &[
+    "machine::",
     "attach::",
     "ftrace::",
     "kernel_locks::",

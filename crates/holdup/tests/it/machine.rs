@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::guests::is_guest;
-use crate::support::{Bench, Json, assert_close, words};
+use crate::support::{Bench, Json, assert_close, assert_nothing_lost, words};
 use crate::workloads::workload;
 
 fn guest() -> Bench {
@@ -41,14 +41,11 @@ fn the_whole_machine_agrees_with_proc_stat() {
     let counted = 0.99 * (third - second)..1.01 * (fourth - first);
     assert!(counted.contains(&(seen as f64)), "{seen} is not in {counted:?}; {lost} were lost");
     let summary = bench.json(&["summary"]);
+    assert_nothing_lost(&summary);
     // A thread that switches just as it is taken in has a moment that is unknown.
-    assert!(
-        summary.number("lost_events") == 0
-            && summary
-                .list("threads")
-                .iter()
-                .all(|it| it["tid"] != 0 && it.number("unknown_ns") < 50_000_000)
-    );
+    for thread in summary.list("threads") {
+        assert!(thread["tid"] != 0 && thread.number("unknown_ns") < 50_000_000, "{thread}");
+    }
 }
 
 #[test]

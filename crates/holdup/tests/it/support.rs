@@ -132,7 +132,7 @@ impl Bench {
     /// The summary of a recording that must have lost nothing and have 99% whole stacks.
     pub fn whole_summary(&self) -> Value {
         let summary = self.json(&["summary"]);
-        assert_eq!((summary.number("lost_events"), &summary["damaged"]), (0, &false.into()));
+        assert_nothing_lost(&summary);
         let (whole, truncated) =
             (summary["stacks"].number("whole"), summary["stacks"].number("truncated"));
         assert!(
@@ -257,6 +257,19 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "it never happened");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+pub fn is_linux_6_1() -> bool {
+    std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("6.1.")
+}
+
+/// Linux 6.1 keeps a thread's state from a wakeup's hook that has interrupted another hook.
+#[track_caller]
+pub fn assert_nothing_lost(summary: &Value) {
+    let nested = if is_linux_6_1() { summary.number("switches").div_ceil(1000) } else { 0 };
+    let lost = summary.number("lost_events");
+    assert!(lost <= nested, "{lost} events were lost");
+    assert_eq!((summary.number("lost_switches"), &summary["damaged"]), (0, &false.into()));
 }
 
 #[track_caller]
