@@ -82,6 +82,7 @@ bench-ftrace: bench-tools
 
 verify: bench-tools $(addprefix target/runtimes/,python@3.10 python@3.12 python@3.13 openjdk@21 nodejs@22 go-nocgo@1.23)
 	$(BENCH) verify flight soak
+	$(TEST) --test it -- --ignored diff:: harm::
 	HOLDUP_RUNS=10 $(TEST) findings::
 	HOLDUP_RUNS=30 $(TEST) languages::
 	HOLDUP_RUNS=50 $(TEST) fuzz::

@@ -48,6 +48,7 @@ fn locks_and_sites_are_matched_across_builds_and_durations() {
 }
 
 #[test]
+#[ignore = "is part of `make verify`"]
 fn db_bench_with_one_cache_shard_and_with_many() {
     let bench = Bench::new();
     bench

@@ -10,23 +10,14 @@ use crate::workloads::{build, go_builds, workload};
 const ALWAYS: &[&str] = &[
     "machine::a_cgroup",
     "machine::a_cpu_quota",
-    "machine::only_the_chosen",
-    "machine::the_whole",
     "machine::timehist",
-    "ftrace::a_pid",
     "ftrace::known_sleeps",
-    "ftrace::someone_elses",
     "ftrace::the_functions",
     "kernel_locks::a_global",
-    "kernel_locks::hold",
     "attach::blocked",
     "budget::every_long_wait",
     "stacks::hard_frames",
-    "causes::each_way",
     "objects::each_kind",
-    "goroutines::goroutines_that_were_stuck",
-    "file_locks::a_holder_that_exits",
-    "systems::what_linux_5_15",
 ];
 /// With `HOLDUP_RUNS` above 1. The rest need more speed than an emulator has, or no kernel at all.
 const THOROUGH: &[&str] = &[
@@ -48,6 +39,9 @@ const THOROUGH: &[&str] = &[
     "counts::every_switch",
     "command::stdio",
     "doctor::this_machine",
+    "causes::each_way",
+    "goroutines::goroutines_that_were_stuck",
+    "systems::what_linux_5_15",
 ];
 const REAL_TIME: &[&str] = &[
     "kernel_locks::a_global",

@@ -87,6 +87,7 @@ fn a_daemon_that_outlives_hold_starts_programs_without_a_complaint() {
 }
 
 #[test]
+#[ignore = "is part of `make verify`"]
 fn a_recording_without_end_forgets_a_program_that_ran_long_ago() {
     let bench = Bench::new();
     let job = "cp /bin/sleep bygone; ./bygone 0.3; rm bygone; echo; read x";

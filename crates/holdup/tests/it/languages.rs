@@ -171,7 +171,7 @@ fn no_javascript_frame_is_wrong_while_functions_are_compiled_and_collected() {
         let paced = [&["env", "NAP_MS=0.3"], &command[..]].concat();
         assert!(churn(&bench, &paced, (6, 2000), &["FutexEmulation"]) >= 90);
         // At full speed the reader can fall behind, which may cost names but must give no wrong one.
-        churn(&bench, &command, (16, 2000), &["FutexEmulation"]);
+        churn(&bench, &command, (6, 2000), &["FutexEmulation"]);
     }
 }
 

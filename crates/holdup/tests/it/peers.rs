@@ -55,11 +55,9 @@ fn a_delayed_ack_is_a_finding_whichever_side_writes_twice() {
                 && it["switches"] == 1
                 && it["off_ns"].as_u64() > Some(30_000_000)
         });
-        assert_close(
-            finding.number("lost_ns"),
-            calls.map(|it| it.number("off_ns") - it.number("runnable_ns")).sum(),
-            15,
-        );
+        // Where the kernel has not told of the wakeup, all of the time counts as sleep.
+        let asleep = calls.map(|it| it.number("off_ns") - it["runnable_ns"].as_u64().unwrap_or(0));
+        assert_close(finding.number("lost_ns"), asleep.sum(), 15);
     }
     for mode in ["nodelay", "slow"] {
         record(&bench, mode, &["-d", "1"]);
