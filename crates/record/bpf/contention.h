@@ -79,7 +79,7 @@ static __always_inline struct task_struct *owner_of(void *lock, u32 flags)
 
 #define MOST_REPEATS 64
 // A longer spin is told alone.
-#define BRIEF_NS 200000
+const volatile u64 brief_spin_ns;
 
 // A bucket of the futex table starts a cache line, with a counter, its lock and a list.
 static __always_inline bool is_futex_bucket(u64 lock, u32 flags)
@@ -185,11 +185,11 @@ int on_contention_end(u64 *ctx)
     if (thread->spins.since && ctx[0] == thread->spins.lock) {
         u64 ns = time - thread->spins.since;
 
-        if (ns > BRIEF_NS)
+        if (ns > brief_spin_ns)
             tell_repeated_spins(thread, time);
         thread->spins.ns += ns;
         thread->spins.since = 0;
-        if (++thread->spins.count >= MOST_REPEATS || ns > BRIEF_NS)
+        if (++thread->spins.count >= MOST_REPEATS || ns > brief_spin_ns)
             tell_repeated_spins(thread, time);
         return 0;
     }

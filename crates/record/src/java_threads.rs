@@ -2,13 +2,11 @@
 
 use holdup_linux::{status, status_field};
 use holdup_stacks::{Awaited, Host};
-use holdup_trace::{LockObject, Resource};
+use holdup_trace::{COMM_BYTES, LockObject, Resource};
 use rustc_hash::FxHashMap;
 
 use crate::tasks::Task;
 
-/// The kernel keeps this many bytes of a thread's name.
-const COMM_BYTES: usize = 15;
 /// Classes can be unloaded, so their names are read again after so many waits.
 const USES_OF_A_NAME: u32 = 10_000;
 

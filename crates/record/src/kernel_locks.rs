@@ -7,7 +7,7 @@ use holdup_trace::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::probe::{LockRole, Probe, RawLock};
+use crate::probe::{BRIEF_SPIN_NS, LockRole, Probe, RawLock};
 use crate::recent::Recent;
 
 const ROLES: [(LockRole, &str); 9] = [
@@ -23,8 +23,7 @@ const ROLES: [(LockRole, &str); 9] = [
 ];
 /// A lock's slow path takes others, and interrupts take more. Past this, an end has been lost.
 const MAX_NESTED: usize = 8;
-/// Spins up to this long are told together, rounded to less than it takes to time one.
-const BRIEF_NS: u64 = 200_000;
+/// Brief spins are rounded to less than it takes to time one.
 const SPIN_UNIT_NS: u64 = 100;
 
 #[derive(Default)]
@@ -84,7 +83,7 @@ impl KernelLocks {
         // What began later has ended too.
         let Open { since, wait, .. } = open.drain(index..).next()?;
         let wait_ns = now.since(since);
-        if !wait.kind.spins() || wait_ns > BRIEF_NS {
+        if !wait.kind.spins() || wait_ns > BRIEF_SPIN_NS {
             return Some(KernelWait { wait_ns, ..wait });
         }
         let units = ((wait_ns + SPIN_UNIT_NS / 2) / SPIN_UNIT_NS) as u16;
@@ -95,7 +94,7 @@ impl KernelLocks {
     /// They took `ns` in all, which is shared out evenly.
     pub fn repeat(&mut self, thread: ThreadId, count: u64, ns: u64) -> Option<KernelWait> {
         let wait = self.repeatable.get(&thread)?;
-        if count == 1 && ns > BRIEF_NS {
+        if count == 1 && ns > BRIEF_SPIN_NS {
             return Some(KernelWait { wait_ns: ns, ..*wait });
         }
         let units = (ns + SPIN_UNIT_NS / 2) / SPIN_UNIT_NS;

@@ -113,6 +113,9 @@ impl Recording {
     }
 }
 
+/// The kernel keeps this many bytes of a thread's name.
+pub const COMM_BYTES: usize = 15;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
     /// As seen from the recorder's pid namespace; 0 for a task outside it.

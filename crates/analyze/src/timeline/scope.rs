@@ -1,6 +1,6 @@
 //! The threads and the stretch of time that the user asked about.
 
-use holdup_trace::{Tables, Thread, ThreadId, Time};
+use holdup_trace::{COMM_BYTES, Tables, Thread, ThreadId, Time};
 use rustc_hash::FxHashSet;
 
 use super::overrides::Overrides;
@@ -12,9 +12,6 @@ pub struct ThreadFilter {
     pub tids: Vec<u32>,
     pub comms: Vec<String>,
 }
-
-/// The kernel keeps this many bytes of a thread's name.
-const COMM_BYTES: usize = 15;
 
 impl ThreadFilter {
     pub fn is_empty(&self) -> bool {

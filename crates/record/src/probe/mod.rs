@@ -91,6 +91,9 @@ pub struct Constants {
     pub with_arguments: bool,
 }
 
+/// Spins on a kernel lock up to this long are told together.
+pub const BRIEF_SPIN_NS: u64 = 200_000;
+
 /// Each try at loading takes its own.
 pub type Storage = [MaybeUninit<OpenObject>; Feature::MOST + 3];
 
@@ -140,6 +143,7 @@ impl<'obj> Probe<'obj> {
         let Comforts { has_loop_helper, has_state_argument } = Comforts::find()?;
         (settings.has_loop_helper, settings.has_state_argument) =
             (has_loop_helper, has_state_argument);
+        settings.brief_spin_ns = BRIEF_SPIN_NS;
         settings.with_arguments = wishes.with_arguments;
         settings.long_ns = wishes.long_ns.unwrap_or(0);
         settings.has_return_hook = wishes.features.contains(&Feature::LateStacks);
