@@ -159,6 +159,8 @@ pub const CPU: Threshold =
 /// A connection's first exchanges can meet a delayed ACK or two.
 pub const TCP: Threshold =
     Threshold { ns: 150 * MS, percent_of_duration: 2, percent_of_activity: 1 };
+/// Under a budget, a critical path is refused if more than this share of it is unknown.
+pub const VAGUE_PATH_SHARE: u64 = 10;
 /// A process holds a command up from this share of its time.
 pub const LONG_STEP_SHARE: u64 = 4;
 /// The threads that are running or runnable, in hundredths: at most in a step that runs alone, and

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use holdup_analyze::diff::Diff;
 use holdup_analyze::locks::Locks;
 use holdup_analyze::report::Report;
@@ -102,13 +102,15 @@ pub fn slow(out: &mut dyn Write, input: &Input, args: &SlowArgs) -> Result<()> {
 pub fn path(out: &mut dyn Write, input: &Input, args: &PathArgs) -> Result<()> {
     let (scope, tables) = (input.scope(&args.source.read)?, &mut Tables::default());
     let model = input.model(scope.clone(), tables)?;
-    require_every_switch(&model.quality, "a critical path")?;
     let path = input.critical_path(&scope, &model, |_| true)?.with_context(|| {
         format!(
             "{} has no critical path: that takes a command that this version of holdup has recorded from its start. Record one, as in `sudo holdup path -- make`",
             input.path.display()
         )
     })?;
+    if let Some(objection) = path.objection() {
+        bail!(objection);
+    }
     if args.source.read.json {
         return json(out, &path);
     }
@@ -180,14 +182,6 @@ pub fn script(out: &mut dyn Write, input: &Input, args: &ScriptArgs) -> Result<(
         "no switch in {} is of a thread with that name{}",
         input.path.display(),
         near()
-    );
-    Ok(())
-}
-
-pub fn require_every_switch(quality: &Quality, what: &str) -> Result<()> {
-    ensure!(
-        quality.estimated.is_none(),
-        "{what} takes every switch, and a budget has left some out. Record with --budget none"
     );
     Ok(())
 }

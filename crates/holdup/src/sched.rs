@@ -3,13 +3,14 @@
 use std::cell::Cell;
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use holdup_analyze::Quality;
 use holdup_analyze::sched::{CpuMap, LatencyTracker, MapRow, Row, Timehist};
 use holdup_render::{Columns, TimehistPrinter, sched as render};
 
 use crate::args::{LatencyArgs, MapArgs, TimehistArgs};
 use crate::input::{Input, Pass};
-use crate::read::{json, require_every_switch, warn};
+use crate::read::{json, warn};
 
 /// Keeps the first failure to print, for the loop over the events to stop at.
 #[derive(Default)]
@@ -78,4 +79,12 @@ pub fn map(out: &mut dyn Write, input: &Input, args: &MapArgs) -> Result<()> {
         .stream(scope, CpuMap::new(|row: &MapRow| failure.note(print(row))), |_| failure.check())?
         .quality;
     warn(out, &quality)
+}
+
+fn require_every_switch(quality: &Quality, what: &str) -> Result<()> {
+    ensure!(
+        quality.estimated.is_none(),
+        "{what} takes every switch, and a budget has left some out. Record with --budget none"
+    );
+    Ok(())
 }

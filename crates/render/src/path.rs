@@ -77,8 +77,12 @@ fn parts(
     with_stacks: bool,
 ) -> io::Result<()> {
     let mut groups = Vec::<(String, u64, &PathPart)>::new();
+    let unknown = match path.quality.estimated {
+        Some(_) => "unknown: left out by --budget, or lost",
+        None => "unknown: events were lost",
+    };
     for part in path.parts.iter().filter(|it| it.process == process.id) {
-        let doing = part.state.map_or("unknown: events were lost".into(), |state| {
+        let doing = part.state.map_or(unknown.into(), |state| {
             roles::activity((state, part.cause), part.object.as_ref(), &part.trail)
         });
         match groups.iter_mut().take(100 * MAX_PARTS).find(|it| it.0 == doing) {

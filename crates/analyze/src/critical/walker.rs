@@ -1,11 +1,11 @@
 //! Follows every thread of a command, each with the path that has led to it.
 
-use holdup_trace::{Event, EventKind, Tables, TaskState, ThreadId, Time, Waker};
+use holdup_trace::{Event, EventKind, Gap, Tables, TaskState, ThreadId, Time, Waker};
 use rustc_hash::FxHashMap;
 
 use super::savings::{Saving, Savings};
 use super::trail::{Cost, Doing, Mark, Sum, Trail};
-use crate::figures::add;
+use crate::figures::{add, part_of};
 use crate::runtimes::Cause;
 use crate::thresholds::{MAX_MARKS, MAX_SAVINGS};
 use crate::timeline::{Ending, Observer, OffCpu, Run, Scope, Wake};
@@ -198,10 +198,15 @@ impl Observer for Walker<'_> {
         match &event.what {
             EventKind::Birth(birth) => self.born(birth.thread, birth.parent, now, tables),
             EventKind::Sample(sample) if now == event.time => {
+                // A gap is shared out at its end.
+                if self.courses.get(&sample.thread).is_some_and(|it| it.doing != Doing::Unknown) {
+                    self.at_work(sample.thread, now);
+                }
                 if let Some((course, stack)) =
-                    self.at_work(sample.thread, now).zip(sample.place.user_stack)
+                    self.courses.get_mut(&sample.thread).zip(sample.place.user_stack)
                 {
-                    let mark = Mark { thread: sample.thread, start: now, end: now };
+                    let time = course.until.time;
+                    let mark = Mark { thread: sample.thread, start: time, end: time };
                     course.trail.push(
                         mark,
                         Doing::Sampled(stack),
@@ -220,6 +225,28 @@ impl Observer for Walker<'_> {
             self.advance(run.thread, run.end);
             self.turn_to(run.thread, Doing::Running);
         }
+    }
+
+    fn gap_began(&mut self, thread: ThreadId, now: Time) {
+        self.advance(thread, now);
+        self.turn_to(thread, Doing::Unknown);
+    }
+
+    /// The path stays on the thread. Its sleeps are unknown, since another may have ended them.
+    fn gap_ended(&mut self, run: &Run, sums: Option<&Gap>) {
+        if let Some((gap, from)) = sums.zip(self.courses.get(&run.thread).map(|it| it.until.time)) {
+            let ready_ns = gap.span_ns.saturating_sub(gap.blocked_ns);
+            let running_ns = ready_ns.saturating_sub(gap.runnable_ns);
+            self.tick(run.end);
+            add(&mut self.now.cpu_ns, running_ns);
+            add(&mut self.now.ready_ns, ready_ns);
+            for (doing, ns) in [(Doing::Running, running_ns), (Doing::Runnable, ready_ns)] {
+                self.turn_to(run.thread, doing);
+                let until = Time(from.0 + part_of(run.end.since(from), ns, gap.span_ns));
+                self.advance(run.thread, until);
+            }
+        }
+        self.ran(run);
     }
 
     fn left(&mut self, off: &OffCpu, tables: &Tables) {

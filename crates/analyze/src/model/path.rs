@@ -13,6 +13,7 @@ use crate::critical::{Cost, Doing, Mark, Saving, Walk, Walker};
 use crate::figures::{part_of, sum};
 use crate::names;
 use crate::runtimes::{Cause, Spot};
+use crate::thresholds::VAGUE_PATH_SHARE;
 use crate::timeline::{Quality, Task};
 
 #[derive(Debug, Serialize)]
@@ -53,7 +54,7 @@ pub struct PathPart<'a> {
     pub ns: u64,
     #[serde(flatten)]
     pub task: Task<'a>,
-    /// `None` around lost events.
+    /// `None` around lost events, and for sleeps that a budget has left out.
     pub state: Option<State>,
     pub cause: Option<Cause>,
     pub stack: Vec<Frame<'a>>,
@@ -68,6 +69,16 @@ pub struct PathPart<'a> {
     pub process: ThreadId,
 }
 
+impl Path<'_> {
+    /// Why it must not be shown, if so. Sleeps that a budget has left out may lead elsewhere.
+    pub fn objection(&self) -> Option<&'static str> {
+        let unknown_ns = sum(self.parts.iter().filter(|it| it.state.is_none()).map(|it| it.ns));
+        (self.quality.estimated.is_some() && unknown_ns > self.wall_ns / VAGUE_PATH_SHARE).then_some(
+            "--budget left out too many waits to tell which step holds the command up. Record without it.",
+        )
+    }
+}
+
 fn cpus(cost: Cost) -> f64 {
     (cost.cpu_ns as f64 / cost.ns.max(1) as f64 * 100.0).round() / 100.0
 }
@@ -79,10 +90,9 @@ fn total<'c>(costs: impl IntoIterator<Item = &'c Cost>) -> Cost {
 }
 
 impl<'a> Model<'a> {
-    /// For a pass that finds the path, if this has every switch of a command. Given the path, it
+    /// For a pass that finds the path, if this is a recording of a command. Given the path, it
     /// also works out what the main processes' removal would save.
     pub fn walker(&self, known: Option<&Path>) -> Option<Walker<'_>> {
-        self.quality.estimated.is_none().then_some(())?;
         let asked = known.iter().flat_map(|it| &it.processes).map(|it| it.id).collect();
         Some(Walker::new(self.places(), self.pass.command?, self.quality.duration_ns, asked))
     }

@@ -9,16 +9,16 @@ const US: u64 = 1000;
 const LOCK: &str = "pthread_mutex_lock < take < main";
 
 impl Story {
-    fn weighs(&mut self, weight: u32) -> &mut Self {
+    pub(super) fn weighs(&mut self, weight: u32) -> &mut Self {
         self.tell(EventKind::Sampling(Sampling { weight, long_ns: 10 * MS }))
     }
 
-    fn goes_unseen(&mut self, thread: u32) -> &mut Self {
+    pub(super) fn goes_unseen(&mut self, thread: u32) -> &mut Self {
         self.tell(EventKind::GapStart(ThreadId(thread)))
     }
 
     /// It has slept 10 times, for half of that time.
-    fn is_seen_after(&mut self, thread: u32, span_ns: u64) -> &mut Self {
+    pub(super) fn is_seen_after(&mut self, thread: u32, span_ns: u64) -> &mut Self {
         let (thread, blocked_ns) = (ThreadId(thread), span_ns / 2);
         let gap =
             Gap { thread, span_ns, voluntary: 10, involuntary: 0, blocked_ns, runnable_ns: 0 };

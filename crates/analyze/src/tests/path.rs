@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::story::{MS, Story};
+use crate::blame::State;
 use crate::path::{Path, Saving};
 
 const WAIT: &str = "waitpid < make";
@@ -77,6 +78,35 @@ fn a_command_that_has_not_ended_is_waiting_for_its_child() {
         (path.finished, path.wall_ns, path.parts[0].cause),
         (false, 9 * MS, Some(crate::Cause::Child))
     );
+}
+
+/// A step of 1 s, of which a budget leaves so much out. It sleeps for half of that.
+fn step_with_gap(gap_ms: u64) -> Story {
+    let mut story = command();
+    story.forks(1, 2, "step").blocks(1, "do_wait", WAIT).weighs(0).at(100 * MS).goes_unseen(2);
+    story.at((100 + gap_ms) * MS).is_seen_after(2, gap_ms * MS);
+    story.at(1000 * MS).feeds(2, 1, "exit").exits(2).runs(1).exits(1).ends();
+    story
+}
+
+#[test]
+fn what_a_budget_leaves_out_is_running_or_unknown() {
+    let story = step_with_gap(100);
+    let path = path(&story);
+    assert_eq!(
+        Vec::from_iter(path.parts.iter().map(|it| (it.state, it.ns))),
+        [(Some(State::Running), 950 * MS), (None, 50 * MS)]
+    );
+    assert_eq!((steps(&path), path.cpus, path.objection()), (vec![("step", 1000)], 0.95, None));
+}
+
+#[test]
+fn a_summary_says_so_if_a_budget_leaves_the_path_open() {
+    let story = step_with_gap(800);
+    let mut summary = story.summary();
+    summary.add_path(path(&story));
+    assert!(summary.path.is_none());
+    assert!(summary.quality.limits.iter().any(|it| it.contains("which step holds the command up")));
 }
 
 #[test]

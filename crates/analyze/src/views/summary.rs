@@ -106,6 +106,10 @@ impl<'a> Summary<'a> {
     }
 
     pub fn add_path(&mut self, path: Path<'a>) {
+        if let Some(objection) = path.objection() {
+            self.quality.limits.push(objection.into());
+            return;
+        }
         if let Some(finding) = self.path_finding(&path) {
             findings::add_path(&mut self.findings, finding);
         }

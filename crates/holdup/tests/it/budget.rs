@@ -91,6 +91,18 @@ fn a_wait_that_does_not_end_has_its_stack_and_its_pipe() {
 }
 
 #[test]
+fn a_pipelines_slowest_stage_is_still_found() {
+    let bench = Bench::new();
+    let pipeline = "sleep 1; seq 600000 | xz -T1 -6e | cat >/dev/null";
+    bench.holdup(&["record", TINY, "sh", "-c", pipeline]).ok();
+    let summary = bench.json(&["summary"]);
+    assert!(summary["estimated"].is_object(), "{summary}");
+    let path = bench.json(&["path"]);
+    let commands = Vec::from_iter(path.list("processes").iter().map(|it| &it["command"]));
+    assert!(commands[..2].iter().any(|&it| it == "xz -T1 -6e"), "{path}");
+}
+
+#[test]
 fn a_budget_that_is_ample_leaves_nothing_out() {
     let bench = Bench::new();
     bench.holdup(&["record", "--budget", "100 %", &workload("hectic.c"), "0"]).ok();
