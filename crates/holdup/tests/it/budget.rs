@@ -56,7 +56,7 @@ fn every_long_wait_is_kept_with_its_holder_and_the_short_ones_are_estimated() {
     for reader in ["summary", "why", "lock", "slow", "report"] {
         bench.holdup(&[reader]).ok().prints("Waits under 10").prints("are estimated");
     }
-    bench.holdup(&["path"]).exits(1).says("Record with --budget none");
+    bench.holdup(&["sched", "latency"]).exits(1).says("Record with --budget none");
 }
 
 /// Each half second rests on one slot of 17 ms, so the last can count twice or not at all.
@@ -100,6 +100,15 @@ fn a_pipelines_slowest_stage_is_still_found() {
     let path = bench.json(&["path"]);
     let commands = Vec::from_iter(path.list("processes").iter().map(|it| &it["command"]));
     assert!(commands[..2].iter().any(|&it| it == "xz -T1 -6e"), "{path}");
+}
+
+#[test]
+fn a_path_that_is_made_of_short_waits_is_refused_and_the_summary_says_so() {
+    let bench = Bench::new();
+    let steps = "sleep 1; for step in $(seq 5000); do /bin/true; done";
+    bench.holdup(&["record", TINY, "sh", "-c", steps]).ok();
+    bench.holdup(&["path"]).exits(1).says("left out too many waits");
+    bench.holdup(&["summary"]).ok().prints("left out too many waits");
 }
 
 #[test]
