@@ -170,7 +170,7 @@ impl Subject {
             let heap = HeapEvidence {
                 copy: None,
                 thread_pointer: *thread_pointer,
-                is_late: false,
+                times: (Time(1), Time(1)),
                 is_unmoved: &|| true,
             };
             let (unwound, _) = languages.unwind(

@@ -25,10 +25,6 @@ const SIGHTINGS_TO_LEARN: u8 = 3;
 /// cut short. So code that has just replaced other code, and may go the same way, is not learned.
 const SETTLING_NS: u64 = 1_000_000_000;
 
-/// A runtime that moves its objects is not asked about an older sample. It would give wrong names,
-/// and the asking would keep the reader behind.
-const LATE_NS: u64 = 50_000_000;
-
 /// Stands for a stack's frames, which can take kilobytes. It is keyed, so no target can choose it.
 type Digest = [u64; 2];
 
@@ -92,7 +88,7 @@ impl UserStacks {
         let heap = HeapEvidence {
             copy: capture.heap.as_ref(),
             thread_pointer: capture.thread_pointer,
-            is_late: cx.probe.now().since(capture.taken) > LATE_NS,
+            times: (capture.taken, cx.probe.now()),
             is_unmoved: &|| switches_if_asleep(tid) == Some(capture.switches),
         };
         let knew_threads = memory.host.thread_layout().is_some();

@@ -23,6 +23,10 @@ use crate::{AddressSpace, Evidence, Mapping, Orders, Source, Unwinder, Unwound, 
 
 const KINDS: [&Kind; 3] = [&python::PYTHON, &java::HOTSPOT, &v8::V8];
 
+/// A runtime that moves its objects is not asked about an older sample. It would give wrong names,
+/// and the asking would keep the reader behind.
+const LATE_NS: u64 = 50_000_000;
+
 /// The runtime of one address space. Of several, the first that is found counts.
 #[derive(Default)]
 pub struct Host {
@@ -168,7 +172,8 @@ impl Languages {
         let Some((runtime, remote)) = &mut host.runtime else {
             return (unwinder.unwind(sample, space), Vec::new());
         };
-        let is_stale = LazyCell::new(|| heap.is_late && !(heap.is_unmoved)());
+        let (taken, now) = heap.times;
+        let is_stale = LazyCell::new(|| now.since(taken) > LATE_NS && !(heap.is_unmoved)());
         let mut notes = Notes {
             remote,
             names: &mut self.names,
@@ -176,6 +181,7 @@ impl Languages {
             witnesses: Vec::new(),
             may_learn: true,
             is_stale: &|| *is_stale,
+            times: heap.times,
         };
         let mut unwound = unwinder.unwind_with(sample, space, &mut |position, machine| {
             runtime.step(position, machine, &mut notes)

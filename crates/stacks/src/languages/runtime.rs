@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use holdup_trace::{Language, Symbol};
+use holdup_trace::{Language, Symbol, Time};
 use rustc_hash::FxHashMap;
 
 use crate::remote::{Remote, Witness};
@@ -116,6 +116,8 @@ pub struct Notes<'a> {
     pub may_learn: bool,
     /// A collector may have put other objects where the stack points.
     pub is_stale: &'a dyn Fn() -> bool,
+    /// When the sample was taken, and the present.
+    pub times: (Time, Time),
 }
 
 impl Notes<'_> {
@@ -174,8 +176,8 @@ pub struct HeapEvidence<'a> {
     /// As the kernel side walked them.
     pub copy: Option<&'a HeapStack>,
     pub thread_pointer: u64,
-    /// The sample has waited long to be read.
-    pub is_late: bool,
+    /// When the sample was taken, and the present.
+    pub times: (Time, Time),
     /// The thread has slept ever since, so they are still there.
     pub is_unmoved: &'a dyn Fn() -> bool,
 }

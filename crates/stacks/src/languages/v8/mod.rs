@@ -2,7 +2,7 @@
 
 mod heap;
 
-use holdup_trace::Language;
+use holdup_trace::{Language, Time};
 
 use self::heap::Heap;
 use super::cache::Cache;
@@ -35,12 +35,37 @@ struct Engine {
     heap: Heap,
     /// By the address of what a function's closures share. `None` for a built-in one.
     functions: Cache<u64, ([Witness; 4], Option<RawFrame>)>,
+    /// What has been read since `read_from`. That is nearer in time to an earlier sample than a new
+    /// reading, and the reader needs the speed to catch up before the collector comes.
+    readings: Cache<Slots, Option<Reading>>,
+    read_from: Time,
+}
+
+/// What a frame says of its function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Slots {
+    function: u64,
+    context: u64,
+    bytecode: Option<u64>,
+    /// Where it is, in compiled code.
+    code: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    /// `None` for a built-in function.
+    frame: Option<RawFrame>,
+    of_function: [Witness; 4],
+    of_code: Option<Witness>,
 }
 
 fn open(library: Library, _: &Remote) -> Opened {
     let version = library.constant(VERSION, 0).unwrap_or(0);
     Some(match Heap::new(&library).filter(|_| VERSIONS.contains(&version)) {
-        Some(heap) => Ok(Box::new(Engine { library, version, heap, functions: Cache::default() })),
+        Some(heap) => {
+            let (functions, readings, read_from) = Default::default();
+            Ok(Box::new(Engine { library, version, heap, functions, readings, read_from }))
+        }
         None => Err(format!("this build of V8 {version}")),
     })
 }
@@ -70,7 +95,6 @@ impl Runtime for Engine {
         let size = base.checked_sub(top)?;
         let context = machine.peek(base.wrapping_sub(CONTEXT))?;
         let frame = match size >= FUNCTION && heap::is_object(context) {
-            true if (notes.is_stale)() => None,
             true => self.function((base, context), at, machine, notes),
             false => Some(None),
         };
@@ -94,27 +118,49 @@ impl Engine {
         machine: &mut Machine,
         notes: &mut Notes,
     ) -> Option<Option<RawFrame>> {
-        let (remote, slot) = (notes.remote, base.wrapping_sub(BYTECODE));
-        let shared = self.heap.shared(
-            machine.peek(base - FUNCTION)?,
-            (context, machine.peek(slot)),
-            remote,
-        )?;
+        let (slot, (taken, now)) = (base.wrapping_sub(BYTECODE), notes.times);
+        let slots = Slots {
+            function: machine.peek(base - FUNCTION)?,
+            context,
+            bytecode: machine.peek(slot),
+            code: at.mapping.is_generated().then_some(at.pc),
+        };
+        if taken > self.read_from {
+            (self.readings, self.read_from) = (Cache::default(), now);
+        }
+        let reading = match self.readings.get(&slots) {
+            Some(reading) => reading,
+            None if (notes.is_stale)() => None,
+            None => {
+                let reading = self.read(slots, notes);
+                self.readings.keep(slots, reading, 0)
+            }
+        }?;
+        // A closure's address changes from call to call. Its code's does not.
+        if reading.frame.is_some() {
+            notes.witnesses.extend(reading.of_function);
+            match reading.of_code {
+                Some(witness) => notes.witnesses.push(witness),
+                None => _ = machine.word(slot)?,
+            }
+        }
+        Some(reading.frame)
+    }
+
+    fn read(&mut self, slots: Slots, notes: &mut Notes) -> Option<Reading> {
+        let remote = notes.remote;
+        let shared = self.heap.shared(slots.function, (slots.context, slots.bytecode), remote)?;
         let known = self.functions.get(&shared).filter(|it| remote.has(&it.0));
-        let (witnesses, frame) = known.or_else(|| {
+        let (of_function, frame) = known.or_else(|| {
             let witnesses = self.heap.witnesses(shared, remote)?;
             let frame =
                 self.heap.symbol(shared, remote)?.map(|it| notes.frame(Language::Javascript, it));
             Some(self.functions.keep(shared, (witnesses, frame), 0))
         })?;
-        // A closure's address changes from call to call. Its code's does not.
-        if frame.is_some() {
-            notes.witnesses.extend(witnesses);
-            match at.mapping.is_generated() {
-                true => notes.witnesses.push(remote.witness(at.pc, 0)?),
-                false => _ = machine.word(slot)?,
-            }
-        }
-        Some(frame)
+        let of_code = match slots.code {
+            Some(pc) => Some(remote.witness(pc, 0)?),
+            None => None,
+        };
+        Some(Reading { frame, of_function, of_code })
     }
 }
