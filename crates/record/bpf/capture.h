@@ -244,9 +244,11 @@ static __always_inline bool is_in_user_process(struct task_struct *task)
 }
 
 // Not in the midst of exec or exit, when the registers and the memory do not belong together.
+// A vfork child lets its parent go a little before that, and the parent then overwrites its stack.
 static __always_inline bool has_user_side(struct task_struct *task, struct thread_state *thread)
 {
-    return is_in_user_process(task) && thread->mm && thread->mm == (u64)task->mm;
+    return is_in_user_process(task) && thread->mm && thread->mm == (u64)task->mm &&
+           (!thread->borrows_stack || task->vfork_done);
 }
 
 // `task` is the current one. Of a bystander, whose `thread` is null, only the kernel stack is

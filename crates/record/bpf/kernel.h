@@ -298,6 +298,7 @@ struct task_struct {
     struct fs_struct *fs;
     struct files_struct *files;
     struct pid *thread_pid;
+    struct completion *vfork_done;
     unsigned long nvcsw;
     unsigned long nivcsw;
     struct raw_spinlock pi_lock;

@@ -287,6 +287,7 @@ int on_fork(u64 *ctx)
         thread->parent = from->id;
         thread->heap.layout = from->heap.layout;
         thread->shares_memory = thread->mm == from->mm;
+        thread->borrows_stack = thread->shares_memory && same_stack;
         thread->runs_goroutines = from->runs_goroutines && task->tgid == parent->tgid;
         thread->first_sp = same_stack ? from->first_sp : sp;
     }

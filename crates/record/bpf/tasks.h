@@ -41,6 +41,8 @@ struct thread_state {
     u64 space;
     // The `mm` that `space` stands for. In the midst of exec or exit the task has another.
     u64 mm;
+    // It runs on its parent's stack, after a vfork.
+    bool borrows_stack;
     // The stack pointer that the thread was born with, which bounds what is worth copying.
     u64 first_sp;
     // The kernel's counters at the last switch that was seen.
@@ -194,6 +196,7 @@ static __always_inline void note_address_space(struct task_struct *task,
 {
     thread->mm = (u64)BPF_CORE_READ(task, mm);
     thread->space = BPF_CORE_READ(task, mm, context.ctx_id);
+    thread->borrows_stack = false;
 }
 
 static __always_inline struct upid *pid_at_own_level(struct pid *pid)
