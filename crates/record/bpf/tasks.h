@@ -88,6 +88,8 @@ struct thread_state {
         u64 ns;
         u64 count;
     } spins;
+    // The word of the latest futex call that a tick found it in.
+    u64 sampled_futex;
     s32 last_syscall;
     // How often its cgroups had been throttled when it became runnable.
     u32 throttlings;

@@ -12,10 +12,14 @@
 
 // Interrupts are off on the way out of a system call, so a tick that is due then strikes on the
 // next instruction. The call's number is gone by then. Its arguments are not, nor is its failure.
-static __always_inline bool has_just_failed_to_wait(struct pt_regs *regs)
+// Other calls can look the same, so the thread must have been seen in a futex call: last of all
+// calls, or on this very word.
+static __always_inline bool has_just_failed_to_wait(struct thread_state *thread,
+                                                    struct pt_regs *regs)
 {
     return regs->cx == regs->ip && regs->ax == (u64)-EAGAIN && regs->di >= PAGE_SIZE &&
-           regs->si < FUTEX_COMMANDS && regs->cs != USER32_CS;
+           regs->si < FUTEX_COMMANDS && regs->cs != USER32_CS &&
+           (thread->last_syscall == SYS_FUTEX || thread->sampled_futex == regs->di);
 }
 
 SEC("perf_event")
@@ -49,7 +53,9 @@ int on_tick(struct bpf_perf_event_data *ctx)
 
     if (message.in_kernel)
         capture_syscall(thread, regs, &message.sched.place, true);
-    else if (thread->last_syscall == SYS_FUTEX && has_just_failed_to_wait(regs))
+    if (message.sched.place.syscall == SYS_FUTEX)
+        thread->sampled_futex = message.sched.place.address;
+    else if (message.sched.place.syscall < 0 && has_just_failed_to_wait(thread, regs))
         message.sched.place = (struct place){.syscall = SYS_FUTEX,
                                              .address = regs->di,
                                              .arguments = {regs->si, regs->dx, regs->r10}};

@@ -82,3 +82,22 @@ fn no_waker_is_unknown_where_nothing_was_given_up() {
         |it: &Event| matches!(&it.what, EventKind::Wakeup(it) if it.waker == Waker::Unknown);
     assert!(!events(&bench).0.iter().any(is_unknown));
 }
+
+#[test]
+fn a_sample_just_after_a_failed_futex_call_is_of_that_call_though_the_thread_slept_between() {
+    let bench = Bench::new();
+    bench.record(&[&workload("primitives.c"), "storm", "2000"]);
+    let (events, tables) = events(&bench);
+    let samples = events.iter().filter_map(|event| match &event.what {
+        EventKind::Sample(it) => {
+            let frame = tables.frames(it.place.user_stack).next()?;
+            Some(((frame.module, frame.offset), it.place.futex.is_some()))
+        }
+        _ => None,
+    });
+    // The first sample inside the call tells the recorder that the word is a futex.
+    let samples: Vec<_> = samples.skip_while(|(_, is_futex)| !is_futex).collect();
+    let at_call: Vec<_> = samples.iter().filter(|it| it.0 == samples[0].0).collect();
+    let missed = at_call.iter().filter(|(_, is_futex)| !is_futex).count();
+    assert!(at_call.len() >= 30 && missed == 0, "{missed} of {}", at_call.len());
+}
