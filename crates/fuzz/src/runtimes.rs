@@ -170,7 +170,8 @@ impl Subject {
             let heap = HeapEvidence {
                 copy: None,
                 thread_pointer: *thread_pointer,
-                times: (Time(1), Time(1)),
+                taken: Time(1),
+                now: Time(1),
                 is_unmoved: &|| true,
             };
             let (unwound, _) = languages.unwind(

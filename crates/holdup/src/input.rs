@@ -212,7 +212,10 @@ impl Input {
             None => Ok(None),
         };
         let first = walk(None)?;
-        if first.as_ref().is_some_and(is_worth_it) { walk(first.as_ref()) } else { Ok(first) }
+        match &first {
+            Some(path) if path.objection().is_none() && is_worth_it(path) => walk(Some(path)),
+            _ => Ok(first),
+        }
     }
 
     pub fn read<O: Observer>(&self, scope: Scope, observer: O) -> Result<Pass<O>> {

@@ -34,4 +34,13 @@ impl Gap {
     pub fn switches(&self) -> u64 {
         u64::from(self.voluntary) + u64::from(self.involuntary)
     }
+
+    /// On a CPU or waiting for one.
+    pub fn ready_ns(&self) -> u64 {
+        self.span_ns.saturating_sub(self.blocked_ns)
+    }
+
+    pub fn running_ns(&self) -> u64 {
+        self.ready_ns().saturating_sub(self.runnable_ns)
+    }
 }

@@ -235,8 +235,7 @@ impl Observer for Walker<'_> {
     /// The path stays on the thread. Its sleeps are unknown, since another may have ended them.
     fn gap_ended(&mut self, run: &Run, sums: Option<&Gap>) {
         if let Some((gap, from)) = sums.zip(self.courses.get(&run.thread).map(|it| it.until.time)) {
-            let ready_ns = gap.span_ns.saturating_sub(gap.blocked_ns);
-            let running_ns = ready_ns.saturating_sub(gap.runnable_ns);
+            let (ready_ns, running_ns) = (gap.ready_ns(), gap.running_ns());
             self.tick(run.end);
             add(&mut self.now.cpu_ns, running_ns);
             add(&mut self.now.ready_ns, ready_ns);

@@ -39,7 +39,7 @@ impl Analysis {
                 times.involuntary += u64::from(it.involuntary);
                 times.blocked_ns += it.blocked_ns;
                 times.runnable_ns += it.runnable_ns;
-                times.running_ns += ns - it.blocked_ns - it.runnable_ns;
+                times.running_ns += it.running_ns();
             }
             None => times.unknown_ns += ns,
         }

@@ -1,6 +1,6 @@
 //! Recordings from which a budget has left short waits out.
 
-use holdup_trace::{EventKind, Gap, Sampling, ThreadId, Time};
+use holdup_trace::Time;
 
 use super::story::{MS, Story};
 use crate::spans::Totals;
@@ -9,22 +9,6 @@ const US: u64 = 1000;
 const LOCK: &str = "pthread_mutex_lock < take < main";
 
 impl Story {
-    pub(super) fn weighs(&mut self, weight: u32) -> &mut Self {
-        self.tell(EventKind::Sampling(Sampling { weight, long_ns: 10 * MS }))
-    }
-
-    pub(super) fn goes_unseen(&mut self, thread: u32) -> &mut Self {
-        self.tell(EventKind::GapStart(ThreadId(thread)))
-    }
-
-    /// It has slept 10 times, for half of that time.
-    pub(super) fn is_seen_after(&mut self, thread: u32, span_ns: u64) -> &mut Self {
-        let (thread, blocked_ns) = (ThreadId(thread), span_ns / 2);
-        let gap =
-            Gap { thread, span_ns, voluntary: 10, involuntary: 0, blocked_ns, runnable_ns: 0 };
-        self.tell(EventKind::GapEnd(gap))
-    }
-
     fn contends(&mut self, (from, until): (u64, u64), holder: &str) -> &mut Self {
         self.at(from).waits(1, "table", LOCK).at(until).releases(2, 1, "table", holder).runs(1)
     }

@@ -214,6 +214,22 @@ impl Story {
         self.tell(EventKind::Loss(Loss { span_ns, events: 1, switches: 0 }))
     }
 
+    pub fn weighs(&mut self, weight: u32) -> &mut Self {
+        self.tell(EventKind::Sampling(Sampling { weight, long_ns: 10 * MS }))
+    }
+
+    pub fn goes_unseen(&mut self, thread: u32) -> &mut Self {
+        self.tell(EventKind::GapStart(ThreadId(thread)))
+    }
+
+    /// It has slept 10 times, for half of that time.
+    pub fn is_seen_after(&mut self, thread: u32, span_ns: u64) -> &mut Self {
+        let (thread, blocked_ns) = (ThreadId(thread), span_ns / 2);
+        let gap =
+            Gap { thread, span_ns, voluntary: 10, involuntary: 0, blocked_ns, runnable_ns: 0 };
+        self.tell(EventKind::GapEnd(gap))
+    }
+
     pub fn ends(&mut self) -> &mut Self {
         self.tell(EventKind::End(End::default()))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::guests::is_guest;
+use crate::guests::{guest, is_guest};
 use crate::support::{Bench, HOLDUP, Json, Running, assert_close, wait_until, words};
 use crate::workloads::workload;
 
@@ -259,8 +259,7 @@ fn the_functions_are_those_that_perf_sees() {
 #[test]
 #[ignore = "it uses the machine's global tracer, and runs in the guests"]
 fn someone_elses_trace_is_untouched() {
-    assert!(is_guest(), "this test changes the global tracer, so it runs only through `guests::`");
-    let bench = Bench::new();
+    let bench = guest();
     let theirs = "cd /sys/kernel/tracing; echo do_nanosleep > set_ftrace_filter; echo function_graph > current_tracer; echo their mark > trace_marker";
     bench.shell(theirs).ok();
     let (before, naps) = (state(&bench), workload("naps.c"));

@@ -74,6 +74,12 @@ pub fn is_guest() -> bool {
     std::env::var_os("HOLDUP_GUEST").is_some()
 }
 
+/// The bench of a test that records or changes the whole machine.
+pub fn guest() -> Bench {
+    assert!(is_guest(), "this test affects the whole machine, so it runs only through `guests::`");
+    Bench::new()
+}
+
 #[test]
 fn debians_6_1_and_6_12_kernels() {
     in_guests(&["6.1", "6.12"], &[ALWAYS, if runs() > 1 { THOROUGH } else { &[] }].concat());

@@ -2,14 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::guests::is_guest;
-use crate::support::{Bench, Json, assert_close, assert_nothing_lost, words};
+use crate::guests::guest;
+use crate::support::{Json, assert_close, assert_nothing_lost, words};
 use crate::workloads::workload;
-
-fn guest() -> Bench {
-    assert!(is_guest(), "this test records the whole machine, so it runs only through `guests::`");
-    Bench::new()
-}
 
 #[test]
 #[ignore = "runs in a guest"]

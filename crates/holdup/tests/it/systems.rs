@@ -1,6 +1,6 @@
 //! Kernels and settings other than this machine's own.
 
-use crate::guests::is_guest;
+use crate::guests::{guest, is_guest};
 use crate::support::{Bench, Json};
 use crate::workloads::workload;
 
@@ -91,8 +91,7 @@ fn an_idle_io_uring_is_not_the_disk() {
 #[test]
 #[ignore = "runs in a guest"]
 fn a_cpu_that_comes_online_is_recorded_and_the_moment_before_counts_as_lost() {
-    assert!(is_guest());
-    let (bench, switch) = (Bench::new(), "/sys/devices/system/cpu/cpu1/online");
+    let (bench, switch) = (guest(), "/sys/devices/system/cpu/cpu1/online");
     let run = |name| format!("echo 1 >{switch}; sleep 1; taskset -c 1 ./{name} 100");
     let ledger = workload("ledger.c");
     let (new, again) = (run("first"), run("second"));
@@ -111,8 +110,7 @@ fn a_cpu_that_comes_online_is_recorded_and_the_moment_before_counts_as_lost() {
 #[test]
 #[ignore = "runs in a guest"]
 fn debians_paranoia_is_named_with_its_fix() {
-    assert!(is_guest());
-    let bench = Bench::new();
+    let bench = guest();
     let limited = "setpriv --bounding-set=-all,+bpf,+perfmon $HOLDUP record true";
     bench.shell(limited).exits(125).says("sysctl kernel.perf_event_paranoid=2");
     let set = |level| format!("echo {level} >/proc/sys/kernel/perf_event_paranoid");

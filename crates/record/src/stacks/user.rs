@@ -88,7 +88,8 @@ impl UserStacks {
         let heap = HeapEvidence {
             copy: capture.heap.as_ref(),
             thread_pointer: capture.thread_pointer,
-            times: (capture.taken, cx.probe.now()),
+            taken: capture.taken,
+            now: cx.probe.now(),
             is_unmoved: &|| switches_if_asleep(tid) == Some(capture.switches),
         };
         let knew_threads = memory.host.thread_layout().is_some();

@@ -172,7 +172,7 @@ impl Languages {
         let Some((runtime, remote)) = &mut host.runtime else {
             return (unwinder.unwind(sample, space), Vec::new());
         };
-        let (taken, now) = heap.times;
+        let HeapEvidence { taken, now, .. } = heap;
         let is_stale = LazyCell::new(|| now.since(taken) > LATE_NS && !(heap.is_unmoved)());
         let mut notes = Notes {
             remote,
@@ -181,7 +181,8 @@ impl Languages {
             witnesses: Vec::new(),
             may_learn: true,
             is_stale: &|| *is_stale,
-            times: heap.times,
+            taken,
+            now,
         };
         let mut unwound = unwinder.unwind_with(sample, space, &mut |position, machine| {
             runtime.step(position, machine, &mut notes)

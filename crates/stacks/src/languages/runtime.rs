@@ -116,8 +116,9 @@ pub struct Notes<'a> {
     pub may_learn: bool,
     /// A collector may have put other objects where the stack points.
     pub is_stale: &'a dyn Fn() -> bool,
-    /// When the sample was taken, and the present.
-    pub times: (Time, Time),
+    /// When the sample was taken.
+    pub taken: Time,
+    pub now: Time,
 }
 
 impl Notes<'_> {
@@ -176,8 +177,9 @@ pub struct HeapEvidence<'a> {
     /// As the kernel side walked them.
     pub copy: Option<&'a HeapStack>,
     pub thread_pointer: u64,
-    /// When the sample was taken, and the present.
-    pub times: (Time, Time),
+    /// When the sample was taken.
+    pub taken: Time,
+    pub now: Time,
     /// The thread has slept ever since, so they are still there.
     pub is_unmoved: &'a dyn Fn() -> bool,
 }

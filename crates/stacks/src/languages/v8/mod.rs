@@ -118,15 +118,15 @@ impl Engine {
         machine: &mut Machine,
         notes: &mut Notes,
     ) -> Option<Option<RawFrame>> {
-        let (slot, (taken, now)) = (base.wrapping_sub(BYTECODE), notes.times);
+        let slot = base.wrapping_sub(BYTECODE);
         let slots = Slots {
             function: machine.peek(base - FUNCTION)?,
             context,
             bytecode: machine.peek(slot),
             code: at.mapping.is_generated().then_some(at.pc),
         };
-        if taken > self.read_from {
-            (self.readings, self.read_from) = (Cache::default(), now);
+        if notes.taken > self.read_from {
+            (self.readings, self.read_from) = (Cache::default(), notes.now);
         }
         let reading = match self.readings.get(&slots) {
             Some(reading) => reading,
