@@ -8,7 +8,7 @@ use holdup_trace::{
     Switch, Tables, TaskState, ThreadId, Time, UNKNOWN_CPU, Waker, Wakeup,
 };
 use linux_perf_data::linux_perf_event_reader::{
-    ContextSwitchRecord, EventRecord, RawEventRecord, RecordType,
+    ContextSwitchRecord, EventRecord, RawEventRecord, RecordType, TaskWasPreempted,
 };
 use linux_perf_data::{DsoKey, PerfFile};
 use rustc_hash::FxHashMap;
@@ -20,6 +20,7 @@ use crate::locks::{Attempt, LockEvents};
 use crate::records::{FIRST_USER_RECORD, Record, SAMPLE, THREAD_MAP};
 use crate::sample::{Sample, word};
 use crate::stacks::{KernelStack, Stacks, long_lived_registers};
+use crate::switch_records::{Leaving, SwitchRecords};
 use crate::symbols::{Kernel, SymbolSources};
 use crate::tasks::{GONE, Tasks};
 
@@ -45,6 +46,7 @@ pub struct Converter {
     tasks: Tasks,
     stacks: Stacks,
     locks: LockEvents,
+    switch_records: SwitchRecords,
     /// Each thread's registers at its last futex sleep.
     futex_calls: FxHashMap<ThreadId, [Option<u64>; 8]>,
     now: Time,
@@ -65,8 +67,8 @@ impl Converter {
             Kernel { build_id, release, host, anchor: None, given_list: sources.kallsyms.clone() };
         let by_path = build_ids.into_values().map(|it| (it.path, it.build_id)).collect();
         let stacks = Stacks::new(kernel, by_path, sources.debug_dirs.clone(), deferred);
-        let (tables, tasks, locks, futex_calls, now) = Default::default();
-        Ok(Self { tables, contents, tasks, stacks, locks, futex_calls, now })
+        let (tables, tasks, locks, switch_records, futex_calls, now) = Default::default();
+        Ok(Self { tables, contents, tasks, stacks, locks, switch_records, futex_calls, now })
     }
 
     pub fn take(
@@ -188,6 +190,27 @@ impl Converter {
                     next,
                     departure: None,
                 })));
+            }
+            EventRecord::ContextSwitch(ContextSwitchRecord::Out {
+                next_pid,
+                next_tid,
+                preempted,
+            }) if self.contents.has_only_switch_records() => {
+                let common = record.common_data()?;
+                let ids = |pid: Option<i32>, tid: Option<i32>| Some((pid? as u32, tid? as u32));
+                let leaving = Leaving {
+                    cpu: common.cpu.unwrap_or(UNKNOWN_CPU),
+                    prev: ids(common.pid, common.tid).ok_or(io::ErrorKind::InvalidData)?,
+                    next: ids(next_pid, next_tid),
+                    is_preempted: preempted == TaskWasPreempted::Yes,
+                };
+                let switch = self.switch_records.left(leaving, &mut self.tasks, &mut self.tables);
+                return Ok(Some(EventKind::Switch(switch)));
+            }
+            EventRecord::Exit(exit) if self.contents.has_only_switch_records() => {
+                let who = ((exit.pid as u32, exit.tid as u32), record.common_data()?.cpu);
+                let switch = self.switch_records.exited(who, &mut self.tasks, &mut self.tables);
+                return Ok(switch.map(EventKind::Switch));
             }
             _ => {}
         }

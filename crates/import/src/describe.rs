@@ -19,6 +19,10 @@ pub struct Contents {
     base: Recording,
 }
 
+fn has_switch_samples(kinds: &[Kind]) -> bool {
+    kinds.contains(&Kind::Switch) || kinds.contains(&Kind::ContextSwitch)
+}
+
 impl Contents {
     pub fn new(file: &PerfFile, layouts: &[Option<Layout>]) -> Result<Self> {
         let events = || file.event_attributes().iter().zip(layouts);
@@ -36,22 +40,27 @@ impl Contents {
             matches!(&*arch, "" | "x86_64"),
             "this perf.data is from {arch}, and holdup reads those from x86_64"
         );
-        let has_switch_records =
-            events().any(|(event, _)| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
-        let Some(main) = main else {
+        let has_switch_records = events().any(|(event, _)| {
+            event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH | AttrFlags::SAMPLE_ID_ALL)
+                && event.attr.sample_format.contains(SampleFormat::TID | SampleFormat::TIME)
+        });
+        if main.is_none() && !has_switch_records {
             let names = Vec::from_iter(events().filter_map(|(event, _)| event.name()));
             let cause = match &names[..] {
-                _ if has_switch_records => "has the times of switches (--switch-events), but no samples of them, which holdup needs".into(),
-                [] => "does not name its events, and none of them is known as a switch or a lock's".into(),
+                [] => "does not name its events, and none of them is known as a switch or a lock's"
+                    .into(),
                 _ => format!("has no switches or lock events, only: {}", names.join(", ")),
             };
             bail!("this perf.data {cause}. {ADVICE}");
-        };
+        }
         // In a group that its leader samples for, the others have no period.
         ensure!(
-            !matches!(main.sampling_policy, SamplingPolicy::NoSampling),
+            main.is_none_or(|it| !matches!(it.sampling_policy, SamplingPolicy::NoSampling)),
             "this perf.data counts switches, as in -e '{{cpu-clock,cs}}:S', and has no sample of any. {ADVICE}"
         );
+        let kinds: Vec<_> = layouts.iter().flatten().map(|layout| layout.kind).collect();
+        let is_sampled = has_switch_samples(&kinds)
+            && main.is_some_and(|it| !matches!(it.sampling_policy, SamplingPolicy::Period(period) if period.get() == 1));
         let base = Recording {
             host: text(file.hostname()),
             kernel: text(file.os_release()),
@@ -59,13 +68,8 @@ impl Contents {
             target: "perf.data".into(),
             ..Recording::default()
         };
-        Ok(Self {
-            kinds: layouts.iter().flatten().map(|layout| layout.kind).collect(),
-            format: main.sample_format,
-            is_sampled: !matches!(main.sampling_policy, SamplingPolicy::Period(period) if period.get() == 1),
-            has_switch_records,
-            base,
-        })
+        let format = main.map_or(SampleFormat::empty(), |it| it.sample_format);
+        Ok(Self { kinds, format, is_sampled, has_switch_records, base })
     }
 
     pub fn has_user_stacks(&self) -> bool {
@@ -77,11 +81,18 @@ impl Contents {
         self.has_switch_records && !whole_machine && !self.is_sampled
     }
 
+    /// Whether `--switch-events` is also what tells of departures.
+    pub fn has_only_switch_records(&self) -> bool {
+        self.has_switch_records && !has_switch_samples(&self.kinds)
+    }
+
     pub fn recording(&self, whole_machine: bool) -> Recording {
         let has = |kind| self.kinds.contains(&kind);
-        let switches = has(Kind::Switch) || has(Kind::ContextSwitch);
-        let sees_arrivals =
-            whole_machine && has(Kind::Switch) || self.needs_switch_records(whole_machine);
+        let only_records = self.has_only_switch_records();
+        let switches = has_switch_samples(&self.kinds) || only_records;
+        let sees_arrivals = only_records
+            || whole_machine && has(Kind::Switch)
+            || self.needs_switch_records(whole_machine);
         let wakeups = has(Kind::Waking) || has(Kind::Wakeup);
         let dwarf = self.format.contains(SampleFormat::STACK_USER);
         let limits = [
@@ -99,7 +110,11 @@ impl Contents {
                 "This perf.data has no wakeups: wakers, holders and scheduling delays are unknown.",
             ),
             (
-                !self.has_user_stacks(),
+                only_records,
+                "--switch-events alone tells when threads ran, and not where or why they slept.",
+            ),
+            (
+                !self.has_user_stacks() && !only_records,
                 "This perf.data has no stacks (no -g): sites and most causes are unknown.",
             ),
             (

@@ -10,6 +10,7 @@ mod locks;
 mod records;
 mod sample;
 mod stacks;
+mod switch_records;
 mod symbols;
 mod tasks;
 

@@ -1,7 +1,16 @@
 //! Agreement with the kernel's own counters.
 
-use crate::support::{Bench, Json};
+use serde_json::Value;
+
+use crate::support::{Bench, Json, time_span};
 use crate::workloads::workload;
+
+/// The kernel's CPU time leaves out what a hypervisor took, and adds some of each switch.
+#[track_caller]
+pub fn assert_ran(thread: &Value, truth: &Value) {
+    let slack = 5_000_000;
+    assert!(thread.number("running_ns") + slack > truth.number("cpu_ns"), "{truth} {thread}");
+}
 
 #[test]
 fn each_threads_switches_equal_getrusage_and_its_times_add_up_to_its_life() {
@@ -12,11 +21,8 @@ fn each_threads_switches_equal_getrusage_and_its_times_add_up_to_its_life() {
     for truth in truths {
         let tid = truth["tid"].to_string();
         let between = |from: u64, until: u64| {
-            let [from, until] =
-                [from, until].map(|ns| format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000));
-            bench.json(&["summary", "--tid", &tid, "--time", &format!("{from},{until}")])["threads"]
-                [0]
-            .clone()
+            bench.json(&["summary", "--tid", &tid, "--time", &time_span(from, until)])["threads"][0]
+                .clone()
         };
         let [before, after] =
             ["before_ns", "after_ns"].map(|time| between(start, truth.number(time)));
@@ -26,9 +32,7 @@ fn each_threads_switches_equal_getrusage_and_its_times_add_up_to_its_life() {
                 "{truth} {after}"
             );
         }
-        // The kernel leaves out what a hypervisor took, and adds some of each switch.
-        let slack = 5_000_000;
-        assert!(after.number("running_ns") + slack > truth.number("cpu_ns"), "{truth} {after}");
+        assert_ran(&after, &truth);
 
         let death =
             script.iter().rfind(|line| line["tid"] == truth["tid"]).unwrap().number("time_ns");

@@ -170,6 +170,12 @@ fn timehist_agrees_with_perf_row_by_row() {
 
 #[test]
 #[ignore = "runs in a guest"]
+fn switch_events_of_the_whole_machine_give_each_threads_counts_and_times() {
+    crate::perf_data::check_switch_records(&guest(), "-a -e dummy");
+}
+
+#[test]
+#[ignore = "runs in a guest"]
 fn latency_agrees_with_perf_task_by_task() {
     let bench = guest();
     // perf 6.1 reads `sched_wakeup` here, though `perf sched record` takes `sched_waking`.

@@ -1,6 +1,7 @@
 //! perf's recordings of the test's own processes, as input.
 
-use crate::support::{Bench, Json, assert_close, cannot_run, project, words};
+use crate::counts::assert_ran;
+use crate::support::{Bench, Json, assert_close, cannot_run, project, time_span, words};
 use crate::workloads::workload;
 
 const READERS: [&str; 7] =
@@ -28,6 +29,43 @@ fn plain_compressed_and_piped_files_have_the_switches_that_perf_counts() {
             let outcome = bench.holdup(&[&words(reader)[..], &["-i", "data"]].concat()).ok();
             assert!((outcome.stdout + &outcome.stderr).contains("times are unknown"), "{reader}");
         }
+    }
+}
+
+/// Records `counts.c` with `--switch-events` and these options, and checks it against its own counts.
+pub fn check_switch_records(bench: &Bench, options: &str) {
+    let record = format!("record -N -k monotonic -m 16M -o data --switch-events {options}");
+    let truths = bench.run("perf", &[&words(&record)[..], &[&workload("counts.c")]].concat());
+    let truths = truths.ok().lines();
+    assert_eq!(truths.len(), 6);
+    let whole = bench.json(&["summary", "data"]);
+    for truth in truths {
+        let tid = truth["tid"].to_string();
+        let [before, after] = ["before_ns", "after_ns"].map(|time| {
+            let span = time_span(whole.number("start_ns"), truth.number(time));
+            bench.json(&["summary", "data", "--tid", &tid, "--time", &span])["threads"][0].clone()
+        });
+        for count in ["voluntary", "involuntary"] {
+            let range = before.number(count)..=after.number(count);
+            assert!(range.contains(&truth.number(count)), "{options}: {truth} {after}");
+        }
+        assert_eq!(after.number("blocked_ns") > 0, after.number("voluntary") > 0, "{after}");
+        assert_ran(&after, &truth);
+        let last = bench.holdup(&["script", "data", "--json", "--tid", &tid]).ok().lines().pop();
+        assert_eq!(last.unwrap()["state"], "X", "{options}: {truth}");
+    }
+    for reader in READERS {
+        let outcome = bench.holdup(&[&words(reader)[..], &["data"]].concat()).ok();
+        let all = outcome.stdout + &outcome.stderr;
+        assert!(all.contains("not where or why") && !all.contains("No problem found"), "{all}");
+    }
+}
+
+#[test]
+fn switch_events_alone_give_each_threads_counts_and_times() {
+    let bench = Bench::new();
+    for options in ["-e dummy", "-e cpu-clock -g --sample-cpu"] {
+        check_switch_records(&bench, options);
     }
 }
 
@@ -83,11 +121,9 @@ fn a_file_of_other_events_or_a_cut_one_says_so() {
         .holdup(&["report", "-i", "other"])
         .exits(1)
         .says("no switches or lock events, only: cpu-clock");
-    for (options, words) in [
-        ("-e '{cpu-clock,cs}:S'", "has no sample of any"),
-        ("-e dummy --switch-events", "but no samples of them"),
-        ("-e cs -c 1 --threads", "perf inject"),
-    ] {
+    for (options, words) in
+        [("-e '{cpu-clock,cs}:S'", "has no sample of any"), ("-e cs -c 1 --threads", "perf inject")]
+    {
         bench.shell(&format!("rm -rf odd; perf record -N {options} -o odd sleep 0.1")).ok();
         bench.holdup(&["report", "-i", "odd"]).exits(1).says(words);
     }
