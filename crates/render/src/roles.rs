@@ -129,6 +129,12 @@ pub fn idle<'r, 'a: 'r>(roles: impl IntoIterator<Item = &'r Role<'a>>) -> Option
 pub fn doubts(roles: &[Role]) -> impl Iterator<Item = String> {
     let all = roles.iter().flat_map(|role| role.unsure.iter().map(move |it| (role, it)));
     all.take(MAX_PLACES).map(|(role, doubt)| {
+        if doubt.stack.is_empty() {
+            return format!(
+                "Cannot tell whether {} waits for work, or in the midst of it, in sleeps that have no stack. It is taken for idle.",
+                role.name
+            );
+        }
         let function = shlex::try_quote(&doubt.function).unwrap_or_default();
         format!(
             "Cannot tell whether {} waits for work in {}, or in the midst of it. It is taken for idle; if it is not, add --busy-in {function}",

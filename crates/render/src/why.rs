@@ -47,11 +47,12 @@ pub fn why(out: &mut dyn Write, why: &Why, limit: usize, with_stacks: bool) -> i
         )?;
     }
     if why.idle_ns > 0 {
-        writeln!(
-            out,
-            "{} of waiting for work, a timer or a thread's end is not counted.",
-            duration(why.idle_ns)
-        )?;
+        let what = if why.quality.lacks_stacks() {
+            "of sleep is not counted. Without stacks, waiting for a lock looks like waiting for work."
+        } else {
+            "of waiting for work, a timer or a thread's end is not counted."
+        };
+        writeln!(out, "{} {what}", duration(why.idle_ns))?;
     }
     words::busy(&why.busy).iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?;
     if !why.stuck.is_empty() {

@@ -59,6 +59,11 @@ impl Quality {
         !self.limits.is_empty() || self.damaged || self.lost_events > 0
     }
 
+    /// Threads left their CPUs, and nothing says where in the program.
+    pub fn lacks_stacks(&self) -> bool {
+        self.switches > 0 && self.stacks.whole == 0 && self.stacks.truncated == 0
+    }
+
     pub(crate) fn count_switch(&mut self, departure: Option<&Departure>, tables: &Tables) {
         self.switches += departure.map_or(1, Departure::weight);
         let Some(departure) = departure else { return };

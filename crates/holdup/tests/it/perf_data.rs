@@ -70,6 +70,25 @@ fn switch_events_alone_give_each_threads_counts_and_times() {
 }
 
 #[test]
+fn without_stacks_a_locks_waits_are_not_called_waiting_for_work() {
+    let bench = Bench::new();
+    for events in ["dummy", "sched:sched_switch,sched:sched_waking"] {
+        let program = workload("ledger.c");
+        bench
+            .shell(&format!(
+                "perf record -N -m 16M -e {events} --switch-events -o data {program} 300"
+            ))
+            .ok();
+        bench.holdup(&["why", "data"]).ok().prints("of sleep is not counted. Without stacks");
+        let summary = bench.holdup(&["summary", "data"]).ok().stdout;
+        assert!(
+            !summary.contains("--busy-in") && !summary.contains("No problem found"),
+            "{summary}"
+        );
+    }
+}
+
+#[test]
 fn with_wakeups_and_registers_a_perf_data_names_the_lock_and_its_holder() {
     let bench = Bench::new();
     let record = "record -N -o perf.data -m 64M -e sched:sched_switch,sched:sched_waking --switch-events --call-graph dwarf,2048";
