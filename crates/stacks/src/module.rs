@@ -182,10 +182,12 @@ impl Module {
 
     /// The 64-bit code from `address` to the end of its segment.
     pub(crate) fn code(&self, address: u64) -> Option<&[u8]> {
-        let segment = self
-            .segments
-            .iter()
-            .find(|it| it.executable && it.memory.contains(&address) && !self.is_32_bit)?;
+        self.code_of_any_width(address).filter(|_| !self.is_32_bit)
+    }
+
+    pub(crate) fn code_of_any_width(&self, address: u64) -> Option<&[u8]> {
+        let segment =
+            self.segments.iter().find(|it| it.executable && it.memory.contains(&address))?;
         let start = segment.file.start.checked_add(address - segment.memory.start)?;
         self.image.as_ref()?.bytes().get(start as usize..segment.file.end as usize)
     }

@@ -14,6 +14,8 @@ pub const FUTEX_REQUEUE: u32 = 456;
 
 /// After one of these the child is at its very first frame.
 pub const THREAD_STARTING_CALLS: [u32; 2] = [CLONE, CLONE3];
+/// The same, as a 32-bit program numbers them.
+pub const THREAD_STARTING_CALLS_32: [u32; 2] = [120, CLONE3];
 
 pub const FCNTL: u32 = 72;
 pub const FLOCK: u32 = 73;

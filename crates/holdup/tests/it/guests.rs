@@ -98,6 +98,7 @@ fn in_guests(kernels: &[&str], tests: &[&str]) {
     WORKLOADS.into_iter().for_each(|file| drop(workload(file)));
     go_builds("goroutines.go");
     build("ledger.c", &["-m32"]);
+    build("launcher.c", &["-m32"]);
     build("ledger.c", &["-static", "-DMUSL"]);
     let outcomes = std::thread::scope(|threads| {
         let guests =

@@ -112,4 +112,10 @@ fn a_32_bit_program_has_whole_stacks_and_its_lock() {
         lock["name"] == "ledger_lock" && lock["holders"][0]["site"].has("rebuild_index"),
         "{lock:#}"
     );
+    // The C library has no table for the instruction after `clone`.
+    bench.record(&[&build("launcher.c", &["-m32"])]);
+    let script = bench.script();
+    let in_clone = |it: &&serde_json::Value| it["stack"].has("kernel_clone") && it["state"] == "D";
+    let sleeps: Vec<_> = script.iter().filter(in_clone).collect();
+    assert!(!sleeps.is_empty() && sleeps.iter().all(|it| it["stack"].has("launch")), "{sleeps:?}");
 }

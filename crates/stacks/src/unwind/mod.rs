@@ -174,7 +174,17 @@ impl Unwinder {
                 (kind, guessed) = (FrameKind::Call, is_top);
                 continue;
             }
-            let step = self.step(mapping, offset, pc.wrapping_sub(mapping.bias));
+            // 32-bit code is not read for a guess. A parent's frame is as it was before the call.
+            let is_cloning = sample.is_32_bit
+                && out.frames.is_empty()
+                && sample.registers[RAX] != 0
+                && is_in_clone(sample, mapping);
+            let step = if is_cloning {
+                let call = offset.wrapping_sub(guess::SYSCALL_BYTES);
+                self.step(mapping, call.wrapping_sub(1), call)
+            } else {
+                self.step(mapping, offset, pc.wrapping_sub(mapping.bias))
+            };
             let Step::Rule(rule) = step else {
                 out.frames.push(frame);
                 return if matches!(step, Step::Cut) { Stop::DeadEnd } else { Stop::Entry };
@@ -265,10 +275,14 @@ fn could_return_to(mapping: &Mapping, pc: u64) -> bool {
     module.is_none_or(|module| guess::follows_call(module, pc.wrapping_sub(mapping.bias)))
 }
 
+fn is_in_clone(sample: &UserSample, mapping: &Mapping) -> bool {
+    let pc = sample.registers[RIP].wrapping_sub(mapping.bias);
+    mapping.module.as_ref().is_some_and(|it| guess::follows_clone(it, pc, sample.is_32_bit))
+}
+
 /// An interrupt at a new thread's first instruction hides which system call it has come from.
 fn is_new_thread(sample: &UserSample, mapping: &Mapping) -> bool {
-    let pc = sample.registers[RIP].wrapping_sub(mapping.bias);
-    let in_code = || mapping.module.as_ref().is_some_and(|it| guess::follows_clone(it, pc));
+    let in_code = || is_in_clone(sample, mapping);
     sample.registers[RAX] == 0
         && sample.syscall.map_or_else(in_code, |call| THREAD_STARTING_CALLS.contains(&call))
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use holdup_trace::x86_64::THREAD_STARTING_CALLS;
+use holdup_trace::x86_64::{THREAD_STARTING_CALLS, THREAD_STARTING_CALLS_32};
 use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
@@ -182,6 +182,8 @@ impl Path {
     }
 }
 
+pub const SYSCALL_BYTES: u64 = 2;
+
 /// Whether a return to `pc` ends the thread on the spot, as in the stub that `clone` starts it in.
 pub fn is_thread_start(module: &Module, pc: u64) -> bool {
     let rest: Vec<_> = instructions(module, pc).take(6).map(|it| it.mnemonic()).collect();
@@ -191,14 +193,21 @@ pub fn is_thread_start(module: &Module, pc: u64) -> bool {
 
 /// Whether the instruction before `pc` is a system call whose number, loaded shortly before, is
 /// that of one which starts a thread.
-pub fn follows_clone(module: &Module, pc: u64) -> bool {
+pub fn follows_clone(module: &Module, pc: u64, is_32_bit: bool) -> bool {
     const REACH: u64 = 48;
-    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+    const SYSCALL: [u8; SYSCALL_BYTES as usize] = [0x0f, 0x05];
+    const INT_0X80: [u8; SYSCALL_BYTES as usize] = [0xcd, 0x80];
     const MOV_EAX: u8 = 0xb8;
-    let before = module.code(pc.wrapping_sub(REACH)).and_then(|it| it.get(..REACH as usize));
+    let (instruction, calls) = if is_32_bit {
+        (INT_0X80, THREAD_STARTING_CALLS_32)
+    } else {
+        (SYSCALL, THREAD_STARTING_CALLS)
+    };
+    let before =
+        module.code_of_any_width(pc.wrapping_sub(REACH)).and_then(|it| it.get(..REACH as usize));
     let loads_number = |bytes: &[u8]| {
         let is_number = |call: &u32| bytes[1..] == call.to_le_bytes();
-        bytes[0] == MOV_EAX && THREAD_STARTING_CALLS.iter().any(is_number)
+        bytes[0] == MOV_EAX && calls.iter().any(is_number)
     };
-    before.is_some_and(|code| code.ends_with(&SYSCALL) && code.windows(5).any(loads_number))
+    before.is_some_and(|code| code.ends_with(&instruction) && code.windows(5).any(loads_number))
 }
