@@ -2,12 +2,17 @@
 
 use serde_json::Value;
 
+use crate::guests::is_guest;
 use crate::support::{Bench, Json, time_span};
 use crate::workloads::workload;
 
-/// The kernel's CPU time leaves out what a hypervisor took, and adds some of each switch.
+/// The kernel's CPU time leaves out what a hypervisor took, and adds some of each switch. In an
+/// emulator, that is up to 90 us for a wakeup, so only threads that never sleep can be compared.
 #[track_caller]
 pub fn assert_ran(thread: &Value, truth: &Value) {
+    if is_guest() && truth.number("voluntary") > 0 {
+        return;
+    }
     let slack = 5_000_000;
     assert!(thread.number("running_ns") + slack > truth.number("cpu_ns"), "{truth} {thread}");
 }
