@@ -3,18 +3,32 @@
 use serde_json::Value;
 
 use crate::guests::is_guest;
-use crate::support::{Bench, Json, time_span};
+use crate::support::{Bench, Json};
 use crate::workloads::workload;
 
-/// The kernel's CPU time leaves out what a hypervisor took, and adds some of each switch. In an
-/// emulator, that is up to 90 us for a wakeup, so only threads that never sleep can be compared.
+/// The totals of the thread that printed `truth`, between two times.
+fn between(bench: &Bench, file: &str, truth: &Value, times_ns: [u64; 2]) -> Value {
+    let times = times_ns.map(|ns| format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000));
+    let (tid, span) = (truth["tid"].to_string(), times.join(","));
+    bench.json(&["summary", file, "--tid", &tid, "--time", &span])["threads"][0].clone()
+}
+
+/// Checks a thread of `counts.c` against what the kernel told it. Returns its totals until then.
 #[track_caller]
-pub fn assert_ran(thread: &Value, truth: &Value) {
-    if is_guest() && truth.number("voluntary") > 0 {
-        return;
+pub fn check_counters(bench: &Bench, file: &str, start_ns: u64, truth: &Value) -> Value {
+    let [before, after] = ["before_ns", "after_ns"]
+        .map(|time| between(bench, file, truth, [start_ns, truth.number(time)]));
+    for count in ["voluntary", "involuntary"] {
+        let range = before.number(count)..=after.number(count);
+        assert!(range.contains(&truth.number(count)), "{truth} {after}");
     }
-    let slack = 5_000_000;
-    assert!(thread.number("running_ns") + slack > truth.number("cpu_ns"), "{truth} {thread}");
+    // The kernel's CPU time leaves out what a hypervisor took, and adds some of each switch. In an
+    // emulator, that is up to 90 us for a wakeup, so only threads that never sleep can be compared.
+    if !is_guest() || truth.number("voluntary") == 0 {
+        let slack = 5_000_000;
+        assert!(after.number("running_ns") + slack > truth.number("cpu_ns"), "{truth} {after}");
+    }
+    after
 }
 
 #[test]
@@ -24,24 +38,16 @@ fn each_threads_switches_equal_getrusage_and_its_times_add_up_to_its_life() {
     let (script, start) = (bench.script(), bench.whole_summary().number("start_ns"));
     assert_eq!(truths.len(), 6);
     for truth in truths {
-        let tid = truth["tid"].to_string();
-        let between = |from: u64, until: u64| {
-            bench.json(&["summary", "--tid", &tid, "--time", &time_span(from, until)])["threads"][0]
-                .clone()
-        };
-        let [before, after] =
-            ["before_ns", "after_ns"].map(|time| between(start, truth.number(time)));
-        for count in ["voluntary", "involuntary"] {
-            assert!(
-                (before.number(count)..=after.number(count)).contains(&truth.number(count)),
-                "{truth} {after}"
-            );
-        }
-        assert_ran(&after, &truth);
+        check_counters(&bench, "holdup.trace", start, &truth);
 
         let death =
             script.iter().rfind(|line| line["tid"] == truth["tid"]).unwrap().number("time_ns");
-        let life = between(truth.number("started_ns"), death + 1_000_000);
+        let life = between(
+            &bench,
+            "holdup.trace",
+            &truth,
+            [truth.number("started_ns"), death + 1_000_000],
+        );
         let states = ["running_ns", "runnable_ns", "blocked_ns"].map(|state| life.number(state));
         assert_eq!(states.iter().sum::<u64>(), death - truth.number("started_ns"));
     }

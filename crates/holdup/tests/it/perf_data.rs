@@ -1,7 +1,7 @@
 //! perf's recordings of the test's own processes, as input.
 
-use crate::counts::assert_ran;
-use crate::support::{Bench, Json, assert_close, cannot_run, project, time_span, words};
+use crate::counts::check_counters;
+use crate::support::{Bench, Json, assert_close, cannot_run, project, words};
 use crate::workloads::workload;
 
 const READERS: [&str; 7] =
@@ -41,16 +41,8 @@ pub fn check_switch_records(bench: &Bench, options: &str) {
     let whole = bench.json(&["summary", "data"]);
     for truth in truths {
         let tid = truth["tid"].to_string();
-        let [before, after] = ["before_ns", "after_ns"].map(|time| {
-            let span = time_span(whole.number("start_ns"), truth.number(time));
-            bench.json(&["summary", "data", "--tid", &tid, "--time", &span])["threads"][0].clone()
-        });
-        for count in ["voluntary", "involuntary"] {
-            let range = before.number(count)..=after.number(count);
-            assert!(range.contains(&truth.number(count)), "{options}: {truth} {after}");
-        }
+        let after = check_counters(bench, "data", whole.number("start_ns"), &truth);
         assert_eq!(after.number("blocked_ns") > 0, after.number("voluntary") > 0, "{after}");
-        assert_ran(&after, &truth);
         let last = bench.holdup(&["script", "data", "--json", "--tid", &tid]).ok().lines().pop();
         assert_eq!(last.unwrap()["state"], "X", "{options}: {truth}");
     }

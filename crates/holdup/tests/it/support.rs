@@ -250,13 +250,6 @@ pub fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
 }
 
-/// As `--time` takes it.
-pub fn time_span(from_ns: u64, until_ns: u64) -> String {
-    [from_ns, until_ns]
-        .map(|ns| format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000))
-        .join(",")
-}
-
 #[track_caller]
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
