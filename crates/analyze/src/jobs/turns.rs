@@ -336,8 +336,11 @@ impl<'t, 'm, 'a> Turns<'t, 'm, 'a> {
     fn saturation(&self, role: &Role) -> Option<Charge<'a>> {
         let plan = &self.model().plan().roles[role.number];
         let is_long = role.busy_ns >= LEAST_STEP_NS.max(self.model().quality.duration_ns / 2);
+        // A busy machine keeps even a pool with room to spare from sleeping.
+        let own_ns =
+            role.busy_ns.saturating_sub(self.sample.total(|it| self.divider.queued_ns(it)));
         let is_saturated = match plan.is_swamped {
-            true => role.busy_ns >= role.life_ns / 2,
+            true => role.is_full() || own_ns >= role.life_ns / 2,
             false => role.is_full() && !plan.is_spawned,
         };
         (is_long && is_saturated && self.kind == JobKind::Requests).then(|| {

@@ -365,6 +365,37 @@ fn what_a_busy_servers_clients_are_seen_to_lose_comes_before_the_guess_of_its_qu
 }
 
 #[test]
+fn workers_that_wait_for_a_cpu_are_not_too_few() {
+    let are_too_few = |preempted_ms: u64| {
+        let (mut story, take) = (Story::running(3), "pthread_cond_wait < take < work:1 < main");
+        story.waits(2, "jobs", take).waits(3, "jobs", take);
+        // Thread 1 gets ten requests in each round, and the workers sleep for 30% of it.
+        for (start, ms) in (0..10).flat_map(|round| (0..100).map(move |ms| (round * 100, ms))) {
+            story.at((start + ms) * MS);
+            match ms % 10 {
+                0 => _ = story.idles(1),
+                9 => _ = story.is_asked(1),
+                _ => {}
+            }
+            for worker in [2, 3] {
+                if ms == 9 {
+                    let give = "pthread_cond_signal < give < serve:2 < main";
+                    story.releases(1, worker, "jobs", give).runs(worker);
+                } else if ms == 10 {
+                    story.preempted(worker);
+                } else if ms == 10 + preempted_ms {
+                    story.runs(worker);
+                } else if ms == 79 {
+                    story.waits(worker, "jobs", take);
+                }
+            }
+        }
+        story.ends().summary().findings.iter().any(|it| it.pattern == Some(Pattern::NeverIdle))
+    };
+    assert_eq!([1, 50].map(are_too_few), [true, false]);
+}
+
+#[test]
 fn every_way_through_a_deep_recursion_is_one_site() {
     let mut story = Story::running(1);
     for way in 0..200 {
