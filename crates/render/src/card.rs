@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use holdup_analyze::locks::{Lock, Spot, State};
+use holdup_analyze::locks::{HoldingSpot, Lock, Spot, State, WaitingSpot};
 use holdup_analyze::summary::{Evidence, Line, Origin};
 use holdup_analyze::units::{counted, duration, percent};
 use holdup_analyze::why::{Chain, Root, Stuck};
@@ -44,6 +44,21 @@ impl<'f> Row<'f> {
         let name = spot.as_ref().map(words::function).unwrap_or_default();
         let source = spot.map(|it| words::source(&it.frame)).unwrap_or_default();
         Self { heading: String::new(), name, source, note, spot, stack }
+    }
+
+    /// `caused` says how much of the lock's waiting is its doing.
+    pub fn holder(it: &'f HoldingSpot, caused: &str) -> Self {
+        let note = format!("caused {caused}, {}", words::doing(it));
+        Self::at(
+            Some(it.spot),
+            &it.site,
+            note.trim_end_matches(", ").to_owned() + &from(it.program),
+        )
+    }
+
+    pub fn waiter(it: &'f WaitingSpot, figures: String) -> Self {
+        let row = Self::at(it.spot, &it.site, figures + &from(it.program));
+        if it.spot.is_some() { row } else { Self { name: "(no stack)".into(), ..row } }
     }
 }
 
@@ -113,10 +128,8 @@ fn main<T>(all: &[T], most: usize, matters: impl Fn(&T) -> bool) -> impl Iterato
 
 fn lock_rows<'f>(lock: &'f Lock) -> Vec<Row<'f>> {
     let matters = |ns: u64| ns > lock.wait_ns / NEGLIGIBLE;
-    let holders = main(&lock.holding_spots, MAX_SPOTS, |it| matters(it.caused_ns)).map(|it| {
-        let note = format!("caused {}, {}", percent(it.caused_ns, lock.wait_ns), words::doing(it));
-        Row::at(Some(it.spot), &it.site, note.trim_end_matches(", ").to_owned() + &from(it.program))
-    });
+    let holders = main(&lock.holding_spots, MAX_SPOTS, |it| matters(it.caused_ns))
+        .map(|it| Row::holder(it, &percent(it.caused_ns, lock.wait_ns)));
     let unassigned = words::unassigned(lock).into_iter().filter(|(.., ns)| matters(*ns));
     let unassigned = unassigned.map(|(label, meaning, ns)| Row {
         name: label.into(),
@@ -135,15 +148,14 @@ fn lock_rows<'f>(lock: &'f Lock) -> Vec<Row<'f>> {
             ),
             None => format!("{} of the spinning", percent(it.times.wait_ns, lock.wait_ns)),
         };
-        let row = Row::at(it.spot, &it.site, figures + &from(it.program));
-        if it.spot.is_some() { row } else { Row { name: "(no stack)".into(), ..row } }
+        Row::waiter(it, figures)
     });
     let held = headed("held by", holders.chain(unassigned));
     [held, headed("process", processes), headed("waiters", waiters)].into_iter().flatten().collect()
 }
 
 /// Where the program was, for a site in the kernel.
-pub fn from(program: Option<Spot>) -> String {
+fn from(program: Option<Spot>) -> String {
     program
         .map(|it| format!(", from {} {}", words::function(&it), words::source(&it.frame)))
         .unwrap_or_default()

@@ -89,10 +89,8 @@ fn waiters(lock: &model::Lock, names: &mut Names) -> Vec<Row> {
     let waiter = |it: &WaitingSpot| {
         let [waits, total, ..] = locks::times(&it.times, false);
         let noun = if it.times.waits == 1 { "wait" } else { "waits" };
-        let note = format!("{total} in {waits} {noun}{}", card::from(it.program));
-        let row = Row::of(card::Row::at(it.spot, &it.site, note), names);
-        let name = if it.spot.is_some() { row.name.clone() } else { "(no stack)".into() };
-        Row { name, ..row }.with_share(it.times.wait_ns, lock.wait_ns)
+        Row::of(card::Row::waiter(it, format!("{total} in {waits} {noun}")), names)
+            .with_share(it.times.wait_ns, lock.wait_ns)
     };
     let all = &lock.waiting_spots;
     all.iter().take(MAX_SITES).map(waiter).chain(more_sites(all.len())).collect()
@@ -100,9 +98,7 @@ fn waiters(lock: &model::Lock, names: &mut Names) -> Vec<Row> {
 
 fn holders(lock: &model::Lock, summary: &Summary, names: &mut Names) -> Vec<Row> {
     let holder = |it: &HoldingSpot| {
-        let note = format!("caused {}, {}", duration(it.caused_ns), words::doing(it));
-        let note = note.trim_end_matches(", ").to_owned() + &card::from(it.program);
-        Row::of(card::Row::at(Some(it.spot), &it.site, note), names)
+        Row::of(card::Row::holder(it, &duration(it.caused_ns)), names)
             .with_share(it.caused_ns, lock.wait_ns)
     };
     let mut rows = Vec::from_iter(lock.holding_spots.iter().take(MAX_SITES).map(holder));
