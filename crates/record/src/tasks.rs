@@ -39,6 +39,7 @@ struct Process {
     mid_exec: bool,
     held_back: Vec<Region>,
     forked: bool,
+    execs: u32,
     command: Option<Arc<str>>,
 }
 
@@ -136,6 +137,7 @@ impl Tasks {
                     mid_exec: false,
                     held_back: Vec::new(),
                     forked: message.is_forked != 0,
+                    execs: 0,
                     command,
                 },
             );
@@ -150,16 +152,15 @@ impl Tasks {
 
     pub fn thread(&self, task: Task, comm: String) -> Thread {
         let process = self.processes.get(&task.pid);
-        let (forked, command) =
-            process.map(|it| (it.forked, it.command.clone())).unwrap_or_default();
         Thread {
             pid: task.pid,
             tid: task.tid,
             ppid: task.ppid,
             comm,
             recorded: true,
-            forked,
-            command,
+            forked: process.is_some_and(|it| it.forked),
+            execs: process.map_or(0, |it| it.execs),
+            command: process.and_then(|it| it.command.clone()),
             ..Thread::default()
         }
     }
@@ -194,6 +195,7 @@ impl Tasks {
         self.by_tid.insert(task.tid, *task);
         let process = self.processes.get_mut(&task.pid)?;
         (process.account, process.forked) = (message.account(), false);
+        process.execs = process.execs.saturating_add(1);
         let announced = std::mem::take(&mut process.mid_exec);
         if !announced {
             process.memory = SharedMemory::default();

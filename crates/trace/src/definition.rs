@@ -201,6 +201,9 @@ pub struct Thread {
     /// It says nothing unless this is a coroutine.
     #[serde(skip)]
     pub runs_under: Scheduler,
+    /// How many execs of its process the recording has seen. Older traces do not say.
+    #[serde(skip)]
+    pub execs: u32,
 }
 
 impl Thread {

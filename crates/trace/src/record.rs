@@ -152,7 +152,8 @@ impl Encoder {
         delta: u64,
         (id, it): (ThreadId, &Thread),
     ) -> postcard::Result<()> {
-        self.put(kind, delta, &(id, it, it.forked, &it.command, it.has_unseen_waits, it.runs_under))
+        let added = (it.forked, &it.command, it.has_unseen_waits, it.runs_under, it.execs);
+        self.put(kind, delta, &(id, it, added))
     }
 
     fn put(&mut self, kind: u32, delta: u64, body: &impl Serialize) -> postcard::Result<()> {
@@ -288,8 +289,9 @@ fn parse_thread(body: &[u8]) -> postcard::Result<(ThreadId, Thread)> {
     let (forked, rest) = take_added(rest)?;
     let (command, rest) = take_added(rest)?;
     let (has_unseen_waits, rest) = take_added(rest)?;
-    let (runs_under, _) = take_added(rest)?;
-    Ok((id, Thread { forked, command, has_unseen_waits, runs_under, ..thread }))
+    let (runs_under, rest) = take_added(rest)?;
+    let (execs, _) = take_added(rest)?;
+    Ok((id, Thread { forked, command, has_unseen_waits, runs_under, execs, ..thread }))
 }
 
 /// A body, and the fields after its end, which an older trace lacks.
@@ -345,7 +347,7 @@ mod tests {
             EventKind::Loss(Loss { events: 3, unhooked: 2, ..Loss::default() }),
             EventKind::Rename(
                 ThreadId(1),
-                Thread { forked: true, command: Some("a b".into()), ..Thread::default() },
+                Thread { forked: true, command: Some("a b".into()), execs: 2, ..Thread::default() },
             ),
         ] {
             assert!(

@@ -137,8 +137,14 @@ pub struct Member {
     /// When it got what others were still waiting for.
     holds_since: Option<Time>,
     answered: Time,
-    /// The command line of its latest exec. The inner one is `None` where none was recorded.
-    program: Option<Option<Arc<str>>>,
+    latest_exec: Option<Exec>,
+}
+
+/// What tells one exec of a process from the next. A trace may lack either of these.
+#[derive(Clone, PartialEq)]
+struct Exec {
+    number: u32,
+    command: Option<Arc<str>>,
 }
 
 /// The threads that are asleep in a function or at a site.
@@ -186,9 +192,9 @@ impl Evidence {
     pub fn renamed(&mut self, slot: Slot, about: &Thread) {
         let member = &mut self.members[slot];
         let has_executed = member.is_born && about.pid == about.tid && !about.forked;
-        let program = Some(about.command.clone());
-        if has_executed && member.program != program {
-            (member.program, member.source) = (program, Source::Nobody);
+        let exec = Some(Exec { number: about.execs, command: about.command.clone() });
+        if has_executed && member.latest_exec != exec {
+            (member.latest_exec, member.source) = (exec, Source::Nobody);
             member.visits.drain(..).for_each(|it| self.visits[it].is_former = true);
         }
     }

@@ -61,6 +61,19 @@ fn a_futex_sleep_is_endless_unless_it_has_a_timeout() {
 }
 
 #[test]
+fn each_exec_is_counted_without_command_lines_and_a_new_name_is_none() {
+    let bench = Bench::new();
+    let script = "printf other >/proc/self/comm; exec env true";
+    bench.holdup(&["record", "--no-arguments", "--", "sh", "-c", script]).ok();
+    let names = events(&bench).0.into_iter().filter_map(|event| match event.what {
+        EventKind::Rename(_, thread) => Some((thread.comm, thread.execs)),
+        _ => None,
+    });
+    let expected = [("sh", 1), ("other", 1), ("env", 2), ("true", 3)];
+    assert_eq!(Vec::from_iter(names), expected.map(|(name, execs)| (name.to_owned(), execs)));
+}
+
+#[test]
 fn one_thread_is_not_a_whole_process() {
     let bench = Bench::new();
     let hung = bench.serve(&[&workload("hangs.c"), "two"]);
