@@ -100,7 +100,7 @@ bench-ftrace: bench-tools
 	for series in 6.1 6.12; do GUEST_TIMEOUT=900 scripts/guest-run $$series target/release/examples/holdup-bench $(HOLDUP) $(BUILT) ftrace || exit; done
 
 # Each part can run alone, as in `make verify-stacks`.
-VERIFY := stacks flight soak fixes cases python java javascript runtimes damage guests requests fuzz-files fuzz-runtimes arm64 glibc
+VERIFY := stacks flight soak fixes cases python java javascript runtimes damage linux-6.1 linux-6.12 linux-7 requests fuzz-files fuzz-runtimes arm64 glibc
 .PHONY: $(VERIFY:%=verify-%)
 .NOTPARALLEL:
 
@@ -133,8 +133,14 @@ verify-runtimes: test-deps $(addprefix target/runtimes/,ruby@3.3 ruby@3.4 go-noc
 verify-damage: test-deps
 	HOLDUP_RUNS=50 $(TEST) --test it fuzz::
 
-verify-guests: test-deps
-	HOLDUP_RUNS=2 $(TEST) --test it guests:: -- --include-ignored
+verify-linux-6.1: test-deps
+	$(TEST) --test it -- --ignored --exact guests::the_rest_on_linux_6_1 guests::a_real_time_kernel
+
+verify-linux-6.12: test-deps
+	$(TEST) --test it -- --ignored guests::the_rest_on_linux_6_12
+
+verify-linux-7: test-deps
+	$(TEST) --test it -- --ignored guests::the_rest_on_linux_7
 
 verify-requests: build test-deps
 	$(SUDO) python3 crates/holdup/tests/compare_requests.py $(HOLDUP)

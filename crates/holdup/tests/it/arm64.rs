@@ -87,9 +87,7 @@ fn the_same_with_larger_pages_and_a_perf_data_from_there() {
 #[ignore = "is `make test-arm64`"]
 fn the_recording_tests_pass_there() {
     let (_machine, program) = (Bench::new(), project("target/arm64/programs/it"));
-    let run = |tests: &[&'static str]| {
-        boot(&Guest { series: "arm64", tests: tests.to_vec() }, Path::new(&program))
-    };
+    let run = |tests: &[&'static str]| boot(&Guest { series: "arm64", tests }, Path::new(&program));
     let outcomes = std::thread::scope(|threads| {
         ON_ARM64.map(|it| threads.spawn(|| run(it))).map(|it| it.join().unwrap())
     });

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Bench, Outcome, cannot_run, runs};
+use crate::support::{Bench, Outcome, cannot_run};
 use crate::workloads::{build, go_builds, java_classes, workload};
 
 /// Parts of the names of tests that only a guest can run, or that differ most between kernels. Each
-/// of them has its own kernel. With `HOLDUP_RUNS` above 1, it runs on the others too.
+/// of them has its own kernel. `make verify` runs it on the others too.
 const ON_6_1: &[&str] = &[
     "attach::blocked",
     "attach::no_thread_or_child",
@@ -43,7 +43,7 @@ const PREEMPTIBLE: &[&str] = &[
     "packaging::the_unit",
     "languages::javas_frames_have_names_with_large_pages",
 ];
-/// With `HOLDUP_RUNS` above 1. The rest need more speed than an emulator has, or no kernel at all.
+/// For `make verify`. The rest need more speed than an emulator has, or no kernel at all.
 const THOROUGH: &[&str] = &[
     "machine::",
     "attach::",
@@ -127,15 +127,16 @@ pub fn guest() -> Bench {
     Bench::new()
 }
 
+/// The names of this program's tests.
+fn list(options: &[&str]) -> Vec<String> {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let listed = Outcome::from(command.arg("--list").args(options).output().unwrap()).ok().stdout;
+    listed.lines().filter_map(|it| it.strip_suffix(": test")).map(String::from).collect()
+}
+
 /// A filter that matches nothing would pass in silence.
 #[test]
 fn each_name_here_is_of_a_test_and_each_test_that_needs_a_guest_is_named() {
-    let list = |options: &[&str]| {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        let listed =
-            Outcome::from(command.arg("--list").args(options).output().unwrap()).ok().stdout;
-        Vec::from_iter(listed.lines().filter_map(|it| it.strip_suffix(": test")).map(String::from))
-    };
     let (tests, names) = (
         list(&[]),
         [ON_6_1, ON_6_12, PREEMPTIBLE, THOROUGH, REAL_TIME, ON_ARM64[0], ON_ARM64[1]].concat(),
@@ -154,27 +155,48 @@ fn each_name_here_is_of_a_test_and_each_test_that_needs_a_guest_is_named() {
 
 #[test]
 fn debians_6_1_6_12_and_newest_kernels() {
-    let more = |lists: &[&[&'static str]]| if runs() > 1 { lists.concat() } else { Vec::new() };
-    let guest =
-        |series, own: &[&'static str], more: Vec<_>| Guest { series, tests: [own, &more].concat() };
     in_guests(&[
-        &[guest("6.1", ON_6_1, more(&[ON_6_12, THOROUGH]))],
-        &[
-            guest("6.12", ON_6_12, more(&[ON_6_1, THOROUGH])),
-            guest("7", PREEMPTIBLE, more(&[ON_6_1, ON_6_12])),
-        ],
+        &[Guest { series: "6.1", tests: ON_6_1 }],
+        &[Guest { series: "6.12", tests: ON_6_12 }, Guest { series: "7", tests: PREEMPTIBLE }],
     ]);
 }
 
 #[test]
 #[ignore = "is part of `make verify`"]
-fn debians_real_time_kernel() {
-    in_guests(&[&[Guest { series: "6.1-rt", tests: REAL_TIME.to_vec() }]]);
+fn the_rest_on_linux_6_1() {
+    in_two_guests("6.1", &[ON_6_12, THOROUGH].concat(), ON_6_1);
 }
 
-pub struct Guest {
+#[test]
+#[ignore = "is part of `make verify`"]
+fn the_rest_on_linux_6_12() {
+    in_two_guests("6.12", &[ON_6_1, THOROUGH].concat(), ON_6_12);
+}
+
+#[test]
+#[ignore = "is part of `make verify`"]
+fn the_rest_on_linux_7() {
+    in_two_guests("7", &[ON_6_1, ON_6_12].concat(), PREEMPTIBLE);
+}
+
+#[test]
+#[ignore = "is part of `make verify`"]
+fn a_real_time_kernel() {
+    in_two_guests("6.1-rt", REAL_TIME, &[]);
+}
+
+pub struct Guest<'a> {
     pub series: &'static str,
-    pub tests: Vec<&'static str>,
+    pub tests: &'a [&'a str],
+}
+
+/// Deals the wanted tests out to two guests, but for those that `make test` runs on that kernel.
+fn in_two_guests(series: &'static str, wanted: &[&str], done: &[&str]) {
+    let all = list(wanted);
+    let left =
+        all.iter().map(String::as_str).filter(|it| !done.iter().any(|name| it.contains(name)));
+    let [even, odd] = [0, 1].map(|first| Vec::from_iter(left.clone().skip(first).step_by(2)));
+    in_guests(&[&[Guest { series, tests: &even }], &[Guest { series, tests: &odd }]]);
 }
 
 /// A guest takes minutes and one CPU, so the queues run at once.
@@ -210,7 +232,7 @@ pub fn boot(Guest { series, tests }: &Guest, program: &Path) -> Outcome {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut command = Command::new(root.join("scripts/guest-run"));
     command.arg(series).arg(program).current_dir(root);
-    command.args(["--include-ignored", "--test-threads=1", "--skip", "ten_thousand"]).args(tests);
+    command.args(["--include-ignored", "--test-threads=1", "--skip", "ten_thousand"]).args(*tests);
     command.envs([("HOLDUP_GUEST", "1"), ("GUEST_ENV", "HOLDUP_GUEST"), ("GUEST_TIMEOUT", "1800")]);
     command.output().unwrap().into()
 }
