@@ -129,16 +129,20 @@ impl<'l, 'a> Gate<'l, 'a> {
         let Some(first) = measures.first() else { return false };
         let programs_share = 1.0 - self.ledger.own_share;
         let large = || measures.iter().filter(|it| it.of_all() * programs_share >= LARGE_SHARE);
-        let takes_their_time = |it: &Measure| {
+        let takes_their_time = |measures: &[Measure]| {
+            let life_ns = sum(measures.iter().map(|it| it.class.life_ns));
             // Threads lose nothing while requests queue for them.
-            !matches!(it.source, Source::Workers(_) | Source::Connections(_))
-                && it.loss.all_ns as f64 * programs_share
-                    >= it.class.life_ns.max(self.duration_ns) as f64 * LARGE_SHARE
+            !matches!(first.source, Source::Workers(_) | Source::Connections(_))
+                && sum(measures.iter().map(|it| it.loss.all_ns)) as f64 * programs_share
+                    >= life_ns.max(self.duration_ns) as f64 * LARGE_SHARE
         };
+        // Threads that are never idle each have a role of their own, which must not hide their loss.
+        let takes_some_time =
+            takes_their_time(measures) || large().any(|it| takes_their_time(&[*it]));
         let lost_ns = (sum(large().map(|it| it.loss.all_ns)) as f64 * programs_share) as u64;
         let has_queue =
             lost_ns >= self.duration_ns.saturating_mul(self.ledger.queues(first.source));
-        lost_ns >= LEAST_LOSS_NS && (has_queue || large().any(takes_their_time))
+        lost_ns >= LEAST_LOSS_NS && (has_queue || takes_some_time)
     }
 
     /// A thread's waits are in several kinds of job, so each kind is judged alone.

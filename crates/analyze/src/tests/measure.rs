@@ -203,6 +203,24 @@ fn a_service_that_exits_under_a_living_parent_has_exited() {
 }
 
 #[test]
+fn threads_without_a_common_role_lose_their_time_together() {
+    // Each of four processes waits for 60% of its one second, in a recording of three.
+    let mut story = Story::running(1);
+    for child in 2..6 {
+        story.forks(1, child, &format!("tool{child}"));
+    }
+    for start in (0..1000).map(|ms| ms * MS) {
+        (2..6).for_each(|it| _ = story.at(start).waits(it, "table", "pthread_mutex_lock < take"));
+        (2..6).for_each(|it| {
+            _ = story.at(start + MS * 6 / 10).releases(1, it, "table", "put").runs(it)
+        });
+    }
+    (2..6).for_each(|it| _ = story.at(1000 * MS).exits(it));
+    let summary = story.at(3000 * MS).ends().summary();
+    assert!(summary.findings.iter().any(|it| it.kind == FindingKind::Lock));
+}
+
+#[test]
 fn brief_waits_that_holdups_own_hooks_could_have_made_are_no_finding() {
     let has_finding = |own_percent, wait_ns| {
         let mut story = Story::running(2);
