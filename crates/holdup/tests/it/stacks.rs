@@ -135,5 +135,8 @@ fn a_timer_is_not_blamed_on_the_thread_that_it_interrupts() {
 
 #[test]
 fn a_thread_that_is_interrupted_at_birth_has_the_stack_of_one_that_is_not() {
-    Bench::new().record(&[&workload("newborns.c")]).says(" 0 disagreements");
+    let bench = Bench::new();
+    for program in [workload("newborns.c"), build("newborns.c", &["-static", "-DMUSL"])] {
+        bench.record(&[&program]).says(" 0 disagreements");
+    }
 }

@@ -82,7 +82,10 @@ fn a_static_musl_program_in_a_chroot_is_named_through_its_libc() {
     bench
         .shell(&format!("install -D {} jail/ledger", build("ledger.c", &["-static", "-DMUSL"])))
         .ok();
-    bench.record(&["chroot", "jail", "/ledger", "500"]);
+    // A few stacks stop short in `pthread_exit`, which has no return to read up to. An emulator
+    // needs longer to make a hundred others for each.
+    let ms = if crate::guests::is_guest() { "5000" } else { "500" };
+    bench.record(&["chroot", "jail", "/ledger", ms]);
     bench.whole_summary();
     let lock = &bench.json(&["lock"])["locks"][0];
     // In an emulator, handover can outweigh every holder.

@@ -195,6 +195,8 @@ pub fn follows_clone(module: &Module, pc: u64, is_32_bit: bool) -> bool {
     const SYSCALL: [u8; SYSCALL_BYTES as usize] = [0x0f, 0x05];
     const INT_0X80: [u8; SYSCALL_BYTES as usize] = [0xcd, 0x80];
     const MOV_EAX: u8 = 0xb8;
+    /// musl clears the register first, and loads one byte.
+    const CLEAR_EAX_AND_MOV_AL: [u8; 3] = [0x31, 0xc0, 0xb0];
     let (instruction, calls) = if is_32_bit {
         (INT_0X80, THREAD_STARTING_CALLS_32)
     } else {
@@ -203,8 +205,10 @@ pub fn follows_clone(module: &Module, pc: u64, is_32_bit: bool) -> bool {
     let before =
         module.code_of_any_width(pc.wrapping_sub(REACH)).and_then(|it| it.get(..REACH as usize));
     let loads_number = |bytes: &[u8]| {
-        let is_number = |call: &u32| bytes[1..] == call.to_le_bytes();
-        bytes[0] == MOV_EAX && calls.iter().any(is_number)
+        calls.iter().any(|&call| {
+            bytes[0] == MOV_EAX && bytes[1..] == call.to_le_bytes()
+                || bytes[..3] == CLEAR_EAX_AND_MOV_AL && u32::from(bytes[3]) == call
+        })
     };
     before.is_some_and(|code| code.ends_with(&instruction) && code.windows(5).any(loads_number))
 }
