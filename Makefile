@@ -100,7 +100,8 @@ bench-ftrace: bench-tools
 	for series in 6.1 6.12; do GUEST_TIMEOUT=900 scripts/guest-run $$series target/release/examples/holdup-bench $(HOLDUP) $(BUILT) ftrace || exit; done
 
 # Each part can run alone, as in `make verify-stacks`.
-VERIFY := stacks flight soak fixes cases python java javascript runtimes damage linux-6.1 linux-6.12 linux-7 requests fuzz-files fuzz-runtimes arm64 glibc
+CASES := cases-1 cases-2 cases-3 cases-4 cases-5
+VERIFY := stacks flight soak fixes $(CASES) python java javascript runtimes damage linux-6.1 linux-6.12 linux-7 requests fuzz-files fuzz-runtimes arm64 glibc
 .PHONY: $(VERIFY:%=verify-%)
 .NOTPARALLEL:
 
@@ -115,8 +116,9 @@ verify-flight verify-soak: verify-%: bench-tools
 verify-fixes: test-deps
 	$(TEST) --test it -- --ignored diff:: harm::
 
-verify-cases: test-deps
-	HOLDUP_RUNS=10 $(TEST) --test it cases::
+# These are alike. Together they make ten rounds.
+$(CASES:%=verify-%): test-deps
+	HOLDUP_RUNS=2 $(TEST) --test it cases::
 
 verify-python: test-deps $(addprefix target/runtimes/,python@3.10 python@3.12 python@3.13 python@3.14 python-freethreading@3.13)
 	HOLDUP_RUNS=6 $(TEST) --test it python
