@@ -136,6 +136,11 @@ fn stall_behind(links: &[Link], end: End, model: &Model) -> Option<Cause> {
     (is_stall && !has_lock && judge.harm(links, end) == Harm::Behind).then_some(cause)
 }
 
+/// In a command, the critical path tells which stage of a pipeline is slow.
+pub(super) fn has_slow_reader(step: StepId, model: &Model) -> bool {
+    model.places().at(step).is_on_full_pipe() && model.pass.command.is_none()
+}
+
 fn source<'a>(links: &[Link], end: End, model: &Model<'a>) -> Option<Source<'a>> {
     let (first, judge) = (links.first()?, model.judge());
     let (id, point) = (model.places()[first.step].point, model.places().at(first.step));
@@ -157,10 +162,7 @@ fn source<'a>(links: &[Link], end: End, model: &Model<'a>) -> Option<Source<'a>>
         (cause @ (Cause::Disk | Cause::PageFault | Cause::Lock | Cause::Stopped), _) => {
             Some(Source::Machine(cause))
         }
-        // In a command, the critical path tells which stage is slow.
-        _ if point.is_on_full_pipe() && model.pass.command.is_none() => {
-            Some(Source::FullPipe(model.waiting_spot(id)))
-        }
+        _ if has_slow_reader(first.step, model) => Some(Source::FullPipe(model.waiting_spot(id))),
         (cause, _) if point.is_in_request == Some(true) => Some(Source::HandlersWait {
             spot: model.waiting_spot(id)?,
             cause,

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::delay::{Delay, Jobs, PoolUse, Subject};
 use super::ledger::{Charge, Class, Detail, JobKind, Ledger, Loss, Time};
 use super::source::Source;
+use super::threads::has_slow_reader;
 use super::whereabouts::whereabouts;
 use crate::blame::State;
 use crate::figures::{is_notable, ranked, sum, weighted_percentile};
@@ -269,6 +270,11 @@ impl<'t, 'm, 'a> Turns<'t, 'm, 'a> {
                 Source::Timeout(worker.spot)
             }
             _ if verdict == Some(Verdict::Queue) => Source::Queue(part.spot),
+            _ if self.kind != JobKind::Requests
+                && step.is_some_and(|it| has_slow_reader(it, self.model())) =>
+            {
+                Source::FullPipe(part.spot)
+            }
             (_, [.., last]) if last.state == State::Blocked => {
                 Source::Wait { root, spot: last.spot }
             }

@@ -9,21 +9,17 @@ use std::process::Command;
 
 use self::table::{CASES, Case};
 
+fn summary(file: &str, flags: &[&str]) -> String {
+    let trace = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/traces").join(file);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_holdup"));
+    let output = command.arg("summary").arg(trace).args(flags).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
 fn objections(case: &Case) -> String {
     let judge = |variant: table::Variant| {
-        let trace = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("tests/cases/traces")
-            .join(variant.file(case));
-        let summary = |flags: &[&str]| {
-            let output = Command::new(env!("CARGO_BIN_EXE_holdup"))
-                .arg("summary")
-                .arg(&trace)
-                .args(flags)
-                .output()
-                .unwrap();
-            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-            String::from_utf8(output.stdout).unwrap()
-        };
+        let summary = |flags: &[&str]| summary(&variant.file(case), flags);
         let (json, text) = (serde_json::from_str(&summary(&["--json"])).unwrap(), summary(&[]));
         Some(format!(
             "\n*** {}: {}\n{text}",
@@ -41,4 +37,10 @@ fn each_fault_comes_first_and_its_healthy_twin_has_no_finding() {
         judges.into_iter().map(|it| it.join().unwrap()).collect()
     });
     assert!(wrong.is_empty(), "{wrong}");
+}
+
+#[test]
+fn a_full_pipe_is_one_finding_though_its_writer_has_turns() {
+    let text = summary("slow_reader.faulty.trace", &[]);
+    assert!(text.contains("\n1. Waiting for room in a pipe") && !text.contains("\n2. "), "{text}");
 }
