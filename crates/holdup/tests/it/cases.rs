@@ -41,6 +41,7 @@ fn stock(bench: &Bench) {
         "formatter.js",
         "webapp.py",
         "clients.py",
+        "naps.js",
         "relay.js",
         "shop.rb",
         "shop.php",
