@@ -9,7 +9,7 @@ java=(java -XX:+UseSerialGC -Xshare:off -cp "$programs/classes")
 record() { holdup record --debug-dir none --verify-stacks -o "$1.trace" "${@:2}" 2>"$1.log"; }
 
 locks() {
-    record locks -- bash -ec "
+    record locks -- bash -xec "
         primitives spin 1000; faults channel faulty; tokio lock; goroutines mutex
         python3 $sources/nested.py lock; python3 $sources/tasks.py lock
         php -n $sources/nested.php flock; ruby --disable-gems $sources/nested.rb mutex

@@ -17,7 +17,10 @@ fn tour(bench: &Bench, series: &str, parts: &[&str]) {
     let script = [format!("{here}workloads/arm64-tour.sh"), format!("{here}programs")];
     let rounds = format!("ROUNDS={}", 2500 * runs());
     let guest = ["GUEST_TIMEOUT=1500", &project("scripts/guest-run"), series, "env", &rounds];
-    bench.run("env", &[&guest[..], &[&script[0], &script[1]], parts].concat()).ok();
+    let outcome = bench.run("env", &[&guest[..], &[&script[0], &script[1]], parts].concat());
+    // If it has hung, these say how far it came.
+    println!("{}", bench.run("sh", &["-c", "tail ./*.log"]).stdout);
+    outcome.ok();
 }
 
 fn read(bench: &Bench, file: &str) -> String {
