@@ -223,12 +223,23 @@ static void *swapper(void *sender)
     return NULL;
 }
 
-FRAME void raced(void)
+// Returns how often it slept on the socket.
+FRAME long raced(void)
 {
     char bytes[8];
+    char backlog[4096];
+
+    // What was sent during the last write would spare it the sleep.
+    recv(swaps[1].real, backlog, sizeof backlog, MSG_DONTWAIT);
+
+    long before = sleeps();
 
     recv(swaps[1].shared, bytes, sizeof bytes, MSG_WAITALL);
+
+    long slept = sleeps() - before;
+
     write_out(swaps[0].shared);
+    return slept;
 }
 
 static void races(void)
@@ -246,8 +257,11 @@ static void races(void)
     int sender = accept(server, NULL, NULL);
     pthread_t thread = start(swapper, &sender);
 
-    for (int64_t end = now_ns() + 1500000000; now_ns() < end;) {
-        raced();
+    int64_t end = now_ns() + 1500000000;
+
+    // With so many sleeps some find the real socket at the descriptor, and some the decoy.
+    for (long slept = 0; now_ns() < end || slept < 100;) {
+        slept += raced();
     }
     done = 1;
     pthread_join(thread, NULL);
