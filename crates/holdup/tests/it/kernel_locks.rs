@@ -43,12 +43,12 @@ fn mmap_lock_has_the_tracepoints_count_both_stacks_and_its_holders() {
         lock.number("wait_ns")
     );
 
-    let findings = bench.json(&["summary"]);
-    let of_locks = || findings.list("findings").iter().filter(|it| it["kind"] == "lock");
-    assert!(
-        of_locks().any(|it| it["lock"] == "mmap_lock")
-            && of_locks().all(|it| !it["lock"].is_null())
-    );
+    let summary = bench.json(&["summary"]);
+    let findings = || summary.list("findings").iter();
+    // In an emulator the woken waiters queue behind tasks that are not recorded, holdup among them.
+    let has_its_kind = |it: &Value| it["kind"] == "lock" || is_guest() && it["kind"] == "cpu";
+    assert!(findings().any(|it| it["lock"] == "mmap_lock" && has_its_kind(it)), "{summary}");
+    assert!(!findings().any(|it| it["kind"] == "lock" && it["lock"].is_null()), "{summary}");
 }
 
 #[test]
