@@ -230,10 +230,12 @@ fn is_part_of_another(own: &Admitted, all: &[Admitted]) -> bool {
     };
     let lost_ns = own.charge.loss.all_ns;
     match own.source {
-        // The workers would be enough without that fault.
+        // The workers would be enough without another fault: it takes half of their time, or it
+        // costs more than the queue, which is then only what piled up behind it.
         Source::Workers(_) => {
             let is_fault = |it: Source| !it.is_own_work() && !matches!(it, Source::Workers(_));
-            in_class(is_fault) >= own.class.time.all_ns.saturating_sub(lost_ns) / 2
+            let served_ns = own.class.time.all_ns.saturating_sub(lost_ns);
+            in_class(is_fault) >= lost_ns.min(served_ns / 2)
         }
         // It is what the threads that they were handed to lose.
         Source::Awaiting(_) => {
@@ -266,5 +268,43 @@ fn is_part_of_another(own: &Admitted, all: &[Admitted]) -> bool {
             .iter()
             .any(|it| matches!(it.source, Source::ProcessWait { process, .. } if process == id)),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdup_trace::EndpointId;
+
+    use super::super::ledger::Detail;
+    use super::*;
+
+    /// Requests take ten seconds in all, and lose so many percent of that in stalls.
+    fn blames_the_workers(queue_percent: u64, cpu_percent: u64) -> bool {
+        const ALL_NS: u64 = 10_000_000_000;
+        let workers = Source::Workers(EndpointId(1));
+        let charge = |source, percent| {
+            let all_ns = ALL_NS / 100 * percent;
+            let loss = Loss { all_ns, stalled_ns: all_ns, ..Loss::default() };
+            Charge { class: 0, source, loss, detail: Detail::None }
+        };
+        let mut ledger = Ledger::default();
+        ledger.add_class(Class {
+            kind: JobKind::Requests,
+            name: "GET /".into(),
+            time: Time { all_ns: ALL_NS, queued_ns: 0 },
+            tail: Time::default(),
+            life_ns: ALL_NS,
+            usual_ns: None,
+        });
+        ledger.charges = vec![charge(workers, queue_percent), charge(Source::Cpu, cpu_percent)];
+        admit(&ledger, ALL_NS).iter().any(|it| it.source == workers)
+    }
+
+    #[test]
+    fn a_queue_that_another_fault_explains_is_no_lack_of_workers() {
+        assert!(blames_the_workers(26, 0));
+        assert!(blames_the_workers(35, 26));
+        assert!(!blames_the_workers(26, 33));
+        assert!(!blames_the_workers(45, 30));
     }
 }
