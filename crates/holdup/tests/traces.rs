@@ -22,7 +22,7 @@ const fn stored(file: &'static str, switches: u64, threads: usize, first: &'stat
 }
 
 #[rustfmt::skip]
-const TRACES: [Stored; 31] = [
+const TRACES: [Stored; 32] = [
     stored("agent.trace", 1479, 7, "GET /checkout requests queue for 2 connections to ratesd"),
     stored("budget.trace", 36001, 5, "Mutex cache_lock cost 1.90 s of waiting in 4 threads"),
     stored("callbacks.trace", 621, 5, "GET /crunch requests compute for long in converse > crunch"),
@@ -40,6 +40,7 @@ const TRACES: [Stored; 31] = [
     stored("launcher.trace", 728, 22, "Mutex GIL cost 964 ms of waiting in 3 threads"),
     stored("ledger.trace", 860, 110, "Mutex ledger_lock cost 950 ms of waiting in 6 threads"),
     stored("lockdep.trace", 0, 0, ""),
+    stored("loop.trace", 1834, 7, "Too few workers in node"),
     stored("lossy.trace", 844, 110, "Waiting for a CPU cost 262 ms"),
     stored("objects.trace", 206, 14, "Deadlock: 2 processes wait for each other through a full pipe"),
     stored("proxy.trace", 2901, 8, "GET /nap/* requests wait for an HTTP connection"),
@@ -146,6 +147,7 @@ fn the_reports_say_what_the_programs_did_and_keep_perfs_layouts() {
         ("path objects.trace", "1. 1.01 s (45%): file_locks posix try (pid 28281)"),
         ("path whole_arguments.trace", "ledger 100 --key=value"),
         ("summary closings.trace", "no request or other job was seen to end"),
+        ("summary loop.trace", "make these requests cheaper, or add workers if there are CPUs"),
         ("summary lossy.trace", "Lost 671 events"),
         ("report ledger.trace", "    46.28%       398   1.10 s  ledger   usleep                        sleep"),
         ("script ledger.trace", "holdup  12163/12163  [001] 827.879548: 1 cs:"),
