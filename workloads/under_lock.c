@@ -174,6 +174,10 @@ FRAME void *hold(void *unused)
         }
         if (is("pipe") || is("socket")) {
             ask_server();
+            // A server that is asked again at once is never idle, which is a fault of its own.
+            if (healthy) {
+                usleep(20000);
+            }
         } else if (is("child") && !healthy) {
             run_child();
         } else if (is("condition")) {

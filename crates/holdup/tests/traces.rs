@@ -22,7 +22,7 @@ const fn stored(file: &'static str, switches: u64, threads: usize, first: &'stat
 }
 
 #[rustfmt::skip]
-const TRACES: [Stored; 32] = [
+const TRACES: [Stored; 33] = [
     stored("agent.trace", 1479, 7, "GET /checkout requests queue for 2 connections to ratesd"),
     stored("budget.trace", 36001, 5, "Mutex cache_lock cost 1.90 s of waiting in 4 threads"),
     stored("callbacks.trace", 621, 5, "GET /crunch requests compute for long in converse > crunch"),
@@ -40,8 +40,9 @@ const TRACES: [Stored; 32] = [
     stored("launcher.trace", 728, 22, "Mutex GIL cost 964 ms of waiting in 3 threads"),
     stored("ledger.trace", 860, 110, "Mutex ledger_lock cost 950 ms of waiting in 6 threads"),
     stored("lockdep.trace", 0, 0, ""),
-    stored("loop.trace", 1834, 7, "Too few workers in node"),
+    stored("loop.trace", 766, 7, "GET /nap/* requests wait for python3"),
     stored("lossy.trace", 844, 110, "Waiting for a CPU cost 262 ms"),
+    stored("merged.trace", 599, 27, "Mutex front_lock cost"),
     stored("objects.trace", 206, 14, "Deadlock: 2 processes wait for each other through a full pipe"),
     stored("proxy.trace", 2901, 8, "GET /nap/* requests wait for an HTTP connection"),
     stored("ring.trace", 0, 12, "Deadlock: 11 threads wait for each other"),
@@ -110,6 +111,11 @@ fn each_opens_whole_and_has_its_first_finding() {
 #[test]
 fn a_script_that_runs_for_each_request_has_not_exited() {
     assert!(!holdup("summary cgi.trace").contains("exited"));
+}
+
+#[test]
+fn requests_that_a_busy_machine_merged_into_one_turn_are_no_long_computation() {
+    assert!(!holdup("summary merged.trace").contains("compute for long"));
 }
 
 #[test]

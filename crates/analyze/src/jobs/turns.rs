@@ -290,7 +290,7 @@ impl<'t, 'm, 'a> Turns<'t, 'm, 'a> {
         let is_long = |turn: &Turn| {
             let samples =
                 sum(turn.pieces.iter().filter(|it| it.ns == 0).map(|it| it.samples.into()));
-            turn.running_ns() >= least_ns
+            turn.running_ns() / u64::from(turn.served) >= least_ns
                 && samples >= (turn.running_ns() / UNSAMPLED_RUN_NS).max(1)
         };
         let mix = divider.mix(self.sample.iter().filter(|it| is_long(it.turn)));
@@ -299,6 +299,7 @@ impl<'t, 'm, 'a> Turns<'t, 'm, 'a> {
         // Where all of a kind run for long, the few that are just below the line are not the usual.
         let usual_ns = others.percentile(50, Turn::running_ns).min(self.whole_ns);
         let taken = |turn: &Turn| {
+            let usual_ns = usual_ns.saturating_mul(turn.served.into());
             let own_ns = if is_long(turn) { turn.running_ns().saturating_sub(usual_ns) } else { 0 };
             let is_preempted = |it: &&crate::blame::Piece| {
                 matches!(divider.piecework(it.node), Piecework::Runnable { after: None })

@@ -128,6 +128,8 @@ pub struct Member {
     pub network_samples: u64,
     /// What ended its latest wait.
     pub prompt: Option<Prompt>,
+    /// How often in this turn it has sent data to its asker, who had been elsewhere since the last.
+    pub answers: u32,
     latest: Option<usize>,
     /// What it works for. A sleep does not change that.
     source: Source,
@@ -289,6 +291,11 @@ impl Evidence {
             Waking::Outside(_) => (Prompt::Offer, Some(Source::Nobody)),
             Waking::Unknown => (Prompt::Unclear, None),
             Waking::Thread(waker, Some(_)) if way.receives() => {
+                // The reader of a long answer comes straight back for more of it.
+                let has_asked_anew = self.members[slot].latest != Some(number);
+                let sender = &mut self.members[waker];
+                let is_answer = has_asked_anew && sender.asker == Some(slot);
+                sender.answers = sender.answers.saturating_add(is_answer.into());
                 match self.is_reply(slot, waker, tables) {
                     true => (Prompt::Answer, None),
                     false => (Prompt::Data, Some(Source::Data)),

@@ -23,6 +23,8 @@ pub struct Turn {
     pub ns: u64,
     /// It was under way at an end of the recording or the range, and so was longer.
     pub is_cut: bool,
+    /// How many requests it is known to have served in a row, without a sleep. At least one.
+    pub served: u32,
     /// The rest of it was running, but for `passive_ns`.
     pub pieces: Vec<Piece>,
     /// Only a measured request has these: the time that is no thread's, and all of its legs.
@@ -32,7 +34,7 @@ pub struct Turn {
 
 impl Turn {
     pub fn new(slot: Slot, start: Time, ns: u64, is_cut: bool) -> Self {
-        Self { slot, start, ns, is_cut, pieces: Vec::new(), passive_ns: 0, way: None }
+        Self { slot, start, ns, is_cut, served: 1, pieces: Vec::new(), passive_ns: 0, way: None }
     }
 
     pub fn running_ns(&self) -> u64 {

@@ -208,6 +208,7 @@ impl Turns {
         (time, clock): (Time, Time),
         pieces: &[Piece],
     ) -> Option<(Turn, Kind)> {
+        let served = std::mem::take(&mut self.evidence.members[slot].answers).max(1);
         let (round, member) = (&mut self.rounds[slot], &self.evidence.members[slot]);
         let start = round.start.take()?;
         let is_whole_life = member.spawned_at.is_some() && !round.has_had_turns;
@@ -244,7 +245,7 @@ impl Turns {
         let kind = start.kind(ns);
         let known = round.books[kind as usize].filter(|it| Some(it.0) == visit).map(|it| it.1);
         let book = known.unwrap_or_else(|| self.find_book(slot, visit, kind));
-        let turn = Turn::new(slot, start.time, ns, is_cut);
+        let turn = Turn { served, ..Turn::new(slot, start.time, ns, is_cut) };
         self.books[book].1.add(
             turn.clone(),
             Counts { times, weight: times },

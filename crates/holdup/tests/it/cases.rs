@@ -121,7 +121,12 @@ fn check<'c>(cases: impl Iterator<Item = &'c Case>, keep: impl Fn(&Bench, &str))
             keep(&bench, &variant.file(case));
             let text = bench.holdup(&["summary"]).ok().stdout;
             let objection = case.objection(variant, &bench.json(&["summary"]), &text);
-            wrong.extend(objection.map(|it| format!("\n*** {}: {it}\n{text}", variant.file(case))));
+            if let Some(objection) = objection {
+                // A rare fault is hard to record again.
+                let kept = project(&format!("target/wrong-cases/{}", variant.file(case)));
+                bench.run("install", &["-Dm644", "holdup.trace", &kept]).ok();
+                wrong += &format!("\n*** {kept}: {objection}\n{text}");
+            }
         }
     }
     assert!(wrong.is_empty(), "{wrong}");
