@@ -286,12 +286,12 @@ impl<'t, 'm, 'a> Turns<'t, 'm, 'a> {
     pub fn computing(&self) -> Option<Charge<'a>> {
         let (divider, tables) = (self.divider, self.model().tables);
         let least_ns = self.least_own_work_ns().max(STALL_NS);
-        // A hypervisor can stop a CPU, and its timer with it.
+        // A hypervisor can stop a CPU, and its timer with it. One overdue sample then ends the stop.
         let is_long = |turn: &Turn| {
             let samples =
                 sum(turn.pieces.iter().filter(|it| it.ns == 0).map(|it| it.samples.into()));
             turn.running_ns() / u64::from(turn.served) >= least_ns
-                && samples >= (turn.running_ns() / UNSAMPLED_RUN_NS).max(1)
+                && samples >= turn.running_ns().div_ceil(UNSAMPLED_RUN_NS)
         };
         let mix = divider.mix(self.sample.iter().filter(|it| is_long(it.turn)));
         (mix.turns > 0.0 && self.kind == JobKind::Requests).then_some(())?;

@@ -120,6 +120,18 @@ fn time_that_a_hypervisor_takes_is_no_computation() {
 }
 
 #[test]
+fn the_overdue_sample_after_a_hypervisors_stop_makes_no_computation_of_it() {
+    let story = service(200, |story, number, now| {
+        if number % 50 != 49 {
+            return now;
+        }
+        story.at(now + 36 * MS).sampled(1, "mix < serve:2 < main");
+        now + 36 * MS
+    });
+    assert_eq!(titles(&story), [""; 0]);
+}
+
+#[test]
 fn a_thread_that_is_stuck_throughout_is_known_by_its_siblings_and_a_helper_is_not() {
     for (stack, is_stuck) in [
         ("pthread_cond_wait < reserve < handle < serve:2 < main", true),
