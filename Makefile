@@ -60,10 +60,11 @@ lint: test-deps target/runtimes/openjdk@25
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 workloads/*.rs workloads/crates/*.rs
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
-	cd workloads/tokio && cargo fmt --check && cargo clippy -q --locked --target-dir ../../target/tokio -- -D warnings
+	cd workloads/tokio && cargo fmt --check && cargo clippy -q --locked --examples --target-dir ../../target/tokio -- -D warnings
 	for file in workloads/*.rs; do clippy-driver --edition 2024 --emit metadata --out-dir target -D warnings $$file || exit; done
-	@# With a second binary, `cargo install --git` would refuse.
-	test "$$(cargo metadata --no-deps --format-version 1 | grep -o '"kind":."bin"' | wc -l)" = 1
+	@# With a second binary in any workspace, `cargo install --git` would refuse.
+	test "$$(for file in $$(find Cargo.toml crates workloads -name Cargo.toml | xargs grep -l '^.workspace.$$'); do \
+	    cargo metadata --no-deps --format-version 1 --manifest-path $$file; done | grep -o '"kind":."bin"' | wc -l)" = 1
 	scripts/licences check
 	shellcheck .ci/run scripts/* workloads/*.sh
 	flake8 --max-line-length 100 workloads crates/holdup/tests
@@ -175,8 +176,8 @@ arm64-basics: $(ARM64)/root $(addprefix $(ARM64)/programs/,ledger frames ping_po
 arm64-programs: arm64-basics $(addprefix $(ARM64)/programs/,primitives faults goroutines nested classes)
 	scripts/cargo-arm64 test --locked --package holdup --test it --no-run
 	aarch64-linux-gnu-strip -o $(ARM64)/programs/it $$(ls -t $(ARM64_BUILT)/deps/it-* | grep -v '\.d$$' | head -1)
-	scripts/cargo-arm64 build --locked --release --quiet --manifest-path workloads/tokio/Cargo.toml
-	cp $(ARM64)/build/$(ARM64_TARGET)/release/tasks $(ARM64)/programs/tokio
+	scripts/cargo-arm64 build --locked --release --quiet --examples --manifest-path workloads/tokio/Cargo.toml
+	cp $(ARM64)/build/$(ARM64_TARGET)/release/examples/tasks $(ARM64)/programs/tokio
 
 # The guest's system. Its packages are only unpacked, so it lacks the links that their scripts make.
 $(ARM64)/root: | test-packages
@@ -225,10 +226,10 @@ target/runtimes/%:
 	else echo "NOT TESTED: $*, which needs micromamba" >&2; fi
 
 target/runtimes/tokio: $(wildcard workloads/tokio/Cargo.* workloads/tokio/src/*)
-	cargo install -q --locked --force --path workloads/tokio --target-dir target/tokio --root $@ && touch $@
+	cargo install -q --locked --force --examples --path workloads/tokio --target-dir target/tokio --root $@ && touch $@
 
 target/runtimes/tokio@%: $(wildcard workloads/tokio/Cargo.* workloads/tokio/src/*)
-	rm -rf $@ && cp -r workloads/tokio $@ && cd $@ && cargo update -q tokio --precise $* && cargo install -q --locked --path . --root .
+	rm -rf $@ && cp -r workloads/tokio $@ && cd $@ && cargo update -q tokio --precise $* && cargo install -q --locked --examples --path . --root .
 
 # Debian has a new Go sooner.
 target/runtimes/go-unstable: | test-packages
