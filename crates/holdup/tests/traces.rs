@@ -22,7 +22,7 @@ const fn stored(file: &'static str, switches: u64, threads: usize, first: &'stat
 }
 
 #[rustfmt::skip]
-const TRACES: [Stored; 33] = [
+const TRACES: [Stored; 34] = [
     stored("agent.trace", 1479, 7, "GET /checkout requests queue for 2 connections to ratesd"),
     stored("budget.trace", 36001, 5, "Mutex cache_lock cost 1.90 s of waiting in 4 threads"),
     stored("callbacks.trace", 621, 5, "GET /crunch requests compute for long in converse > crunch"),
@@ -52,6 +52,7 @@ const TRACES: [Stored; 33] = [
     stored("stranded.trace", 0, 4, "Deadlock: 2 goroutines can only be woken by each other"),
     stored("tasks.trace", 149, 2, "Mutex lock@tasks::look_up cost 2.08 s of waiting in 4 tasks"),
     stored("tiers.trace", 33, 3, "GET /via/crunch/* requests wait for python3, whose threads compute"),
+    stored("undersampled.trace", 178, 3, "GET /via/crunch/* requests wait for python3, whose threads compute"),
     stored("unread.trace", 0, 1, "python3 reads none of 3 waiting requests"),
     stored("v1.trace", 1002, 110, "Mutex ledger_lock cost 604 ms of waiting in 6 threads"),
     stored("whole_arguments.trace", 1189, 110, "Mutex ledger_lock cost"),
@@ -154,6 +155,7 @@ fn the_reports_say_what_the_programs_did_and_keep_perfs_layouts() {
         ("path whole_arguments.trace", "ledger 100 --key=value"),
         ("summary closings.trace", "no request or other job was seen to end"),
         ("summary loop.trace", "make these requests cheaper, or add workers if there are CPUs"),
+        ("summary undersampled.trace", "takes 124 ms: 50% in python3: waiting for a CPU."),
         ("summary lossy.trace", "Lost 671 events"),
         ("report ledger.trace", "    46.28%       398   1.10 s  ledger   usleep                        sleep"),
         ("script ledger.trace", "holdup  12163/12163  [001] 827.879548: 1 cs:"),

@@ -54,7 +54,8 @@ pub fn doing(part: &Part) -> String {
     if part.in_callee { format!("in {callee}: {what}") } else { what }
 }
 
-/// The largest first. Running in several functions is one part, and so is all of a call.
+/// The largest first. Running in several functions is one part, and so is all of a call. Where one
+/// of those has most of it, the words and the time are that one's.
 fn coarse(parts: &[Part]) -> Vec<(String, u64)> {
     let total = |parts: &[&Part]| parts.iter().fold(0, |all: u64, it| all.saturating_add(it.ns));
     let is_queueing = |part: &Part| part.reason == Some(Reason::Connection);
@@ -71,20 +72,24 @@ fn coarse(parts: &[Part]) -> Vec<(String, u64)> {
             None => groups.push(vec![part]),
         }
     }
+    let briefly = |part: &Part| {
+        let mut brief = part.clone();
+        while brief.trail.len() > 1 && brief.trail.join(" > ").len() > MAX_TRAIL_BYTES {
+            brief.trail.pop();
+        }
+        doing(&brief)
+    };
     let words = |group: &Vec<&Part>| match (group[0], total(group)) {
         (first, ns) if first.ns > ns / 2 => {
-            let mut brief = first.clone();
-            while brief.trail.len() > 1 && brief.trail.join(" > ").len() > MAX_TRAIL_BYTES {
-                brief.trail.pop();
-            }
-            (doing(&brief), ns)
+            let words = briefly(first);
+            let alike = Vec::from_iter(group.iter().copied().filter(|it| briefly(it) == words));
+            (words, total(&alike))
         }
         (Part { call: Some(callee), .. }, ns) => (format!("calling {}", callee.whom()), ns),
         (_, ns) => ("running".into(), ns),
     };
-    let mut all = Vec::from_iter(groups.iter().map(words));
-    all.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
-    all
+    groups.sort_by_key(|it| std::cmp::Reverse(total(it)));
+    groups.iter().map(words).collect()
 }
 
 pub fn mostly(parts: &[Part]) -> Option<String> {

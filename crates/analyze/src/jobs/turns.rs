@@ -286,16 +286,16 @@ impl<'t, 'm, 'a> Turns<'t, 'm, 'a> {
     pub fn computing(&self) -> Option<Charge<'a>> {
         let (divider, tables) = (self.divider, self.model().tables);
         let least_ns = self.least_own_work_ns().max(STALL_NS);
+        let seems_long = |turn: &Turn| turn.running_ns() / u64::from(turn.served) >= least_ns;
         // A hypervisor can stop a CPU, and its timer with it. One overdue sample then ends the stop.
         let is_long = |turn: &Turn| {
             let samples =
                 sum(turn.pieces.iter().filter(|it| it.ns == 0).map(|it| it.samples.into()));
-            turn.running_ns() / u64::from(turn.served) >= least_ns
-                && samples >= turn.running_ns().div_ceil(UNSAMPLED_RUN_NS)
+            seems_long(turn) && samples >= turn.running_ns().div_ceil(UNSAMPLED_RUN_NS)
         };
         let mix = divider.mix(self.sample.iter().filter(|it| is_long(it.turn)));
         (mix.turns > 0.0 && self.kind == JobKind::Requests).then_some(())?;
-        let others = Sample::from_iter(self.sample.iter().filter(|it| !is_long(it.turn)));
+        let others = Sample::from_iter(self.sample.iter().filter(|it| !seems_long(it.turn)));
         // Where all of a kind run for long, the few that are just below the line are not the usual.
         let usual_ns = others.percentile(50, Turn::running_ns).min(self.whole_ns);
         let taken = |turn: &Turn| {
