@@ -122,7 +122,7 @@ fn too_few_workers<'a>(
     // An event loop can need its whole CPU while each of its requests mostly waits for a call.
     let times = readers.iter().map(|&it| &model.pass.lives[it].times);
     let computes = sum(running.map(|it| it.ns)) > sum(delay.parts.iter().map(|it| it.ns)) / 2
-        || sum(times.map(|it| it.running_ns + it.runnable_ns)) > life_ns / 2;
+        || sum(times.map(|it| sum([it.running_ns, it.runnable_ns]))) > life_ns / 2;
     let idle_ns = sum(readers.iter().map(|&it| model.pass.lives[it].tied_ns));
     let advice = match () {
         () if idle_ns > life_ns / 2 => {
