@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::layout::{Layout, Parts};
+use super::layout::{HeapList, Layout, Parts};
 use super::stream::Stream;
 use crate::RawFrame;
 use crate::remote::{Remote, Witness};
@@ -60,11 +60,12 @@ pub struct Compiled {
 }
 
 impl Heaps {
-    pub fn contain(&mut self, pc: u64, layout: &Layout, remote: &Remote) -> bool {
+    /// `None` if that cannot be told, as when the process has ended.
+    pub fn contain(&mut self, pc: u64, list: &HeapList, remote: &Remote) -> Option<bool> {
         if self.at(pc).is_none() {
-            self.0 = read_heaps(layout, remote).unwrap_or_default();
+            self.0 = read_heaps(list, remote)?;
         }
-        self.at(pc).is_some()
+        Some(self.at(pc).is_some())
     }
 
     fn at(&self, pc: u64) -> Option<&Heap> {
@@ -89,19 +90,17 @@ impl Heaps {
     }
 }
 
-fn read_heaps(layout: &Layout, remote: &Remote) -> Option<Vec<Heap>> {
-    let array = remote.pointer(layout.heaps, 0)?;
+fn read_heaps(list: &HeapList, remote: &Remote) -> Option<Vec<Heap>> {
+    let array = remote.pointer(list.address, 0)?;
     let heap = |index: u32| {
-        let heap =
-            remote.pointer(remote.pointer(array, layout.array_data)?, 8 * u64::from(index))?;
+        let heap = remote.pointer(remote.pointer(array, list.data)?, 8 * u64::from(index))?;
         Some(Heap {
-            range: remote.pointer(heap, layout.heap_low)?
-                ..remote.pointer(heap, layout.heap_high)?,
-            map: remote.pointer(heap, layout.heap_map)?,
-            shift: remote.u32(heap, layout.heap_shift)?,
+            range: remote.pointer(heap, list.low)?..remote.pointer(heap, list.high)?,
+            map: remote.pointer(heap, list.map)?,
+            shift: remote.u32(heap, list.shift)?,
         })
     };
-    Some((0..remote.u32(array, layout.array_length)?.min(MAX_HEAPS)).filter_map(heap).collect())
+    (0..remote.u32(array, list.length)?.min(MAX_HEAPS)).map(heap).collect()
 }
 
 impl Blob {
@@ -193,5 +192,18 @@ impl Compiled {
             scopes.push((method, Some(stream.unsigned()?.saturating_sub(1))));
         }
         (scopes.last()?.0 == self.method).then_some(scopes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_memory_of_a_process_that_has_ended_says_nothing_of_its_heaps() {
+        let ended = Remote::new(std::fs::File::open("/dev/null").unwrap());
+        let mut heaps = Heaps(vec![Heap { range: 100..200, map: 0, shift: 0 }]);
+        assert_eq!(heaps.contain(300, &HeapList::default(), &ended), None);
+        assert_eq!(heaps.contain(150, &HeapList::default(), &ended), Some(true));
     }
 }

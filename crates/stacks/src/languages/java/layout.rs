@@ -53,15 +53,21 @@ pub enum Parts {
     Apart { code: u64, code_end: u64, scopes: u64, fixed: u64, changing: u64, metadata: u64 },
 }
 
+/// Where the list of the code cache's heaps is, and the fields of that list and of a heap.
+#[derive(Default)]
+pub struct HeapList {
+    pub address: u64,
+    pub length: u64,
+    pub data: u64,
+    pub low: u64,
+    pub high: u64,
+    pub map: u64,
+    pub shift: u64,
+}
+
 pub struct Layout {
     pub version: u32,
-    pub heaps: u64,
-    pub array_length: u64,
-    pub array_data: u64,
-    pub heap_low: u64,
-    pub heap_high: u64,
-    pub heap_map: u64,
-    pub heap_shift: u64,
+    pub heaps: HeapList,
     pub block_used: u64,
     pub block_size: u64,
     pub blob_name: u64,
@@ -113,13 +119,15 @@ impl Layout {
         };
         Some(Self {
             version,
-            heaps: get("CodeCache::_heaps")?,
-            array_length: get("GrowableArrayBase::_len")?,
-            array_data: get("GrowableArray<int>::_data")?,
-            heap_low: within("CodeHeap::_memory", "VirtualSpace::_low_boundary")?,
-            heap_high: within("CodeHeap::_memory", "VirtualSpace::_high_boundary")?,
-            heap_map: within("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?,
-            heap_shift: get("CodeHeap::_log2_segment_size")?,
+            heaps: HeapList {
+                address: get("CodeCache::_heaps")?,
+                length: get("GrowableArrayBase::_len")?,
+                data: get("GrowableArray<int>::_data")?,
+                low: within("CodeHeap::_memory", "VirtualSpace::_low_boundary")?,
+                high: within("CodeHeap::_memory", "VirtualSpace::_high_boundary")?,
+                map: within("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?,
+                shift: get("CodeHeap::_log2_segment_size")?,
+            },
             block_used: get("HeapBlock::Header::_used")?,
             block_size: get("HeapBlock")?,
             blob_name: get("CodeBlob::_name")?,

@@ -104,7 +104,9 @@ impl Runtime for HotSpot {
         notes: &mut Notes,
     ) -> Option<Generated> {
         at.mapping.is_generated().then_some(())?;
-        if !self.heaps.contain(at.pc, &self.layout, notes.remote) {
+        let is_in_heap = self.heaps.contain(at.pc, &self.layout.heaps, notes.remote);
+        if is_in_heap != Some(true) {
+            notes.may_learn &= is_in_heap.is_some();
             notes.trouble = Some(Trouble::Unnamed);
             return None;
         }
