@@ -278,6 +278,8 @@ pub const MAX_READY: usize = 4096;
 pub const MAX_STINTS: usize = 64;
 /// Of one process: the latest calls that no request is known to have made.
 pub const MAX_ORPHANS: usize = 64;
+/// The most requests and calls that lead from a client to one of them.
+pub const MAX_ANCESTORS: usize = 64;
 /// The summary of a command that is one process has no critical path past so many switches.
 pub const MAX_WALKED_SWITCHES: u64 = 1 << 20;
 /// The places in a role's turns that are looked into for findings.

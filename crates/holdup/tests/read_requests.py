@@ -27,7 +27,7 @@ def is_whole(trace):
     while parent in children:
         kinds.append(children[parent].kind)
         parent = children[parent].span_id
-    return kinds == [2, 3, 2, 3, 2]
+    return kinds == [2, 3, 2, 3, 2] and len(trace) == 5
 
 
 events = Trace.FromString(pathlib.Path("x.pftrace").read_bytes()).packet

@@ -6,12 +6,13 @@
 mod desk;
 mod explain;
 mod line;
+mod lineage;
 mod open;
 mod shelf;
 mod tracker;
 
 pub use self::desk::{Rest, Worker};
 pub use self::explain::Tracks;
-pub use self::open::Lineage;
+pub use self::lineage::Lineage;
 pub use self::shelf::{Ended, KindBook, KindKey};
 pub use self::tracker::Tracker;

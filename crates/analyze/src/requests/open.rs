@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use holdup_trace::{EndpointId, NameId, StackId, Time};
 
+use super::Lineage;
 use crate::blame::Piece;
 use crate::figures::add;
 use crate::turns::CallKey;
@@ -14,20 +15,6 @@ use crate::waits::Slot;
 
 /// Unlike an exchange's id, it is never used again.
 pub type Serial = u64;
-
-/// Where an exchange stands among the tiers.
-#[derive(Clone, Copy)]
-pub struct Lineage {
-    pub own: Serial,
-    pub parent: Option<Serial>,
-    pub root: Serial,
-}
-
-impl Lineage {
-    pub fn under(self, parent: Lineage) -> Self {
-        Self { own: self.own, parent: Some(parent.own), root: parent.root }
-    }
-}
 
 pub struct Request {
     pub lineage: Lineage,
@@ -107,6 +94,7 @@ impl Request {
     /// Gives a call the time until its answer has come, or it is given up. If its other end is
     /// recorded, what happened there takes its place.
     pub fn await_answer(&mut self, call: &mut Call, arrival: Time) {
+        call.lineage.settle(&self.lineage);
         if self.way.route.is_some() {
             // An answer in several parts comes here for each.
             let earlier = Time(self.until.0.saturating_sub(self.held_ns));
@@ -128,7 +116,7 @@ impl Request {
         self.add(Stage::Calling(call.key), ns, pieces);
         self.until = self.until.max(arrival);
         self.between = Between { after: Some(call.key), before: None };
-        self.calls.retain(|&it| it != call.lineage.own);
+        self.calls.retain(|&it| it != call.lineage.own());
         self.way.count(Tally {
             key: call.key,
             is_nested: false,

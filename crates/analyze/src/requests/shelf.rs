@@ -7,7 +7,8 @@ use holdup_trace::{Backlog, EndpointId, NameId, Sampling, StackId, ThreadId, Tim
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::open::{Lineage, Request};
+use super::Lineage;
+use super::open::Request;
 use crate::blame::NodeId;
 use crate::figures::{Distribution, add, sum};
 use crate::thresholds::{MAX_SLOWEST, MAX_WEIGHT};

@@ -6,6 +6,7 @@ mod hangs;
 mod locks;
 mod measure;
 mod path;
+mod requests;
 mod schedules;
 mod spans;
 pub mod story;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use holdup_analyze::spans::{Catalog, Exchange, Span};
+use holdup_analyze::spans::{Catalog, Exchange, Lineage, Span};
 use holdup_analyze::summary::Summary;
 use holdup_analyze::units::percent;
-use holdup_trace::Time;
+use holdup_trace::{ThreadId, Time};
 use prost::Message;
 
 use self::messages::*;
@@ -15,20 +15,29 @@ use crate::{Exporter, Options, Output, text};
 mod messages;
 
 const SPANS_A_BATCH: usize = 4096;
+/// So many spans can wait to learn which request they belong to. Older ones go by the guess.
+const MAX_WAITING: usize = 8 * SPANS_A_BATCH;
 const MAX_CAUSES: usize = 4;
 /// The causes of a briefer request are not worth their room.
 const EXPLAINED_NS: u64 = 1_000_000;
 
 struct Otlp {
     out: Output,
-    /// By program and process.
-    spans: BTreeMap<(String, u32), Vec<OtlpSpan>>,
-    count: usize,
+    /// The oldest first.
+    drafts: Vec<Draft>,
+    new_drafts: usize,
+}
+
+/// A span that lacks its trace and its parent.
+struct Draft {
+    thread: ThreadId,
+    lineage: Lineage,
+    span: OtlpSpan,
 }
 
 pub fn start(out: Output, summary: &Summary, _: Options) -> io::Result<Box<dyn Exporter>> {
     crate::require_requests(summary)?;
-    Ok(Box::new(Otlp { out, spans: BTreeMap::new(), count: 0 }))
+    Ok(Box::new(Otlp { out, drafts: Vec::new(), new_drafts: 0 }))
 }
 
 fn attribute(key: &str, value: &str) -> KeyValue {
@@ -42,12 +51,12 @@ fn number(key: &str, value: u64) -> KeyValue {
     }
 }
 
-fn span(exchange: &Exchange, catalog: &Catalog) -> OtlpSpan {
+fn draft(exchange: &Exchange, catalog: &Catalog) -> Draft {
     let recording = catalog.tables.recording();
     let (start, unix_start_ns) =
         recording.map(|it| (it.start, it.unix_start_ns)).unwrap_or_default();
     let unix_ns = |time: Time| unix_start_ns.saturating_add(time.0).saturating_sub(start.0);
-    let (lineage, is_request) = (exchange.lineage, exchange.turn.is_some());
+    let is_request = exchange.turn.is_some();
     let mut attributes = vec![attribute("server.address", catalog.address(exchange))];
     attributes.extend(catalog.protocol(exchange).map(|it| attribute("network.protocol.name", it)));
     attributes.extend((exchange.times > 1).then(|| number("holdup.requests", exchange.times)));
@@ -64,10 +73,10 @@ fn span(exchange: &Exchange, catalog: &Catalog) -> OtlpSpan {
         attributes.push(attribute(&format!("holdup.cause.{rank}"), &words));
         attributes.push(number(&format!("holdup.cause.{rank}.ns"), part.ns));
     }
-    OtlpSpan {
-        trace_id: [unix_start_ns, lineage.root].map(u64::to_be_bytes).concat(),
-        span_id: lineage.own.to_be_bytes().into(),
-        parent_span_id: lineage.parent.map(|it| it.to_be_bytes().into()).unwrap_or_default(),
+    let span = OtlpSpan {
+        trace_id: Vec::new(),
+        span_id: exchange.lineage.own().to_be_bytes().into(),
+        parent_span_id: Vec::new(),
         name: text(catalog.name(exchange).unwrap_or(if is_request { "request" } else { "call" })),
         kind: if is_request { SERVER } else { CLIENT },
         start_unix_ns: unix_ns(exchange.start),
@@ -76,17 +85,37 @@ fn span(exchange: &Exchange, catalog: &Catalog) -> OtlpSpan {
         status: exchange
             .is_unanswered()
             .then(|| Status { message: "unanswered".into(), code: ERROR }),
+    };
+    Draft { thread: exchange.thread, lineage: exchange.lineage.clone(), span }
+}
+
+impl Draft {
+    fn finish(self, unix_start_ns: u64) -> OtlpSpan {
+        let parent = self.lineage.parent();
+        OtlpSpan {
+            trace_id: [unix_start_ns, self.lineage.root()].map(u64::to_be_bytes).concat(),
+            parent_span_id: parent.map(|it| it.to_be_bytes().into()).unwrap_or_default(),
+            ..self.span
+        }
     }
 }
 
 impl Otlp {
     /// Messages of this type, end to end, read as one.
-    fn write_batch(&mut self, catalog: &Catalog) -> io::Result<()> {
-        let host = catalog.tables.recording().map_or("", |it| &it.host);
+    fn write_batch(&mut self, may_wait: usize, catalog: &Catalog) -> io::Result<()> {
+        let recording = catalog.tables.recording();
+        let (host, unix_start_ns) = recording.map_or(("", 0), |it| (&it.host, it.unix_start_ns));
+        let mut ready = Vec::from_iter(self.drafts.extract_if(.., |it| it.lineage.is_settled()));
+        ready.extend(self.drafts.drain(..self.drafts.len().saturating_sub(may_wait)));
+        let mut by_process = BTreeMap::<_, Vec<_>>::new();
+        for draft in ready {
+            let spans = by_process.entry(catalog.process(draft.thread)).or_default();
+            spans.push(draft.finish(unix_start_ns));
+        }
         let caveats = holdup_render::caveats(&catalog.summary.quality).join(" ");
-        let of_process = |((program, pid), spans): ((String, u32), _)| {
+        let of_process = |((program, pid), spans): ((&str, u32), _)| {
             let mut attributes = vec![
-                attribute("service.name", &program),
+                attribute("service.name", program),
                 attribute("host.name", host),
                 number("process.pid", pid.into()),
             ];
@@ -97,8 +126,8 @@ impl Otlp {
                 scopes: vec![ScopeSpans { scope, spans }],
             }
         };
-        self.count = 0;
-        let resources = std::mem::take(&mut self.spans).into_iter().map(of_process).collect();
+        self.new_drafts = 0;
+        let resources = by_process.into_iter().map(of_process).collect();
         self.out.write_all(&Request { resources }.encode_to_vec())
     }
 }
@@ -106,14 +135,16 @@ impl Otlp {
 impl Exporter for Otlp {
     fn take(&mut self, told: &Span, catalog: &Catalog) -> io::Result<()> {
         let Span::Exchange(exchange) = told else { return Ok(()) };
-        let (program, pid) = catalog.process(exchange.thread);
-        self.spans.entry((program.into(), pid)).or_default().push(span(exchange, catalog));
-        self.count += 1;
-        if self.count >= SPANS_A_BATCH { self.write_batch(catalog) } else { Ok(()) }
+        self.drafts.push(draft(exchange, catalog));
+        self.new_drafts += 1;
+        if self.new_drafts >= SPANS_A_BATCH {
+            self.write_batch(MAX_WAITING, catalog)?;
+        }
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
-        self.write_batch(catalog)?;
+        self.write_batch(0, catalog)?;
         self.out.flush()
     }
 }

@@ -16,9 +16,9 @@ impl Tracker {
     pub fn join(&mut self, request: ExchangeId, call: ExchangeId) -> Option<(CallKey, Slot)> {
         let request = self.requests.get_mut(self.serials.get(&request)?)?;
         let call = self.calls.get(self.serials.get(&call)?)?;
-        (request.joined, request.is_outer) = (Some(call.lineage.own), !call.is_for_a_request);
+        (request.joined, request.is_outer) = (Some(call.lineage.own()), !call.is_for_a_request);
         if call.is_for_a_request {
-            request.lineage = request.lineage.under(call.lineage);
+            request.lineage.settle(&call.lineage);
         }
         Some((call.key, request.reader))
     }
@@ -46,7 +46,7 @@ impl Tracker {
             |it: Serial| self.requests.get(&it).is_some_and(|it| it.coroutine.is_none());
         let errand_of = worker.coroutine.filter(|_| likely.is_none_or(is_unclaimed));
         let owner = likely.filter(|_| errand_of.is_none());
-        let mut call = Call {
+        let call = Call {
             lineage: self.open(id),
             key: CallKey { peer: called.peer, name: called.name },
             slot: worker.slot,
@@ -67,15 +67,16 @@ impl Tracker {
         if let Some(mut dealing) = owner.and_then(|it| self.dealing(it, worker, tracks)) {
             dealing.lead_up_to(&call, start);
             dealing.work(start, now);
-            dealing.request.calls.push(call.lineage.own);
+            dealing.request.calls.push(call.lineage.own());
         }
-        if let Some(request) = likely.and_then(|it| self.requests.get_mut(&it)) {
-            call.lineage = call.lineage.under(request.lineage);
-            request.suspected = errand_of.map(|_| call.lineage.own);
+        let likely = likely.and_then(|it| self.requests.get_mut(&it));
+        call.lineage.guess(likely.as_ref().map(|it| &it.lineage));
+        if let Some(request) = likely {
+            request.suspected = errand_of.map(|_| call.lineage.own());
         }
         self.note_stint(worker.slot, owner, start, now);
         self.desk(worker.slot).cue = owner.map(Cue::Request);
-        self.calls.insert(call.lineage.own, call);
+        self.calls.insert(call.lineage.own(), call);
     }
 
     /// The process has more requests than these calls and this thread's desk account for.
@@ -157,7 +158,7 @@ impl Tracker {
         let dealing = call.owner.and_then(|it| self.dealing(it, worker, tracks));
         let owner = dealing.map(|mut it| {
             it.await_answer(&mut call, arrival);
-            it.request.lineage.own
+            it.request.lineage.own()
         });
         match call.is_closed {
             false => _ = self.calls.insert(serial, call),
@@ -192,10 +193,11 @@ impl Tracker {
             _ => None,
         };
         if let Some(end) = end.filter(|&it| it >= tracks.from && call.start <= tracks.until) {
-            let Call { lineage, key, slot, start, .. } = *call;
+            let Call { ref lineage, key, slot, start, .. } = *call;
             self.shelf.calls.entry(key).or_default().add(end.since(start));
-            let told = self.shelf.told.as_mut().filter(|_| call.is_for_a_request);
-            told.into_iter().for_each(|it| it.push(Ended::Call { lineage, key, slot, start, end }));
+            if let Some(told) = self.shelf.told.as_mut().filter(|_| call.is_for_a_request) {
+                told.push(Ended::Call { lineage: lineage.clone(), key, slot, start, end });
+            }
         }
         call.is_closed = true;
         // One whose answer is still on a desk is booked from there. A goroutine that only reads may

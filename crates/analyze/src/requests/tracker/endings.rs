@@ -62,7 +62,7 @@ impl Tracker {
         }
         request.add(Stage::Unknown, request.held_ns, []);
         let is_at_it = |it: &Desk| {
-            matches!(it.cue, Some(Cue::Request(it)) if it == request.lineage.own)
+            matches!(it.cue, Some(Cue::Request(it)) if it == request.lineage.own())
                 && it.rest.is_none()
         };
         let is_worked_on = self.desks.get(request.reader).is_some_and(is_at_it);
@@ -91,7 +91,7 @@ impl Tracker {
     /// Some requests are under way at any moment. They count as unanswered only once they are late.
     pub fn finish(&mut self, now: Time, tracks: &Tracks, tables: &Tables) {
         let mut open = Vec::from_iter(std::mem::take(&mut self.requests).into_values());
-        open.sort_by_key(|it| (it.answered.is_none(), it.lineage.own));
+        open.sort_by_key(|it| (it.answered.is_none(), it.lineage.own()));
         let mut medians = FxHashMap::default();
         for request in open {
             if let Some(end) = request.answered {

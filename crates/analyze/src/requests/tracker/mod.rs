@@ -14,7 +14,8 @@ use self::coroutines::Errands;
 use super::desk::{Cue, Desk, Rest, Worker};
 use super::explain::{Dealing, Tracks};
 use super::line::Line;
-use super::open::{Call, Lineage, Request, Serial};
+use super::lineage::Lineage;
+use super::open::{Call, Request, Serial};
 use super::shelf::Shelf;
 use crate::turns::{Between, CallKey, Stage, Way};
 use crate::waits::Slot;
@@ -110,7 +111,7 @@ impl Tracker {
             self.calls.remove(&earlier);
             self.take_request(earlier);
         }
-        Lineage { own: self.last_serial, parent: None, root: self.last_serial }
+        Lineage::new(self.last_serial)
     }
 
     fn take_request(&mut self, serial: Serial) -> Option<Request> {
@@ -131,6 +132,7 @@ impl Tracker {
     ) -> Serial {
         let (lineage, arrival) =
             (self.open(id), Time(now.0.saturating_sub(received.transfer.waited_ns)));
+        let serial = lineage.own();
         let request = Request {
             lineage,
             listener: received.listener,
@@ -155,8 +157,8 @@ impl Tracker {
             between: Between::default(),
         };
         self.processes.entry(worker.pid).or_default().unanswered += 1;
-        self.requests.insert(lineage.own, request);
-        lineage.own
+        self.requests.insert(serial, request);
+        serial
     }
 
     pub fn receive(
@@ -227,7 +229,6 @@ impl Tracker {
         let call = self.calls.get_mut(&serial)?;
         (call.answered, call.reader) = (Some(arrival), worker.slot);
         let (key, owner) = (call.key, call.owner);
-        owner.into_iter().for_each(|it| _ = self.requests.entry(it).and_modify(|it| it.cued = now));
         let desk = self.desk(worker.slot);
         desk.cue = Some(Cue::Answer { call: serial, arrival });
         owner.into_iter().for_each(|it| desk.add_ready(it));

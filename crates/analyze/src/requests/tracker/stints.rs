@@ -34,7 +34,12 @@ impl Tracker {
             Some(Cue::Answer { call, arrival }) => {
                 let adopter =
                     if let (Next::Answers(it), None) = (next, rest) { Some(it) } else { None };
-                self.book_answer(call, arrival, adopter, worker, tracks)
+                let owner = self.book_answer(call, arrival, adopter, worker, tracks);
+                // Only now is it known for which request that answer was read.
+                if let Some(request) = owner.and_then(|it| self.requests.get_mut(&it)) {
+                    request.cued = request.cued.max(since);
+                }
+                owner
             }
             None => None,
         };
