@@ -112,6 +112,12 @@ impl Deeds {
         {
             self.worker(thread).own_task = handle.address;
         }
+        // A virtual thread is on its carrier a moment before the hook says that its wait is over.
+        if self.scheduler == Scheduler::Loom
+            && self.roster.sleep_of(handle.address).is_some_and(|it| !it.is_fresh(now))
+        {
+            self.resume(handle, thread, out);
+        }
         if !self.is_a_threads_own(handle, thread) {
             self.roster.carried(handle, thread, now, is_sleep, out);
         }
@@ -284,5 +290,34 @@ impl Deeds {
             None => self.roster.wake(current.address, |_, _| Waker::Unknown, out),
         }
         out.tell(id, CoroutineAct::ResumesOn(thread));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdup_stacks::coroutines::Tier;
+
+    use super::*;
+
+    #[test]
+    fn a_virtual_thread_that_is_preempted_as_it_resumes_has_waited_for_its_holder() {
+        let (mut tasks, mut orders, mut events) = Default::default();
+        let out = &mut Outlet { tasks: &mut tasks, orders: &mut orders, events: &mut events };
+        let [carrier, holder] = [out.tasks.new_id(), out.tasks.new_id()];
+        let process = Task { id: carrier, pid: 1, tid: 1, ppid: None };
+        let mut deeds = Deeds::new(process, Scheduler::Loom, out.tasks);
+        let (waiter, lock) = (Handle { address: 24, number: 24 }, 0x1000);
+        let id = deeds.roster.meet(waiter, carrier, out);
+        let place = Place::default();
+        let sleep = Sleep { wait: Wait::Any, tier: Tier::Locks, place, since: Time(0), lock };
+        deeds.roster.put_to_sleep(waiter.address, sleep);
+        deeds.holders.insert(lock, holder);
+        out.events.clear();
+
+        deeds.carried(waiter, carrier, Time(50_000), false, out);
+        assert!(out.events.is_empty(), "it is still on its way to sleep");
+        deeds.carried(waiter, carrier, Time(60_000_000), false, out);
+        let woken = CoroutineAct::Woken(Waker::Thread(holder, place));
+        assert_eq!(out.events[0], EventKind::Coroutine(id, woken));
     }
 }

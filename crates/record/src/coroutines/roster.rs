@@ -36,6 +36,13 @@ pub struct Sleep {
     pub lock: u64,
 }
 
+impl Sleep {
+    /// Its coroutine may not have left its thread yet.
+    pub fn is_fresh(self, now: Time) -> bool {
+        now.since(self.since) <= ON_ITS_WAY_NS
+    }
+}
+
 struct Coroutine {
     id: ThreadId,
     number: Option<u64>,
@@ -150,8 +157,7 @@ impl Roster {
         is_sleep: bool,
         out: &mut Outlet,
     ) {
-        let goes_on =
-            |it: Sleep| self.is_cooperative() && (is_sleep || now.since(it.since) > ON_ITS_WAY_NS);
+        let goes_on = |it: Sleep| self.is_cooperative() && (is_sleep || !it.is_fresh(now));
         if self.sleep_of(handle.address).is_none_or(goes_on) {
             let id = self.meet(handle, thread, out);
             if !self.is_cooperative() {
