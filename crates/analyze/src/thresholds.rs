@@ -284,6 +284,10 @@ pub const MAX_ANCESTORS: usize = 64;
 pub const MAX_WALKED_SWITCHES: u64 = 1 << 20;
 /// The places in a role's turns that are looked into for findings.
 pub const MAX_DELAYS: usize = 16;
+/// How far events are held back to place a return to a CPU that the kernel did not report. An alarm
+/// can be late by as much. What a thread does in a longer run is unknown to those who wait for it.
+pub const LOOKAHEAD_NS: u64 = 250 * MS;
+pub const LOOKAHEAD_EVENTS: usize = 50_000;
 /// An alarm that knows this many steps and chains starts afresh.
 pub const MAX_ALARM_ENTRIES: usize = 100_000;
 /// A trail sums up its latest pieces when it has this many.

@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::story::{MS, Story};
+use crate::blame::State;
 use crate::locks::*;
 
 const LOCK: &str = "pthread_mutex_lock < post";
@@ -26,6 +27,18 @@ fn a_wait_is_the_holders_until_the_release_and_nobodys_after_it() {
     );
     assert_eq!(blame(lock), [(Some("rebuild"), 20), (None, 3)]);
     assert_eq!((lock.handover_ns, lock.unknown_ns()), (3, 0));
+}
+
+#[test]
+fn a_holder_whose_return_to_a_cpu_is_not_reported_is_blamed_for_what_it_did() {
+    let mut story = Story::running(2);
+    story.at(0).waits(1, "ledger", LOCK).preempted(2);
+    story.at(100).releases(2, 1, "ledger", SLOW).runs(1);
+    story.at(110).unseen_for(40).preempted(2).ends();
+    let lock = &story.locks().locks[0];
+    assert_eq!(blame(lock), [(Some("rebuild"), 100)]);
+    let doing = Vec::from_iter(lock.holders[0].activity.iter().map(|it| (it.state, it.ns)));
+    assert_eq!(doing, [(State::Runnable, 70), (State::Running, 30)]);
 }
 
 #[test]

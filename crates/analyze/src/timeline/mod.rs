@@ -2,6 +2,7 @@
 //!
 //! Every nanosecond of a thread's life is in one [`Run`] or one [`OffCpu`], or is reported as unknown.
 
+mod lookahead;
 mod observer;
 mod overrides;
 mod quality;
@@ -16,6 +17,7 @@ use holdup_trace::{
 };
 use rustc_hash::FxHashMap;
 
+use self::lookahead::{Arrival, Lookahead, Search};
 pub use self::observer::Observer;
 pub use self::overrides::Overrides;
 pub(crate) use self::overrides::place;
@@ -36,12 +38,15 @@ struct Life {
     early_waker: Option<Waker>,
     /// When it left its CPU or was woken, whatever the scope. It is 0 if no budget applies to that.
     since: Time,
+    /// It has been seen at work while it is off its CPU, and its return has been looked for.
+    is_sought: bool,
 }
 
 pub struct Timeline<O> {
     pub observer: O,
     scope: Scope,
     lives: FxHashMap<ThreadId, Life>,
+    lookahead: Lookahead,
     serial: u64,
     first: Option<Time>,
     now: Time,
@@ -55,13 +60,62 @@ pub struct Timeline<O> {
 
 impl<O: Observer> Timeline<O> {
     pub fn new(scope: Scope, observer: O) -> Self {
-        let (lives, quality, clock, sampling, lean_ns) = Default::default();
+        let (lives, lookahead, serial, quality, clock, sampling, lean_ns) = Default::default();
         let (now, first) = (scope.from, None);
-        Self { observer, now, clock, sampling, lean_ns, scope, lives, serial: 0, first, quality }
+        Self {
+            observer,
+            now,
+            clock,
+            sampling,
+            lean_ns,
+            scope,
+            lives,
+            lookahead,
+            serial,
+            first,
+            quality,
+        }
     }
 
-    /// Events must come in order of time.
+    /// Events must come in order of time. The observer may hear of one only in a later call.
+    #[inline]
     pub fn feed(&mut self, event: &Event, tables: &Tables) {
+        if self.lookahead.first().is_none() && self.absentee(event, tables).is_none() {
+            return self.take(event, None, tables);
+        }
+        self.lookahead.push(event);
+        self.take_held(true, tables);
+    }
+
+    /// The thread that acts in this event, if it is not known to have returned to a CPU.
+    #[inline]
+    fn absentee(&self, event: &Event, tables: &Tables) -> Option<ThreadId> {
+        let thread = lookahead::actor(event).filter(|_| O::FOLLOWS_THREADS)?;
+        self.lives.get(&thread).filter(|it| it.off.is_some() && !it.is_sought)?;
+        let has_arrivals = tables.recording().is_none_or(|it| !it.departures_only);
+        (has_arrivals && scheduler(thread, tables).is_none()).then_some(thread)
+    }
+
+    fn take_held(&mut self, may_more_come: bool, tables: &Tables) {
+        while let Some(first) = self.lookahead.first() {
+            let mut arrival = None;
+            if let Some(thread) = self.absentee(first, tables) {
+                match self.lookahead.search(thread) {
+                    Search::Open if may_more_come => return,
+                    Search::Found(it) => arrival = Some(it),
+                    Search::Open | Search::Failed => {
+                        self.lives.entry(thread).and_modify(|it| it.is_sought = true);
+                    }
+                }
+            }
+            if let Some(event) = self.lookahead.pop() {
+                self.take(&event, arrival, tables);
+            }
+        }
+    }
+
+    /// `arrival` has come before the event.
+    fn take(&mut self, event: &Event, arrival: Option<Arrival>, tables: &Tables) {
         let before = self.now;
         (self.now, self.clock) = (self.scope.clamp(event.time).max(self.now), event.time);
         if self.sampling.weight != 1 && self.now > before {
@@ -69,6 +123,12 @@ impl<O: Observer> Timeline<O> {
             *lean_ns += if self.sampling.weight == 0 { self.now.since(before) } else { 0 };
         }
         self.first.get_or_insert(self.now);
+        if let Some(arrival) = arrival {
+            // The observer's clock must have come as far.
+            let pulse = Event { time: event.time, what: EventKind::Pulse };
+            self.observer.saw(&pulse, &self.scope, tables);
+            self.arrive_unreported(arrival, tables);
+        }
         self.observer.saw(event, &self.scope, tables);
         self.count(event, tables);
         if !O::FOLLOWS_THREADS {
@@ -209,6 +269,7 @@ impl<O: Observer> Timeline<O> {
 
     /// Clips what is still open to the last event.
     pub fn finish(mut self, tables: &Tables) -> (O, Quality) {
+        self.take_held(false, tables);
         let mut threads: Vec<_> = self.lives.keys().copied().collect();
         threads.sort_unstable();
         threads.iter().for_each(|&thread| self.end_gap(thread, None));
@@ -261,12 +322,8 @@ impl<O: Observer> Timeline<O> {
             found: false,
         };
         if let (Some(thread), Some(departure)) = (prev, switch.departure) {
-            if let Some(ran_ns) = departure.unseen_run_ns
-                && let Some(off) = self.lives.get(&thread).and_then(|life| life.off)
-            {
-                let earliest = off.wake.map_or(off.start, |wake| wake.time);
-                let then = self.scope.clamp(Time(time.0.saturating_sub(ran_ns))).max(earliest);
-                self.arrive(thread, then, cpu, None, tables);
+            if let Some(arrival) = Arrival::before(switch, time) {
+                self.arrive_unreported(arrival, tables);
             }
             self.leave(thread, Some(exit(&self.scope, thread, departure)), tables);
         } else if prev.is_none() && tables.recording().is_some_and(|it| it.whole_machine) {
@@ -287,6 +344,14 @@ impl<O: Observer> Timeline<O> {
                 off.throttled = true;
             }
             self.arrive(thread, self.now, cpu, prev, tables);
+        }
+    }
+
+    fn arrive_unreported(&mut self, Arrival { thread, time, cpu }: Arrival, tables: &Tables) {
+        if let Some(off) = self.lives.get(&thread).and_then(|life| life.off) {
+            let earliest = off.wake.map_or(off.start, |wake| wake.time);
+            let then = self.scope.clamp(time).min(self.now).max(earliest);
+            self.arrive(thread, then, cpu, None, tables);
         }
     }
 
@@ -325,7 +390,7 @@ impl<O: Observer> Timeline<O> {
         if off.state() != TaskState::Runnable {
             off.wake = life.early_waker.map(|waker| Wake { time: now, waker });
         }
-        life.off = Some(off);
+        (life.off, life.is_sought) = (Some(off), false);
         life.since = if exit.is_none_or(|it| it.found) { Time(0) } else { self.clock };
         self.observer.left(&off, tables);
         if off.state().is_final() {
@@ -395,6 +460,6 @@ fn scheduler(id: ThreadId, tables: &Tables) -> Option<Scheduler> {
 impl Life {
     fn new(thread: ThreadId, selected: bool, now: Time) -> Self {
         let run = Run { thread, selected, start: now, end: now, sure: true };
-        Self { off: None, run, early_waker: None, since: now }
+        Self { off: None, run, early_waker: None, since: now, is_sought: false }
     }
 }
