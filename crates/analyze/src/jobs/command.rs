@@ -102,7 +102,7 @@ fn idle_cpus_ns(part: &PathPart, model: &Model) -> u64 {
 /// A sleep beside other threads' work says how long that is to go on. A heartbeat is no work.
 fn times_other_work(part: &PathPart, step: StepId, model: &Model) -> bool {
     // On a busy machine, a parent that only starts the sleeper can be ready to run for long.
-    let is_work = part.cpus >= 1.0 / TRIFLE_SHARE as f64;
+    let is_work = part.cpu_ns >= part.ns / TRIFLE_SHARE;
     let is_idle = model.judge().standing(step) == Standing::Idle;
     let waits = model.places().at(step).waits;
     is_work

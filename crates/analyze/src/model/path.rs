@@ -69,7 +69,10 @@ pub struct PathPart<'a> {
     /// Its process's first thread.
     #[serde(skip)]
     pub process: ThreadId,
-    /// What all threads spent meanwhile on a CPU or waiting for one.
+    /// What all threads spent meanwhile on a CPU.
+    #[serde(skip)]
+    pub(crate) cpu_ns: u64,
+    /// The same with their waiting for one.
     #[serde(skip)]
     pub(crate) ready_ns: u64,
     /// Where most of it was waited, if it is a wait.
@@ -182,7 +185,7 @@ impl<'a> Model<'a> {
     ) -> Vec<PathPart<'a>> {
         let part = |state, cost: Cost| {
             let (cause, stack, spot, trail, object, saves_ns, step) = Default::default();
-            let ready_ns = cost.ready_ns;
+            let Cost { cpu_ns, ready_ns, .. } = cost;
             let (ns, task, cpus) = (cost.ns, Task::of(Some(thread), self.tables), cpus(cost));
             PathPart {
                 ns,
@@ -196,6 +199,7 @@ impl<'a> Model<'a> {
                 cpus,
                 saves_ns,
                 process,
+                cpu_ns,
                 ready_ns,
                 step,
             }
