@@ -100,15 +100,20 @@ impl Draft {
     }
 }
 
+/// Removes the settled drafts, and the oldest of the others until only `may_wait` are left.
+fn take_due<T>(drafts: &mut Vec<T>, is_settled: impl Fn(&T) -> bool, may_wait: usize) -> Vec<T> {
+    let mut due = Vec::from_iter(drafts.extract_if(.., |it| is_settled(it)));
+    due.extend(drafts.drain(..drafts.len().saturating_sub(may_wait)));
+    due
+}
+
 impl Otlp {
     /// Messages of this type, end to end, read as one.
     fn write_batch(&mut self, may_wait: usize, catalog: &Catalog) -> io::Result<()> {
         let recording = catalog.tables.recording();
         let (host, unix_start_ns) = recording.map_or(("", 0), |it| (&it.host, it.unix_start_ns));
-        let mut ready = Vec::from_iter(self.drafts.extract_if(.., |it| it.lineage.is_settled()));
-        ready.extend(self.drafts.drain(..self.drafts.len().saturating_sub(may_wait)));
         let mut by_process = BTreeMap::<_, Vec<_>>::new();
-        for draft in ready {
+        for draft in take_due(&mut self.drafts, |it| it.lineage.is_settled(), may_wait) {
             let spans = by_process.entry(catalog.process(draft.thread)).or_default();
             spans.push(draft.finish(unix_start_ns));
         }
@@ -146,5 +151,20 @@ impl Exporter for Otlp {
     fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
         self.write_batch(0, catalog)?;
         self.out.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::take_due;
+
+    #[test]
+    fn a_span_waits_for_its_request_while_there_is_room_and_none_is_lost() {
+        let (mut drafts, is_settled) = (Vec::from_iter(1..=7), |it: &u32| it.is_multiple_of(2));
+        assert_eq!(take_due(&mut drafts, is_settled, 4), [2, 4, 6]);
+        drafts.push(9);
+        assert_eq!(take_due(&mut drafts, is_settled, 4), [1]);
+        assert_eq!(take_due(&mut drafts, |&it| it == 7, 4), [7]);
+        assert_eq!(take_due(&mut drafts, is_settled, 0), [3, 5, 9]);
     }
 }
