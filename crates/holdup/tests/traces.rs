@@ -22,7 +22,7 @@ const fn stored(file: &'static str, switches: u64, threads: usize, first: &'stat
 }
 
 #[rustfmt::skip]
-const TRACES: [Stored; 35] = [
+const TRACES: [Stored; 36] = [
     stored("agent.trace", 1479, 7, "GET /checkout requests queue for 2 connections to ratesd"),
     stored("budget.trace", 36001, 5, "Mutex cache_lock cost 1.90 s of waiting in 4 threads"),
     stored("callbacks.trace", 621, 5, "GET /crunch requests compute for long in converse > crunch"),
@@ -45,6 +45,7 @@ const TRACES: [Stored; 35] = [
     stored("merged.trace", 599, 27, "Mutex front_lock cost"),
     stored("objects.trace", 206, 14, "Deadlock: 2 processes wait for each other through a full pipe"),
     stored("proxy.trace", 2901, 8, "GET /nap/* requests wait for an HTTP connection"),
+    stored("renewals.trace", 463, 4, "Requests sleep in renew_token: 240 ms in 4 of 200"),
     stored("ring.trace", 0, 12, "Deadlock: 11 threads wait for each other"),
     stored("runtime.trace", 35, 7, ""),
     stored("service.trace", 281, 4, "Turns of converse sleep in renew_token: 120 ms in 2 of 120"),

@@ -190,9 +190,9 @@ const scenarios = {
         fillText.call(this, text, ...rest);
       };
       const start = JSON.parse(document.getElementById("data").textContent).start / 1000;
-      location.hash = `#timeline?range=${start + 920_000}-${start + 985_000}`;
+      location.hash = `#timeline?range=${start + 120_000}-${start + 185_000}`;
     });
-    await page.waitForFunction(() => [...globalThis.written].some((it) => /^0\.9\d s$/.test(it)));
+    await page.waitForFunction(() => [...globalThis.written].some((it) => /^0\.1\d s$/.test(it)));
     await region("Longest waits").getByRole("link", { name: "post_entry" }).first()[touch]();
     await inView(page.locator("canvas"));
     await inView(page.locator(".status").getByText("Held by ledger"));
@@ -350,6 +350,10 @@ try {
   const started = performance.now();
   await page.goto(url);
   await scenarios[scenario](started);
+} catch (error) {
+  console.error(`${program} is at ${page.url()}, and shows:`);
+  console.error(await page.locator("body").innerText().catch(String));
+  throw error;
 } finally {
   await browser.close();
   assert.deepEqual(trouble, []);

@@ -15,11 +15,7 @@ pub fn read_back(bench: &Bench, how: &str, what: &str) -> Value {
     bench.run(&project("target/python/bin/python"), &[&script, how, what]).ok().lines().remove(0)
 }
 
-fn browse(bench: &Bench, scenario: &str) {
-    browse_in(bench, scenario, "", &["chromium"]);
-}
-
-fn browse_in(bench: &Bench, scenario: &str, options: &str, browsers: &[&str]) {
+fn browse(bench: &Bench, scenario: &str, options: &str, browsers: &[&str]) {
     bench.holdup(&words(&format!("export --format html {options}"))).ok().says("wrote holdup.html");
     let (script, page) = (project("crates/export/page/test/browse.js"), bench.path("holdup.html"));
     for browser in browsers {
@@ -101,15 +97,16 @@ fn every_consumer_finds_holdups_own_totals() {
 #[test]
 fn the_page_leads_from_a_finding_to_the_holder_and_zooms_and_searches() {
     let bench = Bench::shared();
-    bench.record(&[&workload("ledger.c"), "1000"]);
-    browse_in(&bench, "ledger", "", BROWSERS);
-    browse_in(&bench, "phone", "--time 1,", BROWSERS);
+    // In a new recording on a busy machine, the longest wait can truly have another holder.
+    let trace = project("crates/holdup/tests/traces/ledger.trace");
+    browse(&bench, "ledger", &trace, BROWSERS);
+    browse(&bench, "phone", &format!("{trace} --time 1,"), BROWSERS);
 }
 
 #[test]
 fn the_page_draws_a_deadlock_and_names_its_holders() {
     let trace = project("crates/holdup/tests/traces/deadlock.trace");
-    browse_in(&Bench::shared(), "deadlock", &trace, BROWSERS);
+    browse(&Bench::shared(), "deadlock", &trace, BROWSERS);
 }
 
 #[test]
@@ -120,8 +117,9 @@ fn the_page_has_waterfalls_long_cycles_and_a_path_and_keeps_the_readers_place() 
         ("phoneChains", "traces/chain"),
         ("ring", "traces/ring"),
         ("command", "traces/objects"),
+        ("service", "traces/renewals"),
     ] {
-        browse_in(
+        browse(
             &bench,
             scenario,
             &project(&format!("crates/holdup/tests/{trace}.trace")),
@@ -131,7 +129,7 @@ fn the_page_has_waterfalls_long_cycles_and_a_path_and_keeps_the_readers_place() 
 }
 
 #[test]
-fn the_page_perfetto_and_parquet_have_the_turns() {
+fn perfetto_and_parquet_have_the_turns() {
     let bench = Bench::shared();
     crate::requests::serve(&bench, "thread sleep", "2 100");
     let summary = bench.json(&["summary"]);
@@ -144,7 +142,6 @@ fn the_page_perfetto_and_parquet_have_the_turns() {
         serde_json::json!([role["turns"], role["busy_ns"]])
     );
     assert_eq!(read_back(&bench, "perfetto", "a.pftrace")["totals"]["converse"], role["busy_ns"]);
-    browse(&bench, "service");
 }
 
 #[test]
@@ -152,7 +149,7 @@ fn odd_names_stay_text_in_every_output() {
     let bench = Bench::shared();
     bench.shell(&format!("{ODD_SYMBOLS} {} '<b>odd'", build("odd_names.c", &[]))).ok();
     bench.record(&["./<b>odd"]);
-    browse(&bench, "odd");
+    browse(&bench, "odd", "", &["chromium"]);
     let mut texts = Vec::new();
     for command in [
         "summary",
