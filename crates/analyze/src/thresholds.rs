@@ -160,6 +160,8 @@ pub const RARE_FACTOR: u64 = 10;
 pub const MANY_CALLS: u64 = 24;
 /// Starting a program takes up to this long, so a briefer step of a command is no loss.
 pub const LEAST_STEP_NS: u64 = 250 * MS;
+/// Threads that are woken more often than this are at work. Runtimes' timers are slower.
+pub const BRIEFEST_HEARTBEAT_NS: u64 = 10 * MS;
 
 /// What stalls must come to, as shares of the recording's duration, where there are no requests to
 /// tell the slowest of.
@@ -285,7 +287,7 @@ pub const MAX_WALKED_SWITCHES: u64 = 1 << 20;
 /// The places in a role's turns that are looked into for findings.
 pub const MAX_DELAYS: usize = 16;
 /// How far events are held back to place a return to a CPU that the kernel did not report. An alarm
-/// can be late by as much. What a thread does in a longer run is unknown to those who wait for it.
+/// can be late by as much. Of a longer run, its waiters learn only what samples show.
 pub const LOOKAHEAD_NS: u64 = 250 * MS;
 pub const LOOKAHEAD_EVENTS: usize = 50_000;
 /// An alarm that knows this many steps and chains starts afresh.

@@ -22,7 +22,7 @@ const fn stored(file: &'static str, switches: u64, threads: usize, first: &'stat
 }
 
 #[rustfmt::skip]
-const TRACES: [Stored; 36] = [
+const TRACES: [Stored; 37] = [
     stored("agent.trace", 1479, 7, "GET /checkout requests queue for 2 connections to ratesd"),
     stored("budget.trace", 36001, 5, "Mutex cache_lock cost 1.90 s of waiting in 4 threads"),
     stored("callbacks.trace", 621, 5, "GET /crunch requests compute for long in converse > crunch"),
@@ -39,6 +39,7 @@ const TRACES: [Stored; 36] = [
     stored("kernel_locks.trace", 181, 7, "Kernel read/write lock mmap_lock cost 806 ms of waiting in 7 threads"),
     stored("launcher.trace", 728, 22, "Mutex GIL cost 964 ms of waiting in 3 threads"),
     stored("ledger.trace", 860, 110, "Mutex ledger_lock cost 950 ms of waiting in 6 threads"),
+    stored("light.trace", 1192, 11, "Mutex faults::FRONT_LOCK cost 3.33 s of waiting in 8 threads"),
     stored("lockdep.trace", 0, 0, ""),
     stored("loop.trace", 766, 7, "GET /nap/* requests wait for python3"),
     stored("lossy.trace", 844, 110, "Waiting for a CPU cost 262 ms"),

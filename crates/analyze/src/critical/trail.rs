@@ -19,12 +19,14 @@ pub enum Doing {
     Unknown,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     pub ns: u64,
     /// What all threads spent meanwhile on a CPU, and on one or waiting for one.
     pub cpu_ns: u64,
     pub ready_ns: u64,
+    /// How often any of them was woken meanwhile.
+    pub wakeups: u64,
     pub samples: u64,
 }
 
@@ -33,6 +35,7 @@ impl Cost {
         add(&mut self.ns, other.ns);
         add(&mut self.cpu_ns, other.cpu_ns);
         add(&mut self.ready_ns, other.ready_ns);
+        add(&mut self.wakeups, other.wakeups);
         add(&mut self.samples, other.samples);
     }
 }

@@ -17,6 +17,7 @@ struct Moment {
     time: Time,
     cpu_ns: u64,
     ready_ns: u64,
+    wakeups: u64,
 }
 
 #[derive(Clone)]
@@ -104,6 +105,7 @@ impl<'p> Walker<'p> {
             time: time.max(self.now.time),
             cpu_ns: self.now.cpu_ns.saturating_add(ns.saturating_mul(running)),
             ready_ns: self.now.ready_ns.saturating_add(ns.saturating_mul(running + runnable)),
+            ..self.now
         };
     }
 
@@ -116,7 +118,7 @@ impl<'p> Walker<'p> {
             let (cpu_ns, ready_ns) = (now.cpu_ns - from.cpu_ns, now.ready_ns - from.ready_ns);
             let (mark, cost) = (
                 Mark { thread, start: from.time, end: time },
-                Cost { ns, cpu_ns, ready_ns, samples: 0 },
+                Cost { ns, cpu_ns, ready_ns, wakeups: now.wakeups - from.wakeups, samples: 0 },
             );
             course.trail.push(mark, course.doing, cost, self.grain_ns);
             course.until = now;
@@ -281,6 +283,7 @@ impl Observer for Walker<'_> {
             }
             None => _ = self.advance(thread, wake.time),
         }
+        self.now.wakeups += 1;
         self.turn_to(thread, Doing::Runnable);
     }
 

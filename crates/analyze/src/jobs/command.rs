@@ -14,7 +14,8 @@ use crate::model::{Model, Path, PathPart, PathProcess};
 use crate::roles::Way;
 use crate::runtimes::{Cause, go};
 use crate::thresholds::{
-    LEAST_STEP_NS, MIN_TURNS, RARE_FACTOR, SEVERAL_READY, SINGLE_READY, SMALL_SHARE, TRIFLE_SHARE,
+    BRIEFEST_HEARTBEAT_NS, LEAST_STEP_NS, MIN_TURNS, RARE_FACTOR, SEVERAL_READY, SINGLE_READY,
+    SMALL_SHARE, TRIFLE_SHARE,
 };
 use crate::waits::StepId;
 
@@ -80,7 +81,7 @@ fn runs_alone(process: &PathProcess, path: &Path, model: &Model) -> bool {
 
 /// How long the command waits there for a time, the disk or someone outside, with nothing else to do.
 fn idle_cpus_ns(part: &PathPart, model: &Model) -> u64 {
-    let Some(step) = part.step.filter(|_| part.ready_ns < part.ns / 2) else { return 0 };
+    let Some(step) = part.step.filter(|_| part.cost.ready_ns < part.ns / 2) else { return 0 };
     let (judge, point) = (model.judge(), model.places().at(step));
     let is_idle = judge.standing(step) == Standing::Idle;
     let counts = match (part.cause, judge.way(step)) {
@@ -101,8 +102,10 @@ fn idle_cpus_ns(part: &PathPart, model: &Model) -> u64 {
 
 /// A sleep beside other threads' work says how long that is to go on. A heartbeat is no work.
 fn times_other_work(part: &PathPart, step: StepId, model: &Model) -> bool {
-    // On a busy machine, a parent that only starts the sleeper can be ready to run for long.
-    let is_work = part.cpu_ns >= part.ns / TRIFLE_SHARE;
+    // Threads that mostly wait for each other need hardly any of a fast CPU. Waiting for a CPU
+    // proves nothing: on a busy machine, a parent that only starts the sleeper does that for long.
+    let is_work = part.cost.cpu_ns >= part.ns / TRIFLE_SHARE
+        || part.cost.wakeups > part.ns / BRIEFEST_HEARTBEAT_NS;
     let is_idle = model.judge().standing(step) == Standing::Idle;
     let waits = model.places().at(step).waits;
     is_work

@@ -69,12 +69,9 @@ pub struct PathPart<'a> {
     /// Its process's first thread.
     #[serde(skip)]
     pub process: ThreadId,
-    /// What all threads spent meanwhile on a CPU.
+    /// It tells what all threads did meanwhile.
     #[serde(skip)]
-    pub(crate) cpu_ns: u64,
-    /// The same with their waiting for one.
-    #[serde(skip)]
-    pub(crate) ready_ns: u64,
+    pub(crate) cost: Cost,
     /// Where most of it was waited, if it is a wait.
     #[serde(skip)]
     pub(crate) step: Option<StepId>,
@@ -185,7 +182,6 @@ impl<'a> Model<'a> {
     ) -> Vec<PathPart<'a>> {
         let part = |state, cost: Cost| {
             let (cause, stack, spot, trail, object, saves_ns, step) = Default::default();
-            let Cost { cpu_ns, ready_ns, .. } = cost;
             let (ns, task, cpus) = (cost.ns, Task::of(Some(thread), self.tables), cpus(cost));
             PathPart {
                 ns,
@@ -199,8 +195,7 @@ impl<'a> Model<'a> {
                 cpus,
                 saves_ns,
                 process,
-                cpu_ns,
-                ready_ns,
+                cost,
                 step,
             }
         };
