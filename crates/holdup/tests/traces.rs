@@ -22,7 +22,7 @@ const fn stored(file: &'static str, switches: u64, threads: usize, first: &'stat
 }
 
 #[rustfmt::skip]
-const TRACES: [Stored; 37] = [
+const TRACES: [Stored; 38] = [
     stored("agent.trace", 1479, 7, "GET /checkout requests queue for 2 connections to ratesd"),
     stored("budget.trace", 36001, 5, "Mutex cache_lock cost 1.90 s of waiting in 4 threads"),
     stored("callbacks.trace", 621, 5, "GET /crunch requests compute for long in converse > crunch"),
@@ -33,6 +33,7 @@ const TRACES: [Stored; 37] = [
     stored("closings.trace", 38, 19, ""),
     stored("daemon.trace", 0, 1, ""),
     stored("deadlock.trace", 0, 4, "Deadlock: 2 threads wait for each other through second_lock, first_lock"),
+    stored("fifo.trace", 409, 11, ""),
     stored("goroutines.trace", 532, 4, "Mutex lock@main.serve cost 1.09 s of waiting in 36 goroutines"),
     stored("hold.trace", 2494, 7, "Mutex lock@ship cost 243 ms of waiting in 3 threads"),
     stored("java.trace", 511, 23, "Mutex ReentrantLock@Accounts.under cost 365 ms of waiting in 1 thread"),

@@ -248,8 +248,14 @@ fn beside(other: Side, main: Side, evidence: &Evidence) -> Choice {
             let own = evidence.members[early.slot].visits.iter().map(|&it| &evidence.visits[it]);
             own.filter(|it| it.site == main.sums.site).all(|it| it.first > early.last)
         });
+    // To open the FIFO that it goes on to read is to wait for its first client.
+    let visits = |of: Side| Vec::from_iter(of.sums.visits.iter().map(|&it| &evidence.visits[it]));
+    let awaits_first_client = other.site.opens_fifo
+        && main.site.cause == Cause::Pipe
+        && visits(other).iter().map(|it| it.last).max()
+            < visits(main).iter().map(|it| it.first).min();
     match order {
-        _ if is_main_without_frames => Choice::Idle,
+        _ if is_main_without_frames || awaits_first_client => Choice::Idle,
         _ if main.site.told.is_some() && !is_follower => Choice::Busy,
         _ if other.sums.preludes * 2 > other.sums.visits.len() => Choice::Busy,
         Ordering::Equal if main.rank() == Rank::Fed || is_fed => Choice::Unsure,

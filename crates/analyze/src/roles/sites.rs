@@ -69,6 +69,7 @@ pub struct Site {
     /// It is the user who does.
     pub is_overruled: bool,
     pub is_helper: bool,
+    pub opens_fifo: bool,
     pub says_lock: bool,
     pub says_pool: bool,
     /// A number for all sites with the same innermost function of the program's.
@@ -183,6 +184,7 @@ impl Sites {
                 told,
                 is_overruled: overruled.is_some(),
                 is_helper: loops::is_helper(&frames),
+                opens_fifo: point.kernel.opens_fifo,
                 says_lock: is_exact && waiting.any(|it| vocabulary::says_lock(it.function)),
                 says_pool: loops::is_at_pool(&frames),
                 function: *self.functions.entry(function).or_insert(next),

@@ -115,6 +115,8 @@ pub struct Reading {
     pub is_futex: bool,
     /// It sleeps on a lock that the contention tracepoints tell of.
     pub in_kernel_lock: bool,
+    /// It waits until someone opens the FIFO's other end.
+    pub opens_fifo: bool,
     /// These are of a waker. One that makes room in a Unix socket also wakes its peer's reader.
     pub makes_room: bool,
     /// `Socket` or `Pipe`, if it writes to one.
@@ -140,6 +142,7 @@ pub fn read(stack: Option<StackId>, tables: &Tables) -> Reading {
         yields: functions.iter().any(|name| name.ends_with("sched_yield")),
         is_futex: has(FUTEXES),
         in_kernel_lock: has(TRACED_LOCKS),
+        opens_fifo: has(&["fifo_open"]),
         makes_room: has(&["unix_write_space"]),
         sends_data: CAUSES
             .iter()
