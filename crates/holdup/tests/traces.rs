@@ -22,7 +22,7 @@ const fn stored(file: &'static str, switches: u64, threads: usize, first: &'stat
 }
 
 #[rustfmt::skip]
-const TRACES: [Stored; 38] = [
+const TRACES: [Stored; 39] = [
     stored("agent.trace", 1479, 7, "GET /checkout requests queue for 2 connections to ratesd"),
     stored("budget.trace", 36001, 5, "Mutex cache_lock cost 1.90 s of waiting in 4 threads"),
     stored("callbacks.trace", 621, 5, "GET /crunch requests compute for long in converse > crunch"),
@@ -52,6 +52,7 @@ const TRACES: [Stored; 38] = [
     stored("runtime.trace", 35, 7, ""),
     stored("service.trace", 281, 4, "Turns of converse sleep in renew_token: 120 ms in 2 of 120"),
     stored("sleepers.trace", 53, 13, "sleep (×6) sleeps in sleep+0x64ae: 900 ms"),
+    stored("starter.trace", 43, 3, ""),
     stored("starved.trace", 206, 2, "Mutex greedy_lock cost 351 ms of waiting in 1 thread"),
     stored("stranded.trace", 0, 4, "Deadlock: 2 goroutines can only be woken by each other"),
     stored("tasks.trace", 149, 2, "Mutex lock@tasks::look_up cost 2.08 s of waiting in 4 tasks"),

@@ -134,6 +134,8 @@ pub struct Member {
     /// What it works for. A sleep does not change that.
     source: Source,
     asker: Option<Slot>,
+    /// The thread that has started it, until it gives its first signal.
+    starter: Option<Slot>,
     /// From its latest wait for a signal.
     credit: Option<Credit>,
     /// When it got what others were still waiting for.
@@ -185,6 +187,7 @@ impl Evidence {
     }
 
     pub fn born(&mut self, slot: Slot, parent: Option<Slot>) {
+        self.members[slot].starter = parent;
         let parent = parent.map(|it| &self.members[it]).filter(|it| it.source == Source::Data);
         let spawned_at = parent.and_then(|it| it.latest);
         (self.members[slot].is_born, self.members[slot].spawned_at) = (true, spawned_at);
@@ -350,6 +353,7 @@ impl Evidence {
         (since, now): (Time, Time),
     ) -> Prompt {
         let function = self.sites.all[self.visits[number].site].function;
+        let starter = self.members[waker].starter.take();
         let is_like_it = |other: Slot| {
             other == slot || self.members[other].credit.is_some_and(|it| it.function == function)
         };
@@ -359,6 +363,8 @@ impl Evidence {
                 Prompt::Peer
             }
             Source::Thread(asker, _) if is_like_it(asker) => Prompt::Answer,
+            // A new thread tells that it is running, or has done what it was started for.
+            Source::Nobody if starter == Some(slot) => Prompt::Answer,
             Source::Data if giver.asker.is_some_and(is_like_it) => Prompt::OrderOrAnswer,
             Source::Data | Source::Thread(_, true) => Prompt::Order,
             Source::Timeout => Prompt::Unclear,
