@@ -147,8 +147,22 @@ impl Threads {
             OWN.descriptor_below.wrapping_neg(),
             THREAD_BLOCK_BYTES,
         )?;
-        let mut words = block.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));
-        let slot = words.position(|it| it != 0 && is_own(it) == Some(true))?;
+        let words = block.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));
+        // Another pointer can lead to two words that happen to span the stack.
+        let mut slots = words.enumerate().filter(|&(_, it)| it != 0 && is_own(it) == Some(true));
+        slots.find_map(|(slot, _)| {
+            Self::with_record_in(slot, thread_pointer, (offsets, layout), loaders, remote)
+        })
+    }
+
+    /// `None` unless that word of glibc's record leads to a `java.lang.Thread` that points back.
+    fn with_record_in(
+        slot: usize,
+        thread_pointer: u64,
+        (offsets, layout): (&Offsets, &Layout),
+        loaders: Option<&Loaders>,
+        remote: &Remote,
+    ) -> Option<Self> {
         let names = [
             "UseCompressedOops",
             "UseCompressedClassPointers",
@@ -200,6 +214,9 @@ impl Threads {
             |&it: &u64| class_name(it, layout, remote).is_some_and(|it| it == "java.lang.Thread");
         let class = classes.take(MAX_SUPERCLASSES).find(is_thread)?;
         let field = |class, name| offsets.field(class, name, layout, remote);
+        // While a thread waits, glibc points into its stack, where a handle of a `Thread` can lie.
+        let record = remote.pointer(thread_pointer, it.layout.record as u64)?;
+        remote.pointer(thread, field(class, "eetop")?).filter(|&it| it == record)?;
         (it.layout.blocker, it.name) =
             (field(class, "parkBlocker")?.try_into().ok()?, field(class, "name")?);
         let string = it.class_at(it.class_word(it.reference(thread, it.name, remote)?, remote)?);
