@@ -27,9 +27,6 @@ u64 ran_in_full_ns;
 // What a hook takes before it reads the clock.
 #define CALL_NS 70
 
-// Threads that `owes_departure`. It spares all others the look for their storage.
-u64 debtors;
-
 static __always_inline bool is_in_lean_slot(u64 time)
 {
     return lean_slots[time >> slot_bits & (SLOTS - 1)] == time >> slot_bits;
@@ -192,7 +189,7 @@ static __always_inline void tell_departure(struct thread_state *thread)
         __sync_fetch_and_add(&lost_switches, 1);
 }
 
-// The current thread's return from a hidden wait was not seen. Its run time will place that.
+// No hook saw the current thread return from a hidden wait. Its run time will place that.
 __noinline int tell_missed_wait(void)
 {
     struct thread_state *thread = recorded(bpf_get_current_task_btf());
@@ -222,9 +219,7 @@ static __always_inline bool is_arrival_wanted(struct thread_state *thread, u64 t
     } else if (was_hidden) {
         reveal(thread);
         it->owes_departure = has_return_hook;
-        if (has_return_hook)
-            __sync_fetch_and_add(&debtors, 1);
-        else
+        if (!has_return_hook)
             tell_departure(thread);
     }
     // So that the turn which it is in, or begins, is seen to its end.

@@ -205,19 +205,23 @@ int on_switch(u64 *ctx)
 SEC("tp_btf/sched_exit_tp")
 int on_return(u64 *ctx)
 {
-    if (!debtors)
-        return 0;
-
     struct task_struct *task = bpf_get_current_task_btf();
     struct thread_state *thread = recorded(task);
 
-    if (!thread || !thread->pacing.owes_departure)
+    if (!thread || !(thread->pacing.owes_departure || thread->pacing.is_hidden))
         return 0;
 
     TIMED u64 time = bpf_ktime_get_ns();
 
+    // The kernel has not reported the switch to it, and this is the last chance to take the stacks.
+    if (thread->pacing.is_hidden) {
+        if (!is_arrival_wanted(thread, time))
+            return 0;
+        thread->thought_absent = true;
+    }
+    if (!thread->pacing.owes_departure)
+        return 0;
     thread->pacing.owes_departure = false;
-    __sync_fetch_and_add(&debtors, -1);
     locate(CONTEXT_RETURN, ctx, task, thread, &thread->pacing.departure.sched);
     tell_departure(thread);
     return 0;

@@ -59,6 +59,19 @@ fn every_long_wait_is_kept_with_its_holder_and_the_short_ones_are_estimated() {
     bench.holdup(&["sched", "latency"]).exits(1).says("Record with --budget none");
 }
 
+/// Some kernels leave one return to a CPU in a few thousand unreported, so it takes many waits.
+#[test]
+fn each_of_thousands_of_long_waits_has_its_stack() {
+    let bench = Bench::new();
+    let truth = bench.holdup(&["record", TINY, &workload("drowsy.c"), "4"]).ok().lines().remove(0);
+    assert!(bench.json(&["summary"])["estimated"].is_object());
+    let mut sleeps = bench.script();
+    sleeps.retain(|it| it["tid"] != it["pid"] && it["state"] == "S");
+    sleeps.retain(|it| it["off_ns"].as_u64() >= Some(10_000_000));
+    assert!(sleeps.len() as u64 > truth.number("naps") / 10 * 9, "{} of {truth}", sleeps.len());
+    assert_eq!(sleeps.iter().find(|it| !it["stack"].has("drowse")), None);
+}
+
 /// Each half second rests on one slot of 17 ms, so the last can count twice or not at all.
 #[test]
 fn a_steady_programs_estimate_is_near_its_own_sum() {
