@@ -182,6 +182,11 @@ impl Departure {
         }
     }
 
+    /// When the thread that leaves at `left` came to its CPU, if the kernel did not report that.
+    pub fn unreported_arrival(&self, left: Time) -> Option<Time> {
+        Some(Time(left.0.saturating_sub(self.unseen_run_ns?)))
+    }
+
     pub fn of_coroutine(place: Place, scheduler: Option<Scheduler>) -> Self {
         Self { scheduler, ..Self::new(TaskState::Sleeping, place) }
     }

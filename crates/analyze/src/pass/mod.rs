@@ -32,14 +32,18 @@ impl Observer for Analysis {
     const FOLLOWS_COROUTINES: bool = true;
 
     #[inline]
-    fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
-        (self.clock.now, self.clock.in_scope) = (event.time, scope.has_time(event.time));
+    fn reached(&mut self, time: Time, scope: &Scope, tables: &Tables) {
+        (self.clock.now, self.clock.in_scope) = (time, scope.has_time(time));
         if self.clock.first.is_none() {
-            (self.clock.first, self.picks_threads) = (Some(event.time), scope.picks_threads());
+            (self.clock.first, self.picks_threads) = (Some(time), scope.picks_threads());
             self.turns.evidence.sites.overrides = scope.overrides.clone();
-            let start = tables.recording().map_or(event.time, |it| it.start.min(event.time));
+            let start = tables.recording().map_or(time, |it| it.start.min(time));
             (self.clock.from, self.clock.until) = (scope.from.max(start), scope.until);
         }
+    }
+
+    #[inline]
+    fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {
         if !matches!(event.what, EventKind::Switch(_) | EventKind::Wakeup(_)) {
             self.other(event, scope, tables);
         }

@@ -19,7 +19,7 @@ pub(super) struct Arrival {
 impl Arrival {
     /// The unreported one that a switch out at `time` tells of.
     pub fn before(switch: &Switch, time: Time) -> Option<Self> {
-        let time = Time(time.0.saturating_sub(switch.departure.as_ref()?.unseen_run_ns?));
+        let time = switch.departure.as_ref()?.unreported_arrival(time)?;
         Some(Self { thread: switch.prev?, time, cpu: switch.cpu })
     }
 }

@@ -123,10 +123,8 @@ impl<O: Observer> Timeline<O> {
             *lean_ns += if self.sampling.weight == 0 { self.now.since(before) } else { 0 };
         }
         self.first.get_or_insert(self.now);
+        self.observer.reached(event.time, &self.scope, tables);
         if let Some(arrival) = arrival {
-            // The observer's clock must have come as far.
-            let pulse = Event { time: event.time, what: EventKind::Pulse };
-            self.observer.saw(&pulse, &self.scope, tables);
             self.arrive_unreported(arrival, tables);
         }
         self.observer.saw(event, &self.scope, tables);

@@ -14,6 +14,8 @@ pub trait Observer {
     /// Whether it uses `Runtime` events, which are nearly half of a perf.data.
     const USES_RUNTIME: bool = false;
 
+    /// The next event's time. It comes before any return to a CPU that the event gives away.
+    fn reached(&mut self, time: Time, scope: &Scope, tables: &Tables) {}
     /// Every event, in scope or not, before what follows from it.
     fn saw(&mut self, event: &Event, scope: &Scope, tables: &Tables) {}
     /// A thread is first seen, and on a CPU.

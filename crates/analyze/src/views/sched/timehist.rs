@@ -183,7 +183,7 @@ impl<F: FnMut(&Row)> Timehist<F> {
 
 impl Marks {
     fn times(&self, departure: &Departure, now: Time, scope: &Scope) -> SwitchTimes {
-        let inferred = departure.unseen_run_ns.map(|ran| Time(now.0.saturating_sub(ran)));
+        let inferred = departure.unreported_arrival(now);
         let Some(arrived) = self.arrived.or(inferred).map(|time| time.max(scope.from)) else {
             return SwitchTimes::default();
         };

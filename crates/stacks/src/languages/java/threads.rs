@@ -216,7 +216,8 @@ impl Threads {
         let field = |class, name| offsets.field(class, name, layout, remote);
         // While a thread waits, glibc points into its stack, where a handle of a `Thread` can lie.
         let record = remote.pointer(thread_pointer, it.layout.record as u64)?;
-        remote.pointer(thread, field(class, "eetop")?).filter(|&it| it == record)?;
+        let record_field = field(class, "eetop")?;
+        remote.pointer(thread, record_field).filter(|&it| it == record)?;
         (it.layout.blocker, it.name) =
             (field(class, "parkBlocker")?.try_into().ok()?, field(class, "name")?);
         let string = it.class_at(it.class_word(it.reference(thread, it.name, remote)?, remote)?);
@@ -231,7 +232,7 @@ impl Threads {
                 )?,
                 first_field: length as u16,
                 id: small(class, "tid")?,
-                record: small(class, "eetop")?,
+                record: record_field.try_into().ok()?,
                 monitor_owner: offsets
                     .monitor_owner
                     .filter(|_| layout.version >= OWNER_IS_ID)
