@@ -202,6 +202,11 @@ int find_tasks(struct bpf_iter__task *ctx)
             return 0;
         thread->described = true;
         take_snapshot(task, thread);
+        // Its run time will place its return, should the kernel not report that.
+        if (snapshot.condition == CONDITION_ABSENT) {
+            thread->runtime = task->se.sum_exec_runtime;
+            thread->thought_absent = true;
+        }
     }
     snapshot.thread.header.time = time;
     snapshot.thread.header.thread = thread->id;
