@@ -136,9 +136,14 @@ fn diagnose<'c, 'a>(
             *shown = chain;
         }
     }
-    if let Some(&(stretch, _)) = shares.get(&Some(Pattern::HolderPreempted))
-        && let Some((ns, _)) =
-            shares.get_mut(&Some(Pattern::WorkUnderLock)).filter(|it| it.0 >= stretch / MAX_STRETCH)
+    // Long work is bound to be preempted, but it does not make anyone yield.
+    let is_stretch = |chain: &&Chain| {
+        pattern(chain, lock) == Some(Pattern::HolderPreempted)
+            && chain.steps.get(1).is_some_and(|holder| !holder.has_yielded)
+    };
+    let stretch = sum(chains.iter().filter(is_own).filter(is_stretch).map(|it| it.lost_ns));
+    if let Some((ns, _)) =
+        shares.get_mut(&Some(Pattern::WorkUnderLock)).filter(|it| it.0 >= stretch / MAX_STRETCH)
     {
         add(ns, stretch);
     }

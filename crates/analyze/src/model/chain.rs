@@ -91,6 +91,9 @@ pub struct Step<'a> {
     /// It is runnable because it has been woken from this.
     #[serde(skip)]
     pub woken_from: Option<Cause>,
+    /// It is runnable because it has given its CPU away.
+    #[serde(skip)]
+    pub has_yielded: bool,
     #[serde(skip)]
     pub niceness: i8,
     /// It waits for work there.

@@ -293,6 +293,7 @@ impl<'a> Model<'a> {
             kind: self.object(step.point).filter(|_| is_blocked).map(|it| it.1.primitive.kind),
             woken_from: Some(cause)
                 .filter(|it| is_runnable && !matches!(it, Cause::Preempted | Cause::Yielded)),
+            has_yielded: is_runnable && cause == Cause::Yielded,
             niceness: step.niceness,
             is_idle: self.judge().standing(link.step) == Standing::Idle,
         }

@@ -166,6 +166,23 @@ fn requests_come_before_background_work_that_loses_more() {
 }
 
 #[test]
+fn waiting_for_a_cpu_counts_with_a_holders_work_unless_it_has_yielded() {
+    let pattern = |leave: for<'s> fn(&'s mut Story, u32, &str) -> &'s mut Story| {
+        let mut story = Story::running(HOLDER);
+        for start in (0..END_NS).step_by(ROUND_NS as usize) {
+            story.at(start + MS).waits(WAITER, "table", "pthread_mutex_lock < look_up < main");
+            leave(story.at(start + 51 * MS), HOLDER, "update < main");
+            story.at(start + 151 * MS).runs(HOLDER);
+            story.releases(HOLDER, WAITER, "table", "pthread_mutex_unlock < update < main");
+            story.runs(WAITER);
+        }
+        story.at(END_NS).ends().summary().findings.first().and_then(|it| it.pattern)
+    };
+    assert_eq!(pattern(Story::preempted_in), Some(Pattern::WorkUnderLock));
+    assert_eq!(pattern(Story::yields_in), Some(Pattern::HolderPreempted));
+}
+
+#[test]
 fn a_lock_that_costs_little_is_no_finding_and_the_all_clear_is_for_jobs_that_ended() {
     let mut story = Program { lock_ms: 1, ..Program::default() }.story();
     assert_eq!(story.summary().outcome, Outcome::WentQuiet);

@@ -77,6 +77,13 @@ impl Story {
         self.leaves(thread, TaskState::Runnable, false, place)
     }
 
+    pub fn yields_in(&mut self, thread: u32, stack: &str) -> &mut Self {
+        let (user_stack, syscall) =
+            (Some(self.stack(stack)), Some(holdup_cpu::syscalls::SCHED_YIELD));
+        let place = Place { user_stack, syscall, ..Place::default() };
+        self.leaves(thread, TaskState::Runnable, false, place)
+    }
+
     pub fn stopped(&mut self, thread: u32) -> &mut Self {
         self.leaves(thread, TaskState::Stopped, false, Place::default())
     }

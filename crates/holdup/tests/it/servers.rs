@@ -47,13 +47,14 @@ fn mariadb_contends_for_its_query_cache() {
     assert!(lock["type"] == "mutex" && lock["waiters"][0]["site"].has("Query_cache::try_lock"));
 }
 
+/// With only two mutexes it is a convoy as well, and either fault can be the larger.
 #[test]
 fn sysbench_threads_yields_while_it_holds_its_mutexes() {
     let bench = Bench::new();
-    bench.record(&words("sysbench threads --threads=32 --thread-locks=2 --time=1 run"));
+    bench.record(&words("sysbench threads --threads=32 --thread-locks=8 --time=1 run"));
     assert_eq!(bench.whole_summary()["findings"][0]["pattern"], "holder_preempted");
     let lock = &bench.json(&["lock"])["locks"][0];
-    assert_eq!((&lock["type"], &lock["instances"]), (&"mutex".into(), &2.into()));
+    assert_eq!((&lock["type"], &lock["instances"]), (&"mutex".into(), &8.into()));
 }
 
 #[test]
