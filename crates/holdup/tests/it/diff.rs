@@ -81,13 +81,14 @@ fn db_bench_with_one_cache_shard_and_with_many() {
     fixed(&bench, "LRUCacheShard");
 }
 
+/// More writers spend so long waking each other that a fast disk has barely a quarter of the time.
 #[test]
 fn db_bench_with_synchronous_writes_and_without() {
     let (bench, disk) = (Bench::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
     let write = |sync: u32| {
         let folder = format!("--db={}", disk.path().display());
         let rest = format!(
-            "--benchmarks=fillrandom --threads=4 --sync={sync} --duration=1 --compression_type=none \
+            "--benchmarks=fillrandom --threads=2 --sync={sync} --duration=1 --compression_type=none \
              --enable_write_thread_adaptive_yield=false"
         );
         bench.record(&[&["db_bench", &folder], &words(&rest)[..]].concat())
